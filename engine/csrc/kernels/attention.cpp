@@ -1,0 +1,276 @@
+// Causal attention over the paged cache, for prefill and decode alike.
+//
+// Positions are cut into fixed partitions. Each has a softmax of its own, and they are merged in
+// order of position, so a query's result is the same in any tile and on any number of threads.
+#include "kernels/kernels.h"
+#include "kernels/paged_cache.h"
+
+namespace npu::NPU_ISA {
+namespace {
+
+constexpr int kPartition = 256;
+
+// Queries that read the same keys: consecutive tokens of a sequence, times the heads of one group.
+struct QueryTile {
+  int64_t first_query;  // Counted as row * group + head within the group.
+  int rows;
+  int64_t kv_head;
+  int32_t context;  // Positions that its last query sees.
+  bool cold;        // The first tile of a sequence finds its pages in memory, not in a cache.
+  int64_t first_task;
+
+  int partitions() const { return ceil_div(context, kPartition); }
+};
+
+// A softmax-weighted sum of values that is not yet divided by `weight`. Its scores are less `peak`.
+struct Moments {
+  float peak, weight;
+};
+
+// Over one partition or several, for each query of a tile.
+struct Partial {
+  Moments* moments;  // [kTileRows]
+  float* sums;       // [kTileRows, padded_dim]
+};
+
+struct LocalPartial {
+  Moments moments[kTileRows];
+  alignas(kCacheLine) float sums[kTileRows * kMaxHeadDim];
+
+  operator Partial() { return {moments, sums}; }
+};
+
+class Attention final : public Kernel {
+ public:
+  explicit Attention(const Operands& operands)
+      : Kernel(operands.tensor("queries").rows),
+        cache_(operands),
+        queries_(operands.matrix<float>("queries", cache_.rows())),
+        out_(operands.matrix<float>("out", queries_.rows, queries_.width)),
+        group_(queries_.width / (cache_.heads * cache_.head_dim)),
+        scale_(operands.number("scale")) {
+    operands.require(group_ * cache_.heads * cache_.head_dim == queries_.width,
+                     "the query heads must be a multiple of the KV heads");
+  }
+
+  void run(const Step& step) const override {
+    cache_.check(step.rows);
+    QueryTile* tiles = step.allocate<QueryTile>(step.rows * group_ * cache_.heads);
+    const int64_t count = cut_tiles(step.rows, tiles);
+    cache_.with_format([&]<class Format>() {
+      if (count < 4 * step.pool.size()) run_by_partition<Format>(step, tiles, count);
+      else step.parallel(count, [&](int64_t index, int) { run_tile<Format>(tiles[index]); });
+    });
+  }
+
+ private:
+  // Whether `row` is the next token of the row before it, in a chunk or in a draft.
+  bool continues(int64_t row) const {
+    const int32_t position = cache_.position(row);
+    if (position != cache_.position(row - 1) + 1) return false;
+    const int32_t *table = cache_.table(row), *previous = cache_.table(row - 1);
+    const int64_t bytes = (position / cache_.block_size + 1) * sizeof *table;
+    return table == previous || std::memcmp(table, previous, bytes) == 0;
+  }
+
+  int64_t cut_tiles(int64_t rows, QueryTile* tiles) const {
+    int64_t count = 0, tasks = 0;
+    for (int64_t first = 0, end = 1; first < rows; first = end++) {
+      while (end < rows && continues(end)) ++end;
+      const RowTiles cut((end - first) * group_);
+      for (int64_t head = 0; head < cache_.heads; ++head) {
+        for (int64_t i = 0; i < cut.count; ++i) {
+          const int64_t query = first * group_ + cut.first_row(i);
+          const int32_t context = cache_.position((query + cut.rows_in(i) - 1) / group_) + 1;
+          tiles[count] = {query, cut.rows_in(i), head, context, i == 0, tasks};
+          tasks += tiles[count++].partitions();
+        }
+      }
+    }
+    return count;
+  }
+
+  template <class Format>
+  void run_tile(const QueryTile& tile) const {
+    alignas(kCacheLine) FloatInputs<Format> queries[kMaxHeadDim / kGroup * kTileRows];
+    narrow_queries(tile, queries);
+    LocalPartial total, partial;
+    for (int partition = 0; partition < tile.partitions(); ++partition) {
+      attend<Format>(tile, queries, partition, partition == 0 ? total : partial);
+      if (partition > 0) merge(tile, total, partial);
+    }
+    write(tile, total);
+  }
+
+  // Too few tiles to keep the threads busy: each partition is a task, and merging comes after.
+  template <class Format>
+  void run_by_partition(const Step& step, const QueryTile* tiles, int64_t count) const {
+    const int64_t tasks = tiles[count - 1].first_task + tiles[count - 1].partitions();
+    const int64_t sums_size = kTileRows * cache_.padded_dim;
+    Moments* moments = step.allocate<Moments>(tasks * kTileRows);
+    float* sums = step.allocate<float>(tasks * sums_size);
+    const auto partial = [&](int64_t task) {
+      return Partial{moments + task * kTileRows, sums + task * sums_size};
+    };
+    step.parallel(tasks, [&](int64_t task, int) {
+      const QueryTile* tile = tiles + count - 1;
+      while (tile->first_task > task) --tile;
+      alignas(kCacheLine) FloatInputs<Format> queries[kMaxHeadDim / kGroup * kTileRows];
+      narrow_queries(*tile, queries);
+      attend<Format>(*tile, queries, task - tile->first_task, partial(task));
+    });
+    for (const QueryTile* tile = tiles; tile < tiles + count; ++tile) {
+      const Partial total = partial(tile->first_task);
+      for (int i = 1; i < tile->partitions(); ++i) merge(*tile, total, partial(tile->first_task + i));
+      write(*tile, total);
+    }
+  }
+
+  // Where a tile's `row` starts, in `queries_` and in `out_`.
+  int64_t offset_of(const QueryTile& tile, int row) const {
+    const int64_t query = tile.first_query + row;
+    return query / group_ * queries_.width + (tile.kv_head * group_ + query % group_) * cache_.head_dim;
+  }
+
+  template <class Inputs>
+  void narrow_queries(const QueryTile& tile, Inputs* to) const {
+    for (int row = 0; row < tile.rows; ++row) {
+      const float* query = queries_.data + offset_of(tile, row);
+      for (int64_t first = 0; first < cache_.padded_dim; first += kGroup) {
+        Vec values[kGroup / kLanes];
+        NPU_UNROLL for (int v = 0; v < kGroup / kLanes; ++v) {
+          values[v] = load_first(query + first + v * kLanes, cache_.head_dim - first - v * kLanes);
+        }
+        to[first / kGroup * tile.rows + row].set(values);
+      }
+    }
+  }
+
+  // A partition's pages, followed by those of the next, which are only prefetched.
+  struct Pages {
+    const std::byte* keys[2 * kPartition / kPage];
+    int count, known;
+  };
+
+  template <class Format>
+  void attend(const QueryTile& tile, const FloatInputs<Format>* queries, int partition, Partial out) const {
+    const int32_t start = partition * kPartition;
+    const int32_t* table = cache_.table(tile.first_query / group_);
+    Pages pages;
+    pages.count = ceil_div(min(tile.context - start, kPartition), kPage);
+    pages.known = tile.cold ? ceil_div(min(tile.context - start, 2 * kPartition), kPage) : pages.count;
+    for (int i = 0; i < pages.known; ++i) pages.keys[i] = cache_.keys(table, tile.kv_head, start + i * kPage);
+
+    alignas(kCacheLine) float scores[kTileRows][kPartition];
+    alignas(kCacheLine) typename Format::Input weights[kPartition * kTileRows];  // [page][row][kPage]
+    with_height(tile.rows, [&]<int Rows>() { score<Format, Rows>(queries, pages, tile.cold, scores); });
+    for (int row = 0; row < tile.rows; ++row) {
+      const int visible = cache_.position((tile.first_query + row) / group_) + 1 - start;
+      out.moments[row] = soften<Format>(scores[row], pages.count * kPage, visible,
+                                        weights + row * kPage, tile.rows * kPage);
+    }
+    with_height(tile.rows, [&]<int Rows>() { weigh<Format, Rows>(weights, pages, out.sums); });
+  }
+
+  // scores = queries · keys. Meanwhile the values are fetched.
+  template <class Format, int Rows>
+  [[gnu::noinline]] void score(const FloatInputs<Format>* queries, const Pages& pages, bool cold,
+                               float (&scores)[kTileRows][kPartition]) const {
+    constexpr int kVectors = kPassVectors<Rows>, kColumns = kVectors * kLanes;
+    constexpr int kGroupBytes = kGroup / Format::kLaneDepth * kPageStepBytes;
+    const int64_t groups = cache_.padded_dim / kGroup, values_offset = cache_.values_offset();
+    for (int first = 0; first < pages.count * kPage; first += kColumns) {
+      Vec sums[Rows][kVectors] = {};
+      const std::byte* columns[kVectors];
+      NPU_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const int column = first + v * kLanes;
+        columns[v] = pages.keys[min(column / kPage, pages.count - 1)] + column % kPage * 4;
+      }
+      for (int64_t group = 0; group < groups; ++group) {
+        NPU_UNROLL for (int v = 0; v < kVectors; v += kPage / kLanes) {
+          if (cold && first % kPage == 0) Prefetcher{columns[v] + values_offset, kGroupBytes / kCacheLine}();
+        }
+        accumulate<Format, kGroup, kPageStepBytes>(sums, queries[group * Rows].values, columns);
+        NPU_UNROLL for (int v = 0; v < kVectors; ++v) columns[v] += kGroupBytes;
+      }
+      store_sums(&scores[0][first], kPartition, sums);
+    }
+  }
+
+  // Turns one query's scores into narrow weights, zero for the positions past `visible`.
+  template <class Format>
+  Moments soften(float* scores, int length, int visible, typename Format::Input* weights,
+                 int page_stride) const {
+    for (int i = max(visible, 0) / kLanes * kLanes; i < length; i += kLanes) {
+      store(scores + i, lane_numbers() + i < visible ? load(scores + i) : splat(-kInfinity));
+    }
+    Vec peaks = splat(-kInfinity);
+    for (int i = 0; i < length; i += kLanes) peaks = max(peaks, load(scores + i));
+    const float peak = visible > 0 ? max_lanes(peaks) : 0;
+    Vec total{};
+    for (int i = 0; i < length; i += kLanes) {
+      const Vec weight = exp((load(scores + i) - peak) * scale_);
+      Format::narrow(weights + i / kPage * page_stride + i % kPage, weight);
+      total += weight;
+    }
+    return {peak * scale_, sum_lanes(total)};
+  }
+
+  // out = weights · values. Meanwhile the next partition's keys are fetched.
+  template <class Format, int Rows>
+  [[gnu::noinline]] void weigh(const typename Format::Input* weights, const Pages& pages, float* out) const {
+    constexpr int kVectors = kPassVectors<Rows>, kColumns = kVectors * kLanes;
+    constexpr int kDimBytes = kPage * sizeof(typename Format::Stored);
+    const int64_t values_offset = cache_.values_offset();
+    for (int first = 0; first < cache_.padded_dim; first += kColumns) {
+      Vec sums[Rows][kVectors] = {};
+      for (int page = 0; page < pages.count; ++page) {
+        if (pages.count + page < pages.known) {
+          Prefetcher{pages.keys[pages.count + page] + first * kDimBytes, kColumns * kDimBytes / kCacheLine}();
+        }
+        const std::byte* columns[kVectors];
+        NPU_UNROLL for (int v = 0; v < kVectors; ++v) {
+          const int dim = first + v * kLanes;
+          columns[v] = pages.keys[page] + values_offset + dim / kPage * kPage * kDimBytes + dim % kPage * 4;
+        }
+        accumulate<Format, kPage, kPageStepBytes>(sums, weights + page * Rows * kPage, columns);
+      }
+      store_sums(out + first, cache_.padded_dim, sums);
+    }
+  }
+
+  void merge(const QueryTile& tile, Partial total, Partial next) const {
+    for (int row = 0; row < tile.rows; ++row) {
+      Moments& ours = total.moments[row];
+      const Moments theirs = next.moments[row];
+      if (theirs.weight == 0) continue;  // Only later queries of the tile see this partition.
+      const float peak = max(ours.peak, theirs.peak);
+      const Vec keep = exp(splat(ours.peak - peak)), add = exp(splat(theirs.peak - peak));
+      ours = {peak, ours.weight * keep[0] + theirs.weight * add[0]};
+      for (int64_t i = row * cache_.padded_dim; i < (row + 1) * cache_.padded_dim; i += kLanes) {
+        store(total.sums + i, fma(load(total.sums + i), keep, load(next.sums + i) * add));
+      }
+    }
+  }
+
+  void write(const QueryTile& tile, Partial total) const {
+    for (int row = 0; row < tile.rows; ++row) {
+      float* out = out_.data + offset_of(tile, row);
+      const float inverse = 1 / total.moments[row].weight;
+      for (int64_t i = 0; i < cache_.head_dim; i += kLanes) {
+        store_first(out + i, load(total.sums + row * cache_.padded_dim + i) * inverse, cache_.head_dim - i);
+      }
+    }
+  }
+
+  PagedCache cache_;
+  Matrix<float> queries_, out_;
+  int64_t group_;  // Query heads to a KV head.
+  float scale_;
+};
+
+}  // namespace
+
+Kernel* make_attention(const Operands& operands) { return new Attention(operands); }
+
+}  // namespace npu::NPU_ISA

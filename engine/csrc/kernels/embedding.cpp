@@ -1,0 +1,58 @@
+// Reads rows out of packed panels, so that a tied head and its table are held once.
+#include "kernels/kernels.h"
+#include "kernels/panels.h"
+
+namespace npu::NPU_ISA {
+namespace {
+
+float widen(uint16_t bfloat16) { return __builtin_bit_cast(float, uint32_t{bfloat16} << 16); }
+
+// The weight at `depth` within one group of a panel's `column`.
+template <class Format>
+float read_weight(const std::byte* group, int column, int depth) {
+  const std::byte* lane =
+      group + kScaleBytes<Format> + depth / Format::kLaneDepth * kStepBytes + column * 4;
+  const int within = depth % Format::kLaneDepth;
+  if constexpr (std::is_same_v<Format, Float32>) {
+    return load<float>(lane);
+  } else if constexpr (std::is_same_v<Format, BFloat16>) {
+    return widen(load<uint16_t>(lane + 2 * within));
+  } else {
+    int level = load<uint8_t>(lane + within % 4);
+    if constexpr (std::is_same_v<Format, Int4>) level = Int4::kLevels[level >> within / 4 * 4 & 15];
+    return (level - kWeightOffset) * widen(load<uint16_t>(group + column * 2));
+  }
+}
+
+class Embedding final : public Kernel {
+ public:
+  explicit Embedding(const Operands& operands)
+      : Kernel(operands.tensor("out").rows),
+        out_(operands.matrix<float>("out")),
+        ids_(operands.vector<int32_t>("ids", out_.rows)),
+        table_(operands, "weight", out_.width) {}
+
+  void run(const Step& step) const override {
+    for (int64_t row = 0; row < step.rows; ++row) check_id("token id", ids_[row], table_.count * kPanel);
+    with_format(table_.dtype, [&]<class Format>() {
+      step.for_each_row(out_.width, [&](int64_t row) {
+        const std::byte* panel = table_[ids_[row] / kPanel];
+        for (int64_t i = 0; i < out_.width; ++i) {
+          const std::byte* group = panel + i / kGroup * kGroupBytes<Format>;
+          out_[row][i] = read_weight<Format>(group, ids_[row] % kPanel, i % kGroup);
+        }
+      });
+    });
+  }
+
+ private:
+  Matrix<float> out_;
+  const int32_t* ids_;
+  Panels table_;
+};
+
+}  // namespace
+
+Kernel* make_embedding(const Operands& operands) { return new Embedding(operands); }
+
+}  // namespace npu::NPU_ISA

@@ -1,0 +1,25 @@
+// Every instruction of the device. Each name is an op of npu_engine/device/ops.
+#pragma once
+
+#include "kernel.h"
+
+#define NPU_KERNELS(X) \
+  X(activate)          \
+  X(add)               \
+  X(attention)         \
+  X(cache_update)      \
+  X(embedding)         \
+  X(logprobs)          \
+  X(project)           \
+  X(rms_norm)          \
+  X(rotary)            \
+  X(rotary_angles)     \
+  X(sample)
+
+namespace npu::NPU_ISA {
+
+#define NPU_DECLARE(op) Kernel* make_##op(const Operands& operands);
+NPU_KERNELS(NPU_DECLARE)
+#undef NPU_DECLARE
+
+}  // namespace npu::NPU_ISA

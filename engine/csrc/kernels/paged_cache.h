@@ -1,0 +1,82 @@
+// One layer's KV cache, [blocks, kv_heads, 2, block_size, padded head_dim], and a step's view of it.
+//
+// Within a block, keys and values lie in pages of `kPage` positions, already in the lanes that a
+// tile reads (formats.h), so attention multiplies them where they are:
+//
+//   keys    [dim / kLaneDepth][position] lanes                  a position is a column
+//   values  [dim / kPage][position / kLaneDepth][dim % kPage]   a dimension is a column
+#pragma once
+
+#include "kernels/tile.h"
+#include "operands.h"
+
+namespace npu::NPU_ISA {
+
+constexpr int kPage = 16;
+constexpr int kPageStepBytes = kPage * 4;
+constexpr int kMaxHeadDim = 512;
+
+struct PagedCache {
+  std::byte* data;
+  DType dtype;
+  int64_t blocks, heads, block_size, padded_dim, page_bytes, head_dim;
+  Matrix<int32_t> tables;     // [sequences, blocks of a sequence]
+  Matrix<int32_t> positions;  // [sequences, tokens of a sequence]
+
+  explicit PagedCache(const Operands& operands)
+      : tables(operands.matrix<int32_t>("block_table")),
+        positions(operands.matrix<int32_t>("positions", tables.rows)) {
+    const Tensor& cache = operands.tensor("cache");
+    operands.require(cache.rank == 5 && cache.shape[2] == 2, "the cache has the wrong shape");
+    data = cache.data;
+    dtype = cache.dtype;
+    blocks = cache.shape[0];
+    heads = cache.shape[1];
+    block_size = cache.shape[3];
+    padded_dim = cache.shape[4];
+    page_bytes = kPage * cache.bytes / cache.rows;
+    head_dim = operands.number("head_dim");
+    operands.require(dtype == DType::float32 || dtype == DType::bfloat16,
+                     "the cache must be float32 or bfloat16");
+    operands.require(block_size % kPage == 0, "the block size must be a multiple of 16");
+    operands.require(head_dim > 0 && head_dim <= kMaxHeadDim && padded_dim == round_up(head_dim, kPanel),
+                     "head_dim must be at most 512, and padded to a multiple of 32 in the cache");
+  }
+
+  int64_t rows() const { return positions.rows * positions.width; }
+  int32_t position(int64_t row) const { return positions.data[row]; }
+  const int32_t* table(int64_t row) const { return tables[row / positions.width]; }
+
+  // Refuses a step that would reach outside the cache.
+  void check(int64_t real_rows) const {
+    for (int64_t first = 0; first < real_rows; first += positions.width) {
+      int32_t last = 0;
+      for (int64_t row = first; row < min(real_rows, first + positions.width); ++row) {
+        check_id("position", position(row), tables.width * block_size);
+        last = max(last, position(row));
+      }
+      const int32_t* ids = table(first);
+      for (int64_t i = 0, count = last / block_size + 1; i < count; ++i) {
+        if (ids[i] < 0 || ids[i] >= blocks) check_id("block id", ids[i], blocks);
+      }
+    }
+  }
+
+  // The page of keys that holds `position`.
+  std::byte* keys(const int32_t* table, int64_t head, int32_t position) const {
+    const int32_t size = block_size;
+    const int64_t block = table[position / size];
+    return data + ((block * heads + head) * 2 * (size / kPage) + position % size / kPage) * page_bytes;
+  }
+
+  // From a page of keys to the page of their values.
+  int64_t values_offset() const { return block_size / kPage * page_bytes; }
+
+  template <class Body>
+  void with_format(const Body& body) const {
+    if (dtype == DType::float32) body.template operator()<Float32>();
+    else body.template operator()<BFloat16>();
+  }
+};
+
+}  // namespace npu::NPU_ISA
