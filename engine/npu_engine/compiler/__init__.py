@@ -1,0 +1,1 @@
+"""Traces modules, lowers them to programs, converts weights, and caches both."""

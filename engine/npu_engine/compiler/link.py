@@ -1,0 +1,62 @@
+"""Joins traced segments into the program for one bucket, and gives each tensor its place."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from npu_engine.compiler.fuse import fuse
+from npu_engine.compiler.trace import Segment, Sizes
+from npu_engine.device.arrays import CACHE_LINE, Buffer, round_up
+from npu_engine.device.program import Instruction, Program
+
+
+def link(name: str, segments: Sequence[Segment], sizes: Sizes) -> Program:
+    """What no segment gives is an input of the program; the last one's results are its outputs."""
+    shapes: dict[str, Buffer] = {}
+    lowered = {}
+    for segment in segments:
+        instructions, buffers = segment.lower(sizes)
+        lowered[segment.name] = fuse(instructions, buffers, keep=segment.outputs)
+        shapes |= buffers
+    given = {output for segment in segments for output in segment.outputs}
+    inputs = tuple({i: None for segment in segments for i in segment.inputs if i not in given})
+    outputs = segments[-1].outputs
+    flat = [instruction for instructions in lowered.values() for instruction in instructions]
+    buffers = plan_memory(flat, shapes, pinned=inputs + outputs)
+    return Program(name, math.prod(sizes.values()), inputs, outputs, buffers, lowered)
+
+
+def plan_memory(
+    instructions: Sequence[Instruction], shapes: Mapping[str, Buffer], pinned: Collection[str]
+) -> dict[str, Buffer]:
+    """Put each tensor in the first gap that fits, so that layers reuse the same warm memory.
+
+    A pinned tensor keeps its place for good. No instruction writes over what it reads.
+    """
+    last_use = {
+        tensor: index
+        for index, instruction in enumerate(instructions)
+        for tensor in (*instruction.reads(), *instruction.outputs)
+    }
+    placed: dict[str, Buffer] = {}
+    live: dict[str, tuple[int, int]] = {}
+
+    def place(tensor: str) -> None:
+        size, offset = round_up(shapes[tensor].nbytes, CACHE_LINE), 0
+        for start, end in sorted(live.values()):
+            if start - offset >= size:
+                break
+            offset = end
+        live[tensor] = (offset, offset + size)
+        placed[tensor] = replace(shapes[tensor], offset=offset)
+
+    for tensor in pinned:
+        place(tensor)
+    for index, instruction in enumerate(instructions):
+        for tensor in instruction.outputs:
+            if tensor not in pinned:
+                place(tensor)
+        for tensor in (*instruction.reads(), *instruction.outputs):
+            if last_use[tensor] == index and tensor not in pinned:
+                live.pop(tensor, None)
+    return placed

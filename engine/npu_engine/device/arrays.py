@@ -1,0 +1,64 @@
+"""Device memory is NumPy arrays. NumPy has no bfloat16, so uint16 stands for it."""
+
+import math
+import mmap
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from npu_engine.errors import OutOfMemoryError
+
+Array = NDArray[Any]
+
+CACHE_LINE = 64
+HUGE_PAGE = 2 << 20
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def as_tensor(array: Array) -> torch.Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor.view(torch.bfloat16) if tensor.dtype == torch.uint16 else tensor
+
+
+def as_array(tensor: torch.Tensor) -> Array:
+    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return "uint16" if dtype == torch.bfloat16 else str(dtype).removeprefix("torch.")
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A place in a slab of memory."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    offset: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    def view(self, slab: Array) -> Array:
+        return np.ndarray(self.shape, self.dtype, slab, self.offset)
+
+
+def allocate(nbytes: int) -> Array:
+    """Zeroed bytes that take no memory until they are touched, in huge pages where possible."""
+    try:
+        region = mmap.mmap(-1, nbytes + HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    except OSError as error:
+        raise OutOfMemoryError(f"the system refused {nbytes:,} bytes: {error.strerror}") from error
+    with suppress(AttributeError, OSError):  # Only Linux has them, and not in every build.
+        region.madvise(mmap.MADV_HUGEPAGE)
+    whole = np.frombuffer(region, np.uint8)
+    start = -whole.ctypes.data % HUGE_PAGE
+    return whole[start : start + nbytes]

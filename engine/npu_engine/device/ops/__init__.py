@@ -1,0 +1,36 @@
+"""The op set. Each op's PyTorch body is its specification; csrc/kernels holds its kernel.
+
+Activations are float32 [batch, tokens, width]. Only weights, matrix inputs and KV are narrow.
+"""
+
+from npu_engine.device.ops.attention import (
+    PAGE,
+    attention,
+    cache_shape,
+    cache_update,
+    rotary,
+    rotary_angles,
+)
+from npu_engine.device.ops.matrices import embedding, linear, project
+from npu_engine.device.ops.registry import NAMESPACE, OPS
+from npu_engine.device.ops.rowwise import activate, add, rms_norm
+from npu_engine.device.ops.sampling import logprobs, sample
+
+__all__ = [
+    "NAMESPACE",
+    "OPS",
+    "PAGE",
+    "activate",
+    "add",
+    "attention",
+    "cache_shape",
+    "cache_update",
+    "embedding",
+    "linear",
+    "logprobs",
+    "project",
+    "rms_norm",
+    "rotary",
+    "rotary_angles",
+    "sample",
+]

@@ -1,0 +1,78 @@
+"""A compiled program: flat instructions of static shape over preplanned buffers."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from npu_engine.device.arrays import Buffer
+
+
+@dataclass(frozen=True)
+class Ref:
+    """A tensor by name: one of the program's buffers, or a weight or cache that programs share."""
+
+    tensor: str
+
+
+@dataclass(frozen=True)
+class TorchConstant:
+    """A dtype, layout or memory format, by its name in `torch`."""
+
+    constant: str
+
+
+Scalar = bool | int | float | str | Ref | TorchConstant | None
+Argument = Scalar | list[Scalar]
+
+
+@dataclass(frozen=True)
+class Instruction:
+    op: str  # A device op such as "attention", or a host op such as "aten.mul.Tensor".
+    arguments: dict[str, Argument]
+    outputs: tuple[str, ...]
+
+    @property
+    def on_host(self) -> bool:
+        return "." in self.op
+
+    def reads(self, *only: str) -> Iterator[str]:
+        """The tensors among its arguments, or among those named."""
+        for name, argument in self.arguments.items():
+            if name in only or not only:
+                items = argument if isinstance(argument, list) else [argument]
+                yield from (item.tensor for item in items if isinstance(item, Ref))
+
+    def resolve(self, look_up: Callable[[str], Any]) -> dict[str, Any]:
+        """Its arguments, with each tensor's name replaced by what `look_up` gives for it."""
+
+        def value(argument: Argument) -> Any:
+            match argument:
+                case list():
+                    return [value(item) for item in argument]
+                case Ref(name):
+                    return look_up(name)
+                case TorchConstant(name):
+                    return getattr(torch, name)
+            return argument
+
+        return {name: value(argument) for name, argument in self.arguments.items()}
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    rows: int  # Batch times tokens. A call says how many of them are real.
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    buffers: dict[str, Buffer]
+    segments: dict[str, list[Instruction]]  # In order. A call may return between two.
+
+    @property
+    def arena_bytes(self) -> int:
+        return max(buffer.offset + buffer.nbytes for buffer in self.buffers.values())
+
+    @property
+    def instructions(self) -> list[Instruction]:
+        return [instruction for segment in self.segments.values() for instruction in segment]

@@ -1,0 +1,1 @@
+"""Models written on the op set, and the checkpoints that fill them."""

@@ -1,0 +1,121 @@
+"""Finds a model's files, on the hub or in a folder, and reads its config and tensors.
+
+Only safetensors and JSON are read: nothing is unpickled, and no code of the model's is run.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+from safetensors import safe_open
+from torch import Tensor
+from transformers import AutoConfig, PreTrainedConfig
+
+from npu_engine.errors import LoadError, summarize
+
+_MODEL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.safetensors"]
+# Some repositories hold their weights twice.
+_OTHER_COPIES = ["*/*", "consolidated*"]
+
+
+class Checkpoint:
+    """Fetches the config at once and the rest when first needed, so a refusal costs no download."""
+
+    def __init__(self, model: str) -> None:
+        self.name = model
+        self._local = Path(model).expanduser()
+        if self._local.is_dir():
+            path = self._local / "config.json"
+        elif self._local.exists() or model.startswith(("/", ".", "~")):
+            raise LoadError(f"{model} is not a folder; give the one that holds config.json.")
+        else:
+            with self._downloading():
+                path = Path(huggingface_hub.hf_hub_download(model, "config.json"))
+        self.raw_config = self.read_json(path)
+
+    @cached_property
+    def folder(self) -> Path:
+        if self._local.is_dir():
+            return self._local.resolve()
+        with self._downloading():
+            return Path(
+                huggingface_hub.snapshot_download(
+                    self.name, allow_patterns=_MODEL_FILES, ignore_patterns=_OTHER_COPIES
+                )
+            )
+
+    @cached_property
+    def config(self) -> PreTrainedConfig:
+        """The config with transformers' defaults filled in."""
+        with self.reading("config.json"):
+            config: PreTrainedConfig = AutoConfig.for_model(**self.raw_config)
+        return config
+
+    @cached_property
+    def weight_files(self) -> list[Path]:
+        index = self.folder / "model.safetensors.index.json"
+        if index.exists():
+            with self.reading(index.name):
+                shards = sorted(set(self.read_json(index)["weight_map"].values()))
+                return [self.folder / shard for shard in shards]
+        if not (self.folder / "model.safetensors").exists():
+            raise LoadError(
+                f"{self.name} has no model.safetensors, and pickled weights are never loaded; "
+                "convert them with transformers' save_pretrained."
+            )
+        return [self.folder / "model.safetensors"]
+
+    @cached_property
+    def tensor_files(self) -> dict[str, Path]:
+        files: dict[str, Path] = {}
+        for path in self.weight_files:
+            with self.reading(path.name), safe_open(path, "pt") as file:
+                files |= dict.fromkeys(file.keys(), path)
+        return files
+
+    def tensor(self, name: str) -> Tensor:
+        if name not in self.tensor_files:
+            raise LoadError(f"{self.name} lacks the tensor {name}; check that it is complete.")
+        path = self.tensor_files[name]
+        # Opened for each tensor, so that the file's pages do not pile up in this process.
+        with self.reading(path.name), safe_open(path, "pt") as file:
+            tensor: Tensor = file.get_tensor(name)
+        return tensor
+
+    def fingerprint(self) -> object:
+        """Changes whenever the config or the weights do."""
+        with self.reading("its weights"):
+            stats = [path.stat() for path in self.weight_files]
+        return self.raw_config, [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats]
+
+    def read_json(self, path: Path) -> dict[str, Any]:
+        with self.reading(path.name):
+            return dict(json.loads(path.read_bytes()))
+
+    @contextmanager
+    def reading(self, what: str) -> Iterator[None]:
+        """Libraries refuse a bad file with all kinds of errors; this makes each a LoadError."""
+        try:
+            yield
+        except LoadError:
+            raise
+        except Exception as error:
+            raise LoadError(
+                f"Cannot read {what} of {self.name}: {summarize(error)}; "
+                "repair the file or download the model again."
+            ) from error
+
+    @contextmanager
+    def _downloading(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise LoadError(
+                f"{self.name} is not a folder, and could not be fetched from the Hugging Face hub "
+                f"({type(error).__name__}); check the name, the network and free disk space, and "
+                "set HF_TOKEN if the model is gated."
+            ) from error

@@ -1,0 +1,1 @@
+"""Decides what runs next, and who holds which KV blocks. It touches no tensor."""

@@ -1,0 +1,60 @@
+"""Reference-counted KV blocks. A freed block keeps its hash: the free list is the cache."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+
+
+class BlockPool:
+    """Every block is in one of four states: held, blank, untouched, or free with a hash."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._holders: dict[int, int] = {}
+        self._blank: list[int] = []
+        self._untouched = 0  # This block and all above it, whose memory is not yet resident.
+        self._evictable: OrderedDict[int, None] = OrderedDict()  # Least recently used first.
+        self._block_of: dict[bytes, int] = {}
+        self._hash_of: dict[int, bytes] = {}
+
+    @property
+    def free(self) -> int:
+        return self.size - len(self._holders)
+
+    def holders(self, block: int) -> int:
+        return self._holders.get(block, 0)
+
+    def allocate(self) -> int:
+        if self._blank:
+            block = self._blank.pop()
+        elif self._untouched < self.size:
+            block = self._untouched
+            self._untouched += 1
+        else:
+            block, _ = self._evictable.popitem(last=False)
+            del self._block_of[self._hash_of.pop(block)]
+        self._holders[block] = 1
+        return block
+
+    def find(self, block_hash: bytes) -> int | None:
+        return self._block_of.get(block_hash)
+
+    def share(self, block: int) -> None:
+        self._evictable.pop(block, None)
+        self._holders[block] = self.holders(block) + 1
+
+    def publish(self, block: int, block_hash: bytes) -> None:
+        """Offer a full block for reuse. It must never be written again."""
+        if block_hash not in self._block_of:
+            self._block_of[block_hash] = block
+            self._hash_of[block] = block_hash
+
+    def release(self, blocks: Iterable[int]) -> None:
+        """The first ones given are the first to be evicted."""
+        for block in blocks:
+            self._holders[block] -= 1
+            if self._holders[block] == 0:
+                del self._holders[block]
+                if block in self._hash_of:
+                    self._evictable[block] = None
+                else:
+                    self._blank.append(block)

@@ -1,0 +1,124 @@
+"""Continuous batching: each turn is one prefill chunk or one decode step, and the two alternate.
+
+Sequences are admitted in order of arrival, and the youngest is preempted when blocks run out. The
+oldest therefore always advances, as long as it fits the pool by itself, which callers ensure.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from npu_engine.scheduling.cache_groups import CacheGroup
+from npu_engine.scheduling.sequence import Sequence
+
+S = TypeVar("S", bound=Sequence)
+
+
+@dataclass(frozen=True)
+class Prefill(Generic[S]):
+    """Compute one sequence's tokens from `start` up to `end`."""
+
+    sequence: S
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Decode(Generic[S]):
+    """Compute the last token of each sequence."""
+
+    sequences: list[S]
+
+
+class Scheduler(Generic[S]):
+    """A turn is `schedule`, then running the work, then `advance` and `remove` for its results."""
+
+    def __init__(self, caches: Iterable[CacheGroup], max_running: int, chunk_size: int) -> None:
+        self.waiting: deque[S] = deque()
+        self.running: list[S] = []  # Oldest first.
+        self.preemptions = 0
+        self.prefix_queries = 0  # In tokens, as are the hits.
+        self.prefix_hits = 0
+        self._caches = list(caches)
+        self._max_running = max_running
+        self._chunk_size = chunk_size
+        # One at a time, so that the next can reuse its blocks. It is the youngest running.
+        self._prefilling: S | None = None
+        self._decode_is_due = False
+
+    def add(self, sequence: S) -> None:
+        self.waiting.append(sequence)
+
+    def remove(self, sequence: S) -> None:
+        """Drop a sequence that has finished or was aborted."""
+        if sequence in self.running:
+            self._evict(sequence)
+        else:
+            self.waiting.remove(sequence)
+
+    def schedule(self) -> Prefill[S] | Decode[S] | None:
+        """The next piece of work; None only when there are no sequences."""
+        if self._prefilling is None:
+            self._admit_next()
+        if (self._decode_is_due or self._prefilling is None) and (batch := self._decode_batch()):
+            self._decode_is_due = False
+            return Decode(batch)
+        if (sequence := self._prefilling) is None:
+            return None
+        self._decode_is_due = True
+        end = min(sequence.computed + self._chunk_size, len(sequence.tokens))
+        return Prefill(sequence, sequence.computed, end)
+
+    def make_room(self, sequence: S, length: int) -> bool:
+        """Let a running sequence hold `length` tokens, if that needs no preemption."""
+        return all(cache.grow(sequence, length) for cache in self._caches)
+
+    def advance(self, sequence: S, count: int) -> None:
+        """Record that `count` more of its tokens are computed. Append a new token after this."""
+        before = sequence.computed
+        sequence.computed += count
+        for cache in self._caches:
+            cache.commit(sequence, before)
+        if sequence is self._prefilling and sequence.computed == len(sequence.tokens):
+            self._prefilling = None
+
+    def _admit_next(self) -> None:
+        if not self.waiting or len(self.running) == self._max_running:
+            return
+        if not all(cache.can_admit(self.waiting[0], len(self.running)) for cache in self._caches):
+            return
+        sequence = self._prefilling = self.waiting.popleft()
+        self.running.append(sequence)
+        for cache in self._caches:
+            cache.admit(sequence)
+        if sequence.cached_tokens is None:
+            sequence.cached_tokens = sequence.computed
+            self.prefix_queries += len(sequence.tokens)
+            self.prefix_hits += sequence.computed
+
+    def _decode_batch(self) -> list[S]:
+        batch: list[S] = []
+        while len(batch) < len(self.running):
+            sequence = self.running[len(batch)]
+            if sequence is self._prefilling:
+                break
+            if self.make_room(sequence, len(sequence.tokens)):
+                batch.append(sequence)
+            else:
+                self._preempt(self.running[-1])
+        return batch
+
+    def _preempt(self, sequence: S) -> None:
+        """It will be computed again, from whatever of it the prefix cache still holds."""
+        self._evict(sequence)
+        self.waiting.appendleft(sequence)
+        self.preemptions += 1
+
+    def _evict(self, sequence: S) -> None:
+        self.running.remove(sequence)
+        for cache in self._caches:
+            cache.release(sequence)
+        sequence.computed = 0
+        if sequence is self._prefilling:
+            self._prefilling = None

@@ -1,0 +1,1 @@
+"""What a request means: each task turns requests into program inputs, and outputs into results."""

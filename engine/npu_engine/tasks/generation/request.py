@@ -1,0 +1,99 @@
+"""One answer in the making: its tokens, its text, and when it ends."""
+
+import hashlib
+import secrets
+from collections.abc import Collection
+from functools import cached_property
+
+from npu_engine.scheduling.sequence import Sequence
+from npu_engine.tasks.generation.adjustments import Adjustments, needs_adjustments
+from npu_engine.tasks.generation.drafts import NgramDrafter
+from npu_engine.tasks.generation.params import SamplingParams
+from npu_engine.tasks.generation.results import Completion, TokenLogprob
+from npu_engine.tasks.generation.text_stream import TextStream
+from npu_engine.tasks.tokenizer import Tokenizer
+
+
+class Request(Sequence):
+    """Made by `TextModel.request`. Once it is submitted, only the engine's thread may change it."""
+
+    def __init__(
+        self,
+        model: str,
+        prompt: list[int],
+        params: SamplingParams,
+        *,
+        choice: int,
+        max_tokens: int,
+        stop_tokens: Collection[int],
+        tokenizer: Tokenizer,
+        vocab_size: int,
+    ) -> None:
+        super().__init__(prompt, cache_keys=(params.cache_salt,))
+        self.model = model
+        self.params = params
+        self.prompt_tokens = len(prompt)
+        self.max_tokens = max_tokens
+        self.prompt_logprobs: list[TokenLogprob] = []
+        self.drafter = NgramDrafter()
+        self.is_adjusted = needs_adjustments(params)
+        seed = secrets.randbits(64) if params.seed is None else params.seed
+        digest = hashlib.sha256(f"{seed}/{choice}".encode()).digest()
+        self.seed = int.from_bytes(digest[:8], "little", signed=True)
+        self._stop_tokens = stop_tokens
+        self._tokenizer = tokenizer
+        self._vocab_size = vocab_size
+        self._text = TextStream(params.stop_strings, params.include_stop_str_in_output)
+
+    @property
+    def generated(self) -> int:
+        return len(self.tokens) - self.prompt_tokens
+
+    @property
+    def unscored_prompt(self) -> range:
+        """The positions whose next token is in the prompt, and still needs its logprob."""
+        wanted = self.params.prompt_logprobs is not None
+        return range(len(self.prompt_logprobs), self.prompt_tokens - 1 if wanted else 0)
+
+    @property
+    def reusable_tokens(self) -> int:
+        # A logprob needs the hidden state, which the cache does not hold.
+        return self.unscored_prompt.start if self.unscored_prompt else super().reusable_tokens
+
+    @cached_property
+    def adjustments(self) -> Adjustments:
+        """Built when first needed, since it is too large to hold for a long queue."""
+        prompt = self.tokens[: self.prompt_tokens]
+        return Adjustments(self.params, self._vocab_size, prompt, self._stop_tokens)
+
+    def start_part(self) -> Completion:
+        """An empty part of the answer, for a step to fill."""
+        part = Completion(prompt_logprobs=[] if self.generated else self.prompt_logprobs)
+        if self.max_tokens == 0:
+            part.finish_reason = "length"
+        return part
+
+    def append(self, token: int, logprob: TokenLogprob | None, part: Completion) -> None:
+        self.tokens.append(token)
+        if self.is_adjusted:
+            self.adjustments.record(token)
+        part.token_ids.append(token)
+        if logprob is not None:
+            part.logprobs.append(logprob)
+
+        may_stop = self.generated >= self.params.min_tokens
+        part.text += self._text.push(self.visible_bytes(token), may_stop)
+        if token in self._stop_tokens or self._text.stopped:
+            part.finish_reason = "stop"
+        elif self.generated == self.max_tokens:
+            part.finish_reason = "length"
+        if part.finish_reason:
+            part.text += self._text.flush()
+
+    def visible_bytes(self, token: int) -> bytes:
+        """What a generated token adds to the text."""
+        params = self.params
+        hidden = (token in self._stop_tokens and not params.include_stop_str_in_output) or (
+            token in self._tokenizer.special_tokens and params.skip_special_tokens
+        )
+        return b"" if hidden else self._tokenizer.token_bytes(token)

@@ -1,0 +1,148 @@
+"""One model's share of the engine's loop. A step is: schedule, run, record."""
+
+import logging
+from dataclasses import dataclass
+
+from npu_engine.config import ModelConfig
+from npu_engine.errors import GenerationError, summarize
+from npu_engine.scheduling.cache_groups import PagedCache
+from npu_engine.scheduling.scheduler import Decode, Prefill, Scheduler
+from npu_engine.tasks.generation.drafts import MAX_DRAFT
+from npu_engine.tasks.generation.request import Request
+from npu_engine.tasks.generation.results import Completion
+from npu_engine.tasks.generation.runner import Choice, Row, Runner
+
+logger = logging.getLogger(__name__)
+
+Update = tuple[Request, Completion]
+
+
+@dataclass(frozen=True)
+class ModelStats:
+    """The first three describe this moment; the rest count from the start."""
+
+    running: int
+    waiting: int
+    kv_cache_usage: float  # From 0 to 1. Blocks that only the prefix cache holds count as free.
+    preemptions: int
+    prefix_cache_queries: int  # In tokens, as are all below.
+    prefix_cache_hits: int
+    prompt_tokens: int
+    generated_tokens: int
+    drafted_tokens: int
+    accepted_draft_tokens: int
+
+
+class GenerationTask:
+    def __init__(self, runner: Runner, config: ModelConfig, blocks: int) -> None:
+        self._runner = runner
+        self._speculates = config.speculative_ngram
+        self._cache = PagedCache(blocks, config.block_size, config.enable_prefix_caching)
+        self.scheduler: Scheduler[Request] = Scheduler(
+            [self._cache], config.max_num_seqs, config.prefill_chunk_size
+        )
+        self._prompt_tokens = self._generated = self._drafted = self._accepted = 0
+
+    def stats(self, arrived: int) -> ModelStats:
+        """Any thread may ask. `arrived` requests are on their way to the scheduler."""
+        scheduler, pool = self.scheduler, self._cache.pool
+        return ModelStats(
+            running=len(scheduler.running),
+            waiting=len(scheduler.waiting) + arrived,
+            kv_cache_usage=1 - pool.free / pool.size,
+            preemptions=scheduler.preemptions,
+            prefix_cache_queries=scheduler.prefix_queries,
+            prefix_cache_hits=scheduler.prefix_hits,
+            prompt_tokens=self._prompt_tokens,
+            generated_tokens=self._generated,
+            drafted_tokens=self._drafted,
+            accepted_draft_tokens=self._accepted,
+        )
+
+    def step(self) -> list[Update]:
+        """Do one piece of work. If it fails, so do its requests, and no others."""
+        work = self.scheduler.schedule()
+        if work is None:
+            return []
+        try:
+            updates = self._prefill(work) if isinstance(work, Prefill) else self._decode(work)
+        except Exception as error:
+            logger.exception("A step failed.")
+            failure = GenerationError(f"The step failed: {summarize(error)}.")
+            requests = [work.sequence] if isinstance(work, Prefill) else work.sequences
+            updates = [(request, Completion(error=failure)) for request in requests]
+        for request, part in updates:
+            self._generated += len(part.token_ids)
+            if part.is_last:
+                self.scheduler.remove(request)
+        return updates
+
+    def _prefill(self, work: Prefill[Request]) -> list[Update]:
+        request = work.sequence
+        is_last_chunk = work.end == len(request.tokens)
+        samples = is_last_chunk and request.max_tokens > 0
+        unscored = request.unscored_prompt
+        first = unscored.start if unscored else len(request.tokens) - 1
+        wanted = range(first, work.end - (is_last_chunk and not samples))
+
+        choices = self._runner.prefill(request, work.start, work.end, wanted)
+        if not all(choice.sound for choice in choices):
+            return [(request, Completion(error=_unsound()))]
+        self.scheduler.advance(request, work.end - work.start)
+        sampled = choices.pop() if samples else None
+        request.prompt_logprobs += [choice.logprob for choice in choices if choice.logprob]
+        if not is_last_chunk:
+            return []
+        if request.generated == 0:
+            self._prompt_tokens += request.prompt_tokens
+        part = request.start_part()
+        if sampled:
+            request.append(sampled.token, sampled.logprob, part)
+        return [(request, part)]
+
+    def _decode(self, work: Decode[Request]) -> list[Update]:
+        drafts = self._drafts(work.sequences)
+        rows, tokens = [], []
+        for request, draft in zip(work.sequences, drafts, strict=True):
+            rows += [Row(request, request.computed + ahead) for ahead in range(1 + len(draft))]
+            tokens += [request.tokens[-1], *draft]
+        choices = iter(self._runner.decode(rows, tokens))
+        return [
+            (request, self._record(request, draft, [next(choices) for _ in range(1 + len(draft))]))
+            for request, draft in zip(work.sequences, drafts, strict=True)
+        ]
+
+    def _drafts(self, requests: list[Request]) -> list[list[int]]:
+        """Extra rows are nearly free only while the step waits on memory, so they are few."""
+        spare_rows = 1 + MAX_DRAFT - len(requests) if self._speculates else 0
+        drafts: list[list[int]] = []
+        for request in requests:
+            draft = []
+            limit = min(spare_rows, request.max_tokens - request.generated - 1)
+            # Adjustments change with each token, so a later row's would be out of date.
+            if limit > 0 and not request.is_adjusted:
+                draft = request.drafter.propose(request.tokens, limit)
+                if not self.scheduler.make_room(request, len(request.tokens) + len(draft)):
+                    draft = []
+            spare_rows -= len(draft)
+            self._drafted += len(draft)
+            drafts.append(draft)
+        return drafts
+
+    def _record(self, request: Request, draft: list[int], choices: list[Choice]) -> Completion:
+        """A row counts only if the draft before it was right, so drafts never change the answer."""
+        part = request.start_part()
+        for choice, guess in zip(choices, [*draft, None], strict=True):
+            if not choice.sound:
+                part.error = _unsound()
+                break
+            self.scheduler.advance(request, 1)
+            request.append(choice.token, choice.logprob, part)
+            if part.is_last or choice.token != guess:
+                break
+            self._accepted += 1
+        return part
+
+
+def _unsound() -> GenerationError:
+    return GenerationError("The model's logits are not finite; its weights may be damaged.")

@@ -1,0 +1,61 @@
+"""Loads several models into one device's memory."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from npu_engine.compiler.cache import CompileCache
+from npu_engine.config import ModelConfig
+from npu_engine.device.runtime import Device
+from npu_engine.errors import DeviceError, LoadError, OutOfMemoryError
+from npu_engine.tasks.generation.loader import DecoderLoader
+from npu_engine.tasks.generation.model import TextModel
+from npu_engine.tasks.generation.task import GenerationTask
+
+# Of the memory that the weights leave: what the pools take by default, since the prefix cache
+# fills them in time, and what they may take so that one full context fits.
+_USUAL_SHARE = 0.25
+_LARGEST_SHARE = 0.75
+
+
+def load_models(
+    configs: Sequence[ModelConfig], device: Device, cache: CompileCache
+) -> list[tuple[TextModel, GenerationTask]]:
+    names = [config.served_name for config in configs]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise LoadError(f"Two models are called {repeated}; name them with --served-model-name.")
+
+    loaders = []
+    for config in configs:
+        with _advising(config, "choose a smaller model or --quantization, or free some memory"):
+            loaders.append(DecoderLoader(config, device, cache))
+    for loader in loaders:
+        with _advising(loader.config, "lower --max-num-seqs or --prefill-chunk-size"):
+            loader.compile()
+
+    stated = sum((each.config.num_kv_blocks or 0) * each.block_bytes for each in loaders)
+    sharing = sum(each.config.num_kv_blocks is None for each in loaders)
+    share = (device.ledger.free - stated) // max(sharing, 1)
+    models = []
+    for loader in loaders:
+        with _advising(loader.config, "lower --num-kv-blocks, or free some memory"):
+            models.append(
+                loader.start(loader.config.num_kv_blocks or _default_blocks(loader, share))
+            )
+    return models
+
+
+def _default_blocks(loader: DecoderLoader, share: int) -> int:
+    fitting = share / loader.block_bytes
+    context = loader.blocks_per_context
+    usual = min(fitting * _USUAL_SHARE, context * loader.config.max_num_seqs)
+    return int(max(usual, min(fitting * _LARGEST_SHARE, context), 1))
+
+
+@contextmanager
+def _advising(config: ModelConfig, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except OutOfMemoryError as error:
+        raise LoadError(f"Cannot load {config.served_name}: {error}; {remedy}.") from error
+    except DeviceError as error:
+        raise LoadError(f"The device cannot run {config.served_name}: {error}.") from error

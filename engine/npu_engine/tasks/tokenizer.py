@@ -1,0 +1,119 @@
+"""A model's tokenizer and chat template, safe to use from many threads at once."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+import tokenizers
+from transformers import AutoTokenizer
+
+from npu_engine.errors import InvalidRequestError, summarize
+from npu_engine.models.checkpoint import Checkpoint
+
+Message = Mapping[str, Any]
+
+# Byte-level vocabularies spell a printable byte as itself, and the others from U+0100 on.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(256 + rank): byte for rank, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
+}
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+
+
+class Tokenizer:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        with checkpoint.reading("the tokenizer"):
+            self._templates: Any = AutoTokenizer.from_pretrained(
+                checkpoint.folder, config=checkpoint.config, trust_remote_code=False
+            )
+            # Calling transformers' wrapper changes settings that all threads share; this does not.
+            self._backend: tokenizers.Tokenizer = self._templates.backend_tokenizer
+            added = self._backend.get_added_tokens_decoder()
+            vocabulary = self._backend.get_vocab()
+            if len(vocabulary) == len(added):
+                raise FileNotFoundError("it has no vocabulary, such as a tokenizer.json")
+        self._backend.no_truncation()
+        self._backend.no_padding()
+        self.end_token: int | None = self._templates.eos_token_id
+        self.special_tokens = frozenset(id_ for id_, token in added.items() if token.special)
+        self.longest_token = max(map(len, vocabulary))  # In characters, or more.
+
+        decoder = self._backend.decoder
+        self._byte_level = decoder is not None and b'"ByteLevel"' in decoder.__getstate__()
+        self._bytes = {id_: token.content.encode() for id_, token in added.items() if token.special}
+        self._template_source = json.dumps(self._templates.chat_template)
+
+    def encode(self, text: str, add_special_tokens: bool = True) -> tokenizers.Encoding:
+        # Only the batch call releases the GIL.
+        return self._backend.encode_batch([text], add_special_tokens=add_special_tokens)[0]
+
+    def render_chat(self, messages: Sequence[Message], **options: Any) -> str:
+        """`options` are those of transformers' `apply_chat_template`, and the template's own."""
+        if self._templates.chat_template is None:
+            raise InvalidRequestError(
+                "This model has no chat template; send it a plain prompt instead.", "messages"
+            )
+        # A template that does not know the role would print it, or refuse it.
+        developer = "developer" if "developer" in self._template_source else "system"
+        messages = [
+            {**message, "role": developer} if message.get("role") == "developer" else message
+            for message in messages
+        ]
+        options = {"add_generation_prompt": not options.get("continue_final_message")} | options
+        try:
+            return str(self._templates.apply_chat_template(messages, tokenize=False, **options))
+        except Exception as error:  # A template is a program, and may raise anything.
+            raise InvalidRequestError(
+                f"The chat template refused the messages: {summarize(error)}.", "messages"
+            ) from error
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """The text of a whole sequence, special tokens included."""
+        return str(self._backend.decode(list(tokens), skip_special_tokens=False))
+
+    def token_bytes(self, token: int) -> bytes:
+        """What a token adds to a text that is already under way."""
+        if token not in self._bytes:
+            self._bytes[token] = self._spell(token)
+        return self._bytes[token]
+
+    def token_label(self, token: int) -> str:
+        """Its text or, if it holds part of a character, its bytes as OpenAI writes them."""
+        data = self.token_bytes(token)
+        try:
+            return data.decode()
+        except UnicodeDecodeError:
+            return "bytes:" + "".join(f"\\x{byte:02x}" for byte in data)
+
+    def offsets_in(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        """Where each of a text's tokens starts in it."""
+        spans = self.encode(text, add_special_tokens).offsets
+        # A token starts where the last one ended, or with it if they share a character.
+        starts, reached = [], 0
+        for start, end in spans:
+            starts.append(min(start, reached) if end else reached)
+            reached = max(reached, end)
+        return starts
+
+    def spell_out(self, tokens: Iterable[int]) -> tuple[str, list[int]]:
+        """The text that the tokens' bytes spell, and where each token starts in it."""
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        pieces = [decoder.decode(self.token_bytes(token)) for token in tokens]
+        starts = list(accumulate(map(len, pieces), initial=0))[:-1]
+        return "".join(pieces) + decoder.decode(b"", final=True), starts
+
+    def _spell(self, token: int) -> bytes:
+        piece = self._backend.id_to_token(token)
+        if piece is None:  # Embedding tables are often padded past the vocabulary.
+            return b""
+        if self._byte_level:
+            spelled = all(character in _BYTE_OF for character in piece)
+            return bytes(_BYTE_OF[character] for character in piece) if spelled else piece.encode()
+        if match := _BYTE_TOKEN.fullmatch(piece):
+            return bytes.fromhex(match[1])
+        # Decoders strip the space that starts a text, so decode the token after another.
+        decoder = self._backend.decoder
+        return str(decoder.decode(["a", piece])[1:] if decoder else f" {piece}").encode()

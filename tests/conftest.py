@@ -1,0 +1,33 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+
+from npu_engine import Engine, ModelConfig
+from tests.support.checkpoints import save_checkpoint
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_compile_cache(tmp_path_factory):
+    os.environ["NPUSERVE_CACHE_DIR"] = str(tmp_path_factory.mktemp("compile-cache"))
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A small random Llama with a byte-level tokenizer."""
+    return save_checkpoint(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="module")
+def engine(tiny):
+    with Engine(ModelConfig(tiny, name="tiny")) as engine:
+        yield engine

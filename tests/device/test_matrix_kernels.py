@@ -1,0 +1,106 @@
+import pytest
+import torch
+
+from npu_engine.compiler.quantize import convert
+from npu_engine.device.ops.rowwise import ACTIVATIONS
+
+FORMATS = ["float32", "bfloat16", "int8", "int4"]
+
+
+def matrix(columns, depth, weight_format):
+    return convert(torch.randn(columns, depth) / depth**0.5, weight_format)
+
+
+def projection(x, weights, **fused):
+    plain = {"gated": False, "activation": "identity", "norm_weight": None, "eps": 0.0}
+    absent = {"biases": [None] * len(weights), "residual": None}
+    return {"x": x, "weights": weights, **plain, **absent, **fused}
+
+
+@pytest.mark.parametrize("weight_format", FORMATS)
+@pytest.mark.parametrize(("columns", "depth"), [(1, 1), (33, 31), (64, 64), (95, 203)])
+def test_product_at_every_tile_height(kernels, weight_format, columns, depth):
+    weight = matrix(columns, depth, weight_format)
+    for rows in [*range(1, 15), 25, 49]:
+        kernels.check("project", **projection(torch.randn(1, rows, depth), [weight]))
+
+
+@pytest.mark.parametrize("formats", [["bfloat16"] * 3, ["int4", "int8", "int4"]])
+def test_siblings_with_biases(kernels, formats):
+    weights = [matrix(n, 50, each) for n, each in zip((70, 9, 33), formats, strict=True)]
+    biases = [torch.randn(70), None, torch.randn(33)]
+    kernels.check("project", **projection(torch.randn(1, 14, 50), weights, biases=biases))
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("gated", [False, True])
+def test_fused_norm_activation_and_residual(kernels, activation, gated):
+    count = 1 + gated
+    arguments = projection(
+        5 * torch.randn(7, 1, 45),
+        [matrix(75, 45, "float32") for _ in range(count)],
+        biases=[torch.randn(75) for _ in range(count)],
+        gated=gated,
+        activation=activation,
+        norm_weight=torch.randn(45),
+        eps=0.5,
+        residual=torch.randn(7, 1, 75),
+    )
+    kernels.check("project", **arguments)
+
+
+@pytest.mark.parametrize("weight_format", FORMATS)
+def test_a_row_is_the_same_alone_and_on_any_threads(kernels, one_thread, weight_format):
+    x, weights = torch.randn(29, 1, 203), [matrix(95, 203, weight_format)]
+    norm = {"norm_weight": torch.randn(203), "eps": 1e-5, "activation": "silu"}
+    (together,), _ = kernels.compare("project", **projection(x, weights, **norm))
+    for first, end in [(0, 1), (13, 14), (3, 5), (20, 29)]:
+        (apart,), _ = one_thread.compare("project", **projection(x[first:end], weights, **norm))
+        assert torch.equal(apart, together[first:end])
+
+
+def test_padding_rows_are_skipped(kernels):
+    arguments = projection(torch.randn(8, 1, 40), [matrix(40, 40, "bfloat16")])
+    (whole,), _ = kernels.compare("project", **arguments)
+    (partial,) = kernels.run("project", [whole], rows=5, **arguments)
+    assert torch.equal(partial[:5], whole[:5])
+    assert (partial[5:] == 77).all()
+
+
+@pytest.mark.parametrize("weight_format", FORMATS)
+def test_nan_is_not_hidden_and_stays_in_its_row(kernels, weight_format):
+    x = torch.randn(3, 1, 64)
+    x[1] = torch.nan
+    (out,), _ = kernels.compare("project", **projection(x, [matrix(40, 64, weight_format)]))
+    assert out.isnan().all(-1).flatten().tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("weight_format", FORMATS)
+def test_embedding(kernels, weight_format):
+    ids = torch.randperm(77, dtype=torch.int32)[None]
+    kernels.check("embedding", atol=0, ids=ids, weight=matrix(77, 45, weight_format), width=45)
+
+
+def test_embedding_refuses_an_id_outside_the_table(kernels):
+    ids, weight = torch.tensor([[96]], dtype=torch.int32), matrix(77, 45, "bfloat16")
+    with pytest.raises(ValueError, match="token id 96"):
+        kernels.run("embedding", [torch.empty(1, 1, 45)], ids=ids, weight=weight, width=45)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"weights": [matrix(40, 100, "bfloat16")]}, "not packed for this depth"),
+        ({"weights": [matrix(100, 40, "bfloat16")]}, "does not match its output"),
+        ({"x": torch.zeros(2, 1, 40, dtype=torch.int32)}, r"'x' is int32 \[2, 40\], not float32"),
+        ({"biases": [torch.zeros(39)]}, "'biases.0' holds 39 values, not 40"),
+        ({"residual": torch.zeros(1, 1, 40)}, "'residual'"),
+        ({"gated": True}, "wrong number of weights"),
+        ({"activation": "swoosh"}, "activation is unknown"),
+        ({"rows": 3}, "last row 2"),
+    ],
+)
+def test_malformed_instructions_are_refused(kernels, change, message):
+    arguments = projection(torch.randn(2, 1, 40), [matrix(40, 40, "bfloat16")]) | change
+    with pytest.raises(ValueError, match=message):
+        kernels.run("project", [torch.empty(2, 1, 40)], **arguments)

@@ -1,0 +1,53 @@
+"""Small random checkpoints, written by transformers."""
+
+import json
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from tests.support import tokenizers
+
+VOCAB_SIZE = 333  # A few more than the tokenizers have, as in real models.
+
+# No size is a multiple of a tile.
+SIZES = {
+    "vocab_size": VOCAB_SIZE,
+    "hidden_size": 72,
+    "intermediate_size": 106,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "head_dim": 20,
+    "max_position_embeddings": 640,
+    "bos_token_id": tokenizers.BOS,
+    "eos_token_id": tokenizers.END_OF_TURN,
+    "pad_token_id": None,
+}
+
+
+def save_checkpoint(
+    folder,
+    model_type="llama",
+    *,
+    tokenizer=tokenizers.byte_level,
+    dtype=torch.bfloat16,
+    shard_size="1GB",
+    seed=0,
+    **config,
+):
+    """Its weights are large enough that a wrong mask, scale or rotation moves the logprobs."""
+    torch.manual_seed(seed)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **SIZES | config))
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.ndim == 1:
+                parameter += 0.2 * torch.randn_like(parameter)
+            else:
+                parameter.normal_(std=0.14)
+    model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
+    tokenizer().save_pretrained(folder)
+    return folder
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
