@@ -1,0 +1,3 @@
+from npu_server.cli import main
+
+main()

@@ -1,0 +1,37 @@
+"""The ASGI application."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from npu_engine import Engine
+from npu_server import errors
+from npu_server.bridge import Bridge
+from npu_server.middleware import BodyLimit, RequestId
+from npu_server.routes import chat, completions, models, operations, tokens
+
+
+def create_app(engine: Engine) -> FastAPI:
+    app = describe_app()
+    app.state.bridge = Bridge(engine)
+    return app
+
+
+def describe_app() -> FastAPI:
+    """The routes with no engine behind them, which is enough to generate openapi.yaml."""
+    app = FastAPI(
+        title="npuserve",
+        version=version("npuserve"),
+        summary="The OpenAI API, served from an emulated NPU.",
+        responses=errors.DOCUMENTED,
+        generate_unique_id_function=lambda route: route.name,
+        # These pages load scripts from other hosts.
+        docs_url=None,
+        redoc_url=None,
+    )
+    for routes in (chat, completions, models, tokens, operations):
+        app.include_router(routes.router)
+    errors.install(app)
+    app.add_middleware(BodyLimit)
+    app.add_middleware(RequestId)
+    return app

@@ -1,0 +1,1 @@
+"""`npuserve bench`: a load generator for any OpenAI-compatible completions route."""

@@ -1,0 +1,100 @@
+"""Prometheus metrics, named as vLLM's are, under the prefix `npuserve_`."""
+
+import time
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from npu_engine import Completion, Engine
+
+PREFIX = "npuserve_"
+
+_OUTCOMES = ("stop", "length", "abort", "error")
+_SECONDS = [float(f"{step}e{power}") for power in range(-3, 3) for step in (1, 2.5, 5, 7.5)]
+
+# Name -> the field of ModelStats, and the help text.
+_GAUGES = {
+    "num_requests_running": ("running", "Requests that hold KV blocks."),
+    "num_requests_waiting": ("waiting", "Requests in the queue."),
+    "kv_cache_usage_perc": ("kv_cache_usage", "Share of the KV pool that requests hold, 0 to 1."),
+}
+_COUNTERS = {
+    "num_preemptions": ("preemptions", "Requests put back in the queue for want of KV blocks."),
+    "prefix_cache_queries": ("prefix_cache_queries", "Tokens looked up in the prefix cache."),
+    "prefix_cache_hits": ("prefix_cache_hits", "Tokens found in the prefix cache."),
+    "prompt_tokens": ("prompt_tokens", "Prompt tokens processed."),
+    "generation_tokens": ("generated_tokens", "Tokens generated."),
+    "spec_decode_num_draft_tokens": ("drafted_tokens", "Tokens drafted."),
+    "spec_decode_num_accepted_tokens": ("accepted_draft_tokens", "Drafted tokens that were right."),
+}
+
+
+class Metrics:
+    def __init__(self, engine: Engine) -> None:
+        self.registry = CollectorRegistry()
+        self.registry.register(_EngineCollector(engine))
+        ProcessCollector(registry=self.registry)
+
+        def seconds(name: str, text: str) -> Histogram:
+            histogram = Histogram(
+                PREFIX + name, text, ["model_name"], registry=self.registry, buckets=_SECONDS
+            )
+            for model in engine.models:
+                histogram.labels(model)
+            return histogram
+
+        self.first_token = seconds(
+            "time_to_first_token_seconds", "From arrival to the first token."
+        )
+        self.token_gap = seconds("inter_token_latency_seconds", "Between a request's steps.")
+        self.end_to_end = seconds("e2e_request_latency_seconds", "From arrival to the last token.")
+        self.ended = Counter(
+            PREFIX + "request_success",
+            "Requests that ended, by how. Each choice counts as one.",
+            ["model_name", "finished_reason"],
+            registry=self.registry,
+        )
+        for model in engine.models:
+            for outcome in _OUTCOMES:
+                self.ended.labels(model, outcome)
+
+
+class RequestTimer:
+    """Records one request's times, and counts it exactly once."""
+
+    def __init__(self, metrics: Metrics, model: str, arrival: float) -> None:
+        self._metrics = metrics
+        self._model = model
+        self._arrival = self._last = arrival
+        self._token_gap = metrics.token_gap.labels(model)
+        self._next_wait = metrics.first_token.labels(model)
+
+    def record(self, part: Completion) -> None:
+        now = time.monotonic()
+        if part.token_ids:
+            self._next_wait.observe(now - self._last)
+            self._next_wait, self._last = self._token_gap, now
+        if part.is_last:
+            self._metrics.end_to_end.labels(self._model).observe(now - self._arrival)
+            self._metrics.ended.labels(self._model, part.finish_reason or "error").inc()
+
+    def record_abort(self) -> None:
+        self._metrics.ended.labels(self._model, "abort").inc()
+
+
+class _EngineCollector(Collector):
+    """Reads the engine when scraped, so that gauges are right with no traffic."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def collect(self) -> Iterator[Metric]:
+        stats = self._engine.stats()
+        for family, table in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
+            for name, (field, text) in table.items():
+                metric = family(PREFIX + name, text, labels=["model_name"])
+                for model, values in stats.items():
+                    metric.add_metric([model], getattr(values, field))
+                yield metric

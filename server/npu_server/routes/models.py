@@ -1,0 +1,49 @@
+"""/v1/models"""
+
+import time
+from typing import Literal
+
+from fastapi import APIRouter
+from typing_extensions import TypedDict
+
+from npu_engine import TextModel
+from npu_server.bridge import BridgeDependency
+
+router = APIRouter()
+
+_STARTED = int(time.time())
+
+
+class ModelCard(TypedDict):
+    id: str
+    object: Literal["model"]
+    created: int
+    owned_by: str
+    max_model_len: int
+
+
+class ModelList(TypedDict):
+    object: Literal["list"]
+    data: list[ModelCard]
+
+
+@router.get("/v1/models")
+async def list_models(bridge: BridgeDependency) -> ModelList:
+    """The models served."""
+    return {"object": "list", "data": [_card(model) for model in bridge.engine.models.values()]}
+
+
+@router.get("/v1/models/{model:path}")
+async def retrieve_model(model: str, bridge: BridgeDependency) -> ModelCard:
+    """One model. Its id may hold slashes."""
+    return _card(bridge.engine.model(model))
+
+
+def _card(model: TextModel) -> ModelCard:
+    return {
+        "id": model.name,
+        "object": "model",
+        "created": _STARTED,
+        "owned_by": "npuserve",
+        "max_model_len": model.max_model_len,
+    }

@@ -1,0 +1,62 @@
+"""/v1/completions"""
+
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal, NotRequired, cast
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from npu_server.schemas.common import (
+    Envelope,
+    FinishReason,
+    GenerationBody,
+    Strings,
+    TokenIds,
+    Usage,
+    expecting,
+)
+
+DEFAULT_MAX_TOKENS = 16
+
+
+class CompletionBody(GenerationBody):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        **GenerationBody.unsupported,
+        "prompt_embeds": (),
+        "suffix": ("",),
+    }
+
+    prompt: Annotated[
+        str | TokenIds | Strings | Annotated[list[TokenIds], Field(fail_fast=True)],
+        expecting("a string, a list of strings, a list of token ids, or a list of such lists"),
+    ]
+    echo: bool | None = None
+    logprobs: int | None = None
+    add_special_tokens: bool | None = None
+
+    @property
+    def prompts(self) -> list[str | list[int]]:
+        prompt = self.prompt
+        is_single = isinstance(prompt, str) or not prompt or isinstance(prompt[0], int)
+        return cast(list[str | list[int]], [prompt] if is_single else prompt)
+
+
+class CompletionLogprobs(TypedDict):
+    tokens: list[str]
+    token_logprobs: list[float | None]
+    top_logprobs: list[dict[str, float] | None]
+    text_offset: list[int]
+
+
+class CompletionChoice(TypedDict):
+    index: int
+    text: str
+    logprobs: CompletionLogprobs | None
+    finish_reason: FinishReason | None
+    token_ids: NotRequired[list[int]]
+
+
+class CompletionReply(Envelope):
+    object: Literal["text_completion"]
+    choices: list[CompletionChoice]
+    usage: Usage | None

@@ -1,0 +1,82 @@
+"""From settings to a listening server. What can fail quickly is tried first."""
+
+import errno
+import gc
+import logging
+import socket
+from typing import TYPE_CHECKING
+
+import uvicorn
+
+from npu_server.settings import ModelSettings, Settings
+
+if TYPE_CHECKING:
+    from npu_engine import Engine
+
+logger = logging.getLogger(__name__)
+
+_SHUTDOWN_SECONDS = 30
+
+
+class StartupError(Exception):
+    """One line, with the cause and the remedy."""
+
+
+def serve(settings: Settings) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
+    for name in ("npu_engine", "npu_server", "uvicorn.access"):
+        logging.getLogger(name).setLevel(logging.INFO)
+
+    with _listen(settings.host, settings.port) as listener, _load_engine(settings) as engine:
+        from npu_server.app import create_app
+
+        app = create_app(engine)
+        # Torch and transformers leave a million objects, and a full collection would stall streams.
+        gc.freeze()
+        gc.enable()
+        host = f"[{settings.host}]" if listener.family == socket.AF_INET6 else settings.host
+        logger.info("Serving at http://%s:%d/v1", host, listener.getsockname()[1])
+        config = uvicorn.Config(
+            app, log_config=None, ws="none", timeout_graceful_shutdown=_SHUTDOWN_SECONDS
+        )
+        uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise StartupError(
+                f"Port {port} is already in use; stop what holds it, or choose another with --port."
+            ) from error
+        raise StartupError(
+            f"Cannot listen on {host} port {port}: {error.strerror}; check --host and --port."
+        ) from error
+
+
+def _load_engine(settings: Settings) -> "Engine":
+    names = settings.served_model_name or settings.models
+    if len(names) != len(settings.models):
+        raise StartupError(
+            f"--served-model-name has {len(names)} names for {len(settings.models)} models; "
+            "give one for each, after the models."
+        )
+    gc.disable()  # Collecting while the libraries import costs a second, and frees nothing.
+    from npu_engine import Engine, LoadError, ModelConfig
+
+    shared = settings.model_dump(include=set(ModelSettings.model_fields))
+    try:
+        return Engine(
+            *(
+                ModelConfig(m, name=n, **shared)
+                for m, n in zip(settings.models, names, strict=True)
+            ),
+            threads=settings.threads,
+            executor=settings.executor,
+            max_queued_requests=settings.max_queued_requests,
+            cache_dir=settings.cache_dir,
+        )
+    except LoadError as error:
+        raise StartupError(str(error)) from error
