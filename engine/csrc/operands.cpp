@@ -15,12 +15,13 @@ constexpr DType kDTypeOf = std::is_same_v<T, float>     ? DType::float32
                                                         : DType::int64;
 
 std::string key(Operands::Name name) {
-  return name.item < 0 ? name.base : name.base + ("." + std::to_string(name.item));
+  return name.item < 0 ? name.base : std::string(name.base) + "." + std::to_string(name.item);
 }
 
 std::string describe(DType dtype, int64_t rows, int64_t width) {
   const auto size = [](int64_t n) { return n == kAny ? "any" : std::to_string(n); };
-  return kDTypeNames[static_cast<int>(dtype)] + (" [" + size(rows) + ", " + size(width) + "]");
+  return std::string(kDTypeNames[static_cast<int>(dtype)]) + " [" + size(rows) + ", " +
+         size(width) + "]";
 }
 
 }  // namespace
@@ -90,7 +91,7 @@ void Operands::refuse(Name name, const std::string& problem) const {
 
 void check_id(const char* what, int64_t id, int64_t limit) {
   if (id >= 0 && id < limit) return;
-  throw std::invalid_argument(what + (" " + std::to_string(id)) + " is outside 0.." +
+  throw std::invalid_argument(std::string(what) + " " + std::to_string(id) + " is outside 0.." +
                               std::to_string(limit - 1));
 }
 

@@ -11,6 +11,7 @@ from npu_engine.compiler.cache import CompileCache
 from npu_engine.config import ModelConfig
 from npu_engine.device import host
 from npu_engine.device.executors import ExecutorName, create_executor
+from npu_engine.device.ledger import Ledger
 from npu_engine.device.runtime import Device
 from npu_engine.errors import LoadError, UnknownModelError
 from npu_engine.tasks.generation.model import TextModel
@@ -50,7 +51,8 @@ class Engine:
             raise LoadError(f"--max-queued-requests must be at least 1, not {max_queued_requests}.")
         configs = [m if isinstance(m, ModelConfig) else ModelConfig(m) for m in models]
         device = Device(
-            create_executor(executor, threads or host.usable_cpus()), host.available_memory()
+            create_executor(executor, threads or host.usable_cpus()),
+            Ledger(host.available_memory()),
         )
         loaded = load_models(configs, device, CompileCache(cache_dir))
         logger.info("Executor: %s", device.executor.description)

@@ -13,18 +13,16 @@ from tests.support.checkpoints import edit_json, save_checkpoint
 
 def fetch(directory, settings="a", sources=1, size=4096):
     """Whether it had to be built. Either way, the content must be whole."""
-    slab, builds = np.zeros(size, np.uint8), []
+    builds = []
 
     def build():
-        slab[:] = 7
         builds.append(True)
-        return {"answer": 42}
+        return {"answer": 42}, np.full(size, 7, np.uint8)
 
-    content = CompileCache(directory).fetch(
-        dict[str, int], build, settings=settings, sources=sources, slab=slab
-    )
+    cache = CompileCache(directory)
+    content, slab = cache.fetch(dict[str, int], build, settings=settings, sources=sources)
     assert content == {"answer": 42}
-    assert (slab == 7).all()
+    assert slab.tobytes() == b"\7" * size
     return bool(builds)
 
 

@@ -53,6 +53,12 @@ def test_a_request_may_fill_the_whole_pool_but_no_more(tiny):
             engine.generate([5] * 40, SamplingParams(max_tokens=25))
 
 
+@pytest.mark.parametrize(("context", "chunk"), [(32, 1), (64, 2), (64, 72), (640, 20)])
+def test_sizes_that_happen_to_be_equal_are_not_confused(tiny, engine, context, chunk):
+    with Engine(ModelConfig(tiny, max_model_len=context, prefill_chunk_size=chunk)) as other:
+        assert other.generate("hello world", SEEDED) == engine.generate("hello world", SEEDED)
+
+
 def test_threads_share_an_engine(engine):
     prompts = [random_prompt(20 + n, n) for n in range(12)]
     with ThreadPoolExecutor(12) as pool:

@@ -3,12 +3,10 @@
 // Positions are cut into fixed partitions. Each has a softmax of its own, and they are merged in
 // order of position, so a query's result is the same in any tile and on any number of threads.
 #include "kernels/kernels.h"
-#include "kernels/paged_cache.h"
+#include "kernels/partition.h"
 
 namespace npu::NPU_ISA {
 namespace {
-
-constexpr int kPartition = 256;
 
 // Queries that read the same keys: consecutive tokens of a sequence, times the heads of one group.
 struct QueryTile {
@@ -20,11 +18,6 @@ struct QueryTile {
   int64_t first_task;
 
   int partitions() const { return ceil_div(context, kPartition); }
-};
-
-// A softmax-weighted sum of values that is not yet divided by `weight`. Its scores are less `peak`.
-struct Moments {
-  float peak, weight;
 };
 
 // Over one partition or several, for each query of a tile.
@@ -48,7 +41,7 @@ class Attention final : public Kernel {
         queries_(operands.matrix<float>("queries", cache_.rows())),
         out_(operands.matrix<float>("out", queries_.rows, queries_.width)),
         group_(queries_.width / (cache_.heads * cache_.head_dim)),
-        scale_(operands.number("scale")) {
+        scale_(operands.number("scale") * kLog2E) {
     operands.require(group_ * cache_.heads * cache_.head_dim == queries_.width,
                      "the query heads must be a multiple of the KV heads");
   }
@@ -59,7 +52,7 @@ class Attention final : public Kernel {
     const int64_t count = cut_tiles(step.rows, tiles);
     cache_.with_format([&]<class Format>() {
       if (count < 4 * step.pool.size()) run_by_partition<Format>(step, tiles, count);
-      else step.parallel(count, [&](int64_t index, int) { run_tile<Format>(tiles[index]); });
+      else step.parallel(count, [&](int64_t index, int) { run_tile<Format>(tiles + index, tiles + count); });
     });
   }
 
@@ -91,12 +84,14 @@ class Attention final : public Kernel {
   }
 
   template <class Format>
-  void run_tile(const QueryTile& tile) const {
+  void run_tile(const QueryTile* at, const QueryTile* end) const {
+    const QueryTile& tile = *at;
     alignas(kCacheLine) FloatInputs<Format> queries[kMaxHeadDim / kGroup * kTileRows];
     narrow_queries(tile, queries);
     LocalPartial total, partial;
     for (int partition = 0; partition < tile.partitions(); ++partition) {
-      attend<Format>(tile, queries, partition, partition == 0 ? total : partial);
+      attend<Format>(tile, queries, partition, pages_after(at, end, partition),
+                     partition == 0 ? total : partial);
       if (partition > 0) merge(tile, total, partial);
     }
     write(tile, total);
@@ -117,7 +112,8 @@ class Attention final : public Kernel {
       while (tile->first_task > task) --tile;
       alignas(kCacheLine) FloatInputs<Format> queries[kMaxHeadDim / kGroup * kTileRows];
       narrow_queries(*tile, queries);
-      attend<Format>(*tile, queries, task - tile->first_task, partial(task));
+      const int partition = task - tile->first_task;
+      attend<Format>(*tile, queries, partition, pages_after(tile, tiles + count, partition), partial(task));
     });
     for (const QueryTile* tile = tiles; tile < tiles + count; ++tile) {
       const Partial total = partial(tile->first_task);
@@ -146,97 +142,34 @@ class Attention final : public Kernel {
     }
   }
 
-  // A partition's pages, followed by those of the next, which are only prefetched.
-  struct Pages {
-    const std::byte* keys[2 * kPartition / kPage];
-    int count, known;
-  };
-
-  template <class Format>
-  void attend(const QueryTile& tile, const FloatInputs<Format>* queries, int partition, Partial out) const {
+  Pages pages_of(const QueryTile& tile, int partition) const {
     const int32_t start = partition * kPartition;
     const int32_t* table = cache_.table(tile.first_query / group_);
     Pages pages;
     pages.count = ceil_div(min(tile.context - start, kPartition), kPage);
-    pages.known = tile.cold ? ceil_div(min(tile.context - start, 2 * kPartition), kPage) : pages.count;
-    for (int i = 0; i < pages.known; ++i) pages.keys[i] = cache_.keys(table, tile.kv_head, start + i * kPage);
+    for (int i = 0; i < pages.count; ++i) pages.keys[i] = cache_.keys(table, tile.kv_head, start + i * kPage);
+    return pages;
+  }
 
-    alignas(kCacheLine) float scores[kTileRows][kPartition];
+  // What this thread will most likely read next, if that is worth fetching.
+  Pages pages_after(const QueryTile* tile, const QueryTile* end, int partition) const {
+    if (++partition == tile->partitions()) ++tile, partition = 0;
+    return tile < end && tile->cold ? pages_of(*tile, partition) : Pages{};
+  }
+
+  template <class Format>
+  void attend(const QueryTile& tile, const FloatInputs<Format>* queries, int partition,
+              const Pages& upcoming, Partial out) const {
+    const Pages pages = pages_of(tile, partition);
+    alignas(kCacheLine) Scores scores;
     alignas(kCacheLine) typename Format::Input weights[kPartition * kTileRows];  // [page][row][kPage]
-    with_height(tile.rows, [&]<int Rows>() { score<Format, Rows>(queries, pages, tile.cold, scores); });
+    with_height(tile.rows, [&]<int Rows>() { score<Format, Rows>(cache_, queries, pages, tile.cold, scores); });
     for (int row = 0; row < tile.rows; ++row) {
-      const int visible = cache_.position((tile.first_query + row) / group_) + 1 - start;
-      out.moments[row] = soften<Format>(scores[row], pages.count * kPage, visible,
+      const int visible = cache_.position((tile.first_query + row) / group_) + 1 - partition * kPartition;
+      out.moments[row] = soften<Format>(scores[row], pages.count * kPage, visible, scale_,
                                         weights + row * kPage, tile.rows * kPage);
     }
-    with_height(tile.rows, [&]<int Rows>() { weigh<Format, Rows>(weights, pages, out.sums); });
-  }
-
-  // scores = queries · keys. Meanwhile the values are fetched.
-  template <class Format, int Rows>
-  [[gnu::noinline]] void score(const FloatInputs<Format>* queries, const Pages& pages, bool cold,
-                               float (&scores)[kTileRows][kPartition]) const {
-    constexpr int kVectors = kPassVectors<Rows>, kColumns = kVectors * kLanes;
-    constexpr int kGroupBytes = kGroup / Format::kLaneDepth * kPageStepBytes;
-    const int64_t groups = cache_.padded_dim / kGroup, values_offset = cache_.values_offset();
-    for (int first = 0; first < pages.count * kPage; first += kColumns) {
-      Vec sums[Rows][kVectors] = {};
-      const std::byte* columns[kVectors];
-      NPU_UNROLL for (int v = 0; v < kVectors; ++v) {
-        const int column = first + v * kLanes;
-        columns[v] = pages.keys[min(column / kPage, pages.count - 1)] + column % kPage * 4;
-      }
-      for (int64_t group = 0; group < groups; ++group) {
-        NPU_UNROLL for (int v = 0; v < kVectors; v += kPage / kLanes) {
-          if (cold && first % kPage == 0) Prefetcher{columns[v] + values_offset, kGroupBytes / kCacheLine}();
-        }
-        accumulate<Format, kGroup, kPageStepBytes>(sums, queries[group * Rows].values, columns);
-        NPU_UNROLL for (int v = 0; v < kVectors; ++v) columns[v] += kGroupBytes;
-      }
-      store_sums(&scores[0][first], kPartition, sums);
-    }
-  }
-
-  // Turns one query's scores into narrow weights, zero for the positions past `visible`.
-  template <class Format>
-  Moments soften(float* scores, int length, int visible, typename Format::Input* weights,
-                 int page_stride) const {
-    for (int i = max(visible, 0) / kLanes * kLanes; i < length; i += kLanes) {
-      store(scores + i, lane_numbers() + i < visible ? load(scores + i) : splat(-kInfinity));
-    }
-    Vec peaks = splat(-kInfinity);
-    for (int i = 0; i < length; i += kLanes) peaks = max(peaks, load(scores + i));
-    const float peak = visible > 0 ? max_lanes(peaks) : 0;
-    Vec total{};
-    for (int i = 0; i < length; i += kLanes) {
-      const Vec weight = exp((load(scores + i) - peak) * scale_);
-      Format::narrow(weights + i / kPage * page_stride + i % kPage, weight);
-      total += weight;
-    }
-    return {peak * scale_, sum_lanes(total)};
-  }
-
-  // out = weights · values. Meanwhile the next partition's keys are fetched.
-  template <class Format, int Rows>
-  [[gnu::noinline]] void weigh(const typename Format::Input* weights, const Pages& pages, float* out) const {
-    constexpr int kVectors = kPassVectors<Rows>, kColumns = kVectors * kLanes;
-    constexpr int kDimBytes = kPage * sizeof(typename Format::Stored);
-    const int64_t values_offset = cache_.values_offset();
-    for (int first = 0; first < cache_.padded_dim; first += kColumns) {
-      Vec sums[Rows][kVectors] = {};
-      for (int page = 0; page < pages.count; ++page) {
-        if (pages.count + page < pages.known) {
-          Prefetcher{pages.keys[pages.count + page] + first * kDimBytes, kColumns * kDimBytes / kCacheLine}();
-        }
-        const std::byte* columns[kVectors];
-        NPU_UNROLL for (int v = 0; v < kVectors; ++v) {
-          const int dim = first + v * kLanes;
-          columns[v] = pages.keys[page] + values_offset + dim / kPage * kPage * kDimBytes + dim % kPage * 4;
-        }
-        accumulate<Format, kPage, kPageStepBytes>(sums, weights + page * Rows * kPage, columns);
-      }
-      store_sums(out + first, cache_.padded_dim, sums);
-    }
+    with_height(tile.rows, [&]<int Rows>() { weigh<Format, Rows>(cache_, weights, pages, upcoming, out.sums); });
   }
 
   void merge(const QueryTile& tile, Partial total, Partial next) const {
@@ -245,7 +178,7 @@ class Attention final : public Kernel {
       const Moments theirs = next.moments[row];
       if (theirs.weight == 0) continue;  // Only later queries of the tile see this partition.
       const float peak = max(ours.peak, theirs.peak);
-      const Vec keep = exp(splat(ours.peak - peak)), add = exp(splat(theirs.peak - peak));
+      const Vec keep = exp2(splat(ours.peak - peak)), add = exp2(splat(theirs.peak - peak));
       ours = {peak, ours.weight * keep[0] + theirs.weight * add[0]};
       for (int64_t i = row * cache_.padded_dim; i < (row + 1) * cache_.padded_dim; i += kLanes) {
         store(total.sums + i, fma(load(total.sums + i), keep, load(next.sums + i) * add));
@@ -266,7 +199,7 @@ class Attention final : public Kernel {
   PagedCache cache_;
   Matrix<float> queries_, out_;
   int64_t group_;  // Query heads to a KV head.
-  float scale_;
+  float scale_;    // From a product to a power of two.
 };
 
 }  // namespace

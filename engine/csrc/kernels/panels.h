@@ -56,31 +56,31 @@ using TileSums = float[kTileRows][kPanel];
 // out = inputs · panel. `inputs` is [groups][Rows].
 template <class Format, int Rows>
 [[gnu::noinline]] void multiply(const FloatInputs<Format>* inputs, const std::byte* panel,
-                                int64_t groups, Prefetcher prefetch, TileSums& out) {
+                                int64_t groups, Prefetcher fetch_ahead, TileSums& out) {
   constexpr int kVectors = kPassVectors<Rows>;
   for (int column = 0; column < kPanel; column += kVectors * kLanes) {
     Vec sums[Rows][kVectors] = {};
     for (int64_t group = 0; group < groups; ++group) {
-      prefetch();
+      fetch_ahead();
       const std::byte* columns[kVectors];
       NPU_UNROLL for (int v = 0; v < kVectors; ++v) {
         columns[v] = panel + group * kGroupBytes<Format> + (column + v * kLanes) * 4;
       }
-      accumulate<Format, kGroup, kStepBytes>(sums, inputs[group * Rows].values, columns);
+      accumulate<Format, kGroup, kStepBytes>(sums, inputs[group * Rows].values, columns, [](int) {});
     }
     store_sums(&out[0][column], kPanel, sums);
   }
 }
 
-// A group's products are summed exactly, in registers, and then scaled into `out`.
+// A group's products are summed exactly, in registers, and then scaled.
 template <class Format, int Rows>
 [[gnu::noinline]] void multiply(const QuantizedInputs* inputs, const std::byte* panel,
-                                int64_t groups, Prefetcher prefetch, TileSums& out) {
+                                int64_t groups, Prefetcher fetch_ahead, TileSums& out) {
   constexpr int kVectors = kPassVectors<Rows>, kQuadsPerLane = Format::kLaneDepth / 4;
-  std::memset(out, 0, Rows * sizeof out[0]);
   for (int column = 0; column < kPanel; column += kVectors * kLanes) {
+    Vec totals[Rows][kVectors] = {};
     for (int64_t group = 0; group < groups; ++group) {
-      prefetch();
+      fetch_ahead();
       const QuantizedInputs* input = inputs + group * Rows;
       const std::byte* scales = panel + group * kGroupBytes<Format>;
       const std::byte* lanes = scales + kScaleBytes<Format> + column * 4;
@@ -104,12 +104,12 @@ template <class Format, int Rows>
       NPU_UNROLL for (int v = 0; v < kVectors; ++v) {
         const Vec weight_scales = load_bfloat16(scales + (column + v * kLanes) * 2);
         NPU_UNROLL for (int row = 0; row < Rows; ++row) {
-          float* total = &out[row][column + v * kLanes];
           const Vec sum = __builtin_convertvector(sums[row][v], Vec);
-          store(total, fma(sum, weight_scales * input[row].scale, load(total)));
+          totals[row][v] = fma(sum, weight_scales * input[row].scale, totals[row][v]);
         }
       }
     }
+    store_sums(&out[0][column], kPanel, totals);
   }
 }
 

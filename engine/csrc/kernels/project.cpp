@@ -55,6 +55,7 @@ class Project final : public Kernel {
       for (; panel >= layer->weight.count; ++layer) panel -= layer->weight.count;
       for (int64_t tile = 0; tile < tiles.count; ++tile) {
         alignas(kCacheLine) TileSums sums[2];
+        prefetch_outputs(layer, panel, tiles.first_row(tile), tiles.rows_in(tile));
         for (int i = 0; i <= gated_; ++i) multiply_tile(layer[i].weight, panel, inputs, tiles, tile, sums[i]);
         finish(layer, panel, tiles.first_row(tile), tiles.rows_in(tile), sums);
       }
@@ -69,20 +70,23 @@ class Project final : public Kernel {
   // Normalizes and narrows x into [tile][group][row of the tile], the order in which it is read.
   template <class Inputs>
   const Inputs* narrow(const Step& step, const RowTiles& tiles) const {
-    const int64_t groups = layers_[0].weight.groups, width = x_.width;
-    Inputs* inputs = step.allocate<Inputs>(step.rows * groups);
+    Inputs* inputs = step.allocate<Inputs>(step.rows * layers_[0].weight.groups);
     step.parallel(tiles.count, [&](int64_t tile, int) {
+      // Copies, since the compiler must assume that any store changes a member.
+      const int64_t groups = layers_[0].weight.groups, width = x_.width;
+      const float* norm_weight = norm_weight_;
       const int rows = tiles.rows_in(tile);
       for (int row = 0; row < rows; ++row) {
         const float* x = x_[tiles.first_row(tile) + row];
-        const float scale = norm_weight_ ? inverse_rms(x, width, eps_) : 1;
+        const float scale = norm_weight ? inverse_rms(x, width, eps_) : 1;
         Inputs* to = inputs + tiles.first_row(tile) * groups + row;
         for (int64_t group = 0; group < groups; ++group) {
+          Prefetcher{reinterpret_cast<const std::byte*>(x + width + group * kGroup), 2}();
           Vec values[kGroup / kLanes];
           NPU_UNROLL for (int v = 0; v < kGroup / kLanes; ++v) {
             const int64_t i = group * kGroup + v * kLanes;
             values[v] = load_first(x + i, width - i);
-            if (norm_weight_) values[v] = values[v] * scale * load_first(norm_weight_ + i, width - i);
+            if (norm_weight) values[v] = values[v] * scale * load_first(norm_weight + i, width - i);
           }
           to[group * rows].set(values);
         }
@@ -108,21 +112,40 @@ class Project final : public Kernel {
     });
   }
 
-  void finish(const Layer* layer, int64_t panel, int64_t first_row, int rows,
-              const TileSums (&sums)[2]) const {
-    for (int offset = 0; offset < kPanel; offset += kLanes) {
-      const int64_t column = panel * kPanel + offset, count = layer->out.width - column;
-      const auto biased = [&](int i, int row) {
-        const Vec sum = load(&sums[i][row][offset]);
-        return layer[i].bias ? sum + load_first(layer[i].bias + column, count) : sum;
-      };
-      for (int row = 0; row < rows; ++row) {
-        Vec value = activate(activation_, biased(0, row));
-        if (gated_) value *= biased(1, row);
-        if (residual_) value += load_first(residual_[first_row + row] + column, count);
-        store_first(layer->out[first_row + row] + column, value, count);
+  // Another core last read these lines, and winning them back takes as long as a memory access.
+  void prefetch_outputs(const Layer* layer, int64_t panel, int64_t first_row, int rows) const {
+    for (int64_t row = first_row; row < first_row + rows; ++row) {
+      for (int64_t column = panel * kPanel; column < (panel + 1) * kPanel; column += kCacheLine / 4) {
+        prefetch<true>(layer->out[row] + column);
+        if (residual_) prefetch(residual_[row] + column);
       }
     }
+  }
+
+  void finish(const Layer* layer, int64_t panel, int64_t first_row, int rows, TileSums (&sums)[2]) const {
+    const int64_t first = panel * kPanel, count = layer->out.width - first;
+    const auto for_each_vector = [rows](const auto& body) {
+      for (int row = 0; row < rows; ++row) {
+        NPU_UNROLL for (int column = 0; column < kPanel; column += kLanes) body(row, column);
+      }
+    };
+    for (int i = 0; i <= gated_; ++i) {
+      if (const float* bias = layer[i].bias) {
+        for_each_vector([&](int row, int column) {
+          float* sum = &sums[i][row][column];
+          store(sum, load(sum) + load_first(bias + first + column, count - column));
+        });
+      }
+    }
+    activate_all(activation_, sums[0][0], rows * kPanel);
+    const Matrix<float> out = layer->out, residual = residual_;
+    const bool gated = gated_;
+    for_each_vector([&](int row, int column) {
+      Vec value = load(&sums[0][row][column]);
+      if (gated) value *= load(&sums[1][row][column]);
+      if (residual) value += load_first(residual[first_row + row] + first + column, count - column);
+      store_first(out[first_row + row] + first + column, value, count - column);
+    });
   }
 
   Matrix<float> x_, residual_;

@@ -41,4 +41,10 @@ NPU_INLINE Vec activate(Activation kind, Vec x) {
   return x;
 }
 
+// In place, on whole vectors.
+inline void activate_all(Activation kind, float* values, int count) {
+  if (kind == Activation::identity) return;
+  for (int i = 0; i < count; i += kLanes) store(values + i, activate(kind, load(values + i)));
+}
+
 }  // namespace npu::NPU_ISA

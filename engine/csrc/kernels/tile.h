@@ -16,11 +16,12 @@ template <int Rows>
 constexpr int kPassVectors = min(kPanel / kLanes, Rows <= 2 ? 4 : 2);
 
 // sums[row][v] += inputs[row][0..Depth] · the weights of vector v, whose lanes lie at `columns[v]`
-// and then every `Stride` bytes. `inputs` is [Rows][Depth].
-template <class Format, int Depth, int Stride, int Rows, int Vectors>
+// and then every `Stride` bytes. `inputs` is [Rows][Depth]. `meanwhile(step)` may prefetch.
+template <class Format, int Depth, int Stride, int Rows, int Vectors, class Meanwhile>
 NPU_INLINE void accumulate(Vec (&sums)[Rows][Vectors], const typename Format::Input* inputs,
-                           const std::byte* const (&columns)[Vectors]) {
+                           const std::byte* const (&columns)[Vectors], const Meanwhile& meanwhile) {
   _Pragma("GCC unroll 4") for (int step = 0; step < Depth / Format::kLaneDepth; ++step) {
+    meanwhile(step);
     typename Format::Weights weights[Vectors];
     NPU_UNROLL for (int v = 0; v < Vectors; ++v) {
       weights[v] = Format::unpack(load<Bits>(columns[v] + step * Stride));
@@ -63,13 +64,20 @@ struct RowTiles {
 
 constexpr int kCacheLine = 64;
 
+// Into the second-level cache. It never faults, so it may run past the end of a buffer.
+template <bool ForWriting = false>
+NPU_INLINE void prefetch(const void* line) {
+  __builtin_prefetch(line, ForWriting, 2);
+  asm volatile("");  // Or GCC finds that a function which only prefetches does nothing, and drops it.
+}
+
 // Asks for memory a little at a time, so that it arrives while the arithmetic runs.
 struct Prefetcher {
   const std::byte* next;
   int lines_per_call;
 
   NPU_INLINE void operator()() {
-    for (int line = 0; line < lines_per_call; ++line, next += kCacheLine) __builtin_prefetch(next, 0, 2);
+    for (int line = 0; line < lines_per_call; ++line, next += kCacheLine) prefetch(next);
   }
 };
 

@@ -7,7 +7,7 @@
 
 namespace npu::avx512 {
 
-constexpr int kTileRows = 12;
+constexpr int kTileRows = 8;
 
 NPU_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 NPU_INLINE bool any(Ints mask) { return _mm512_movepi32_mask((__m512i)mask) != 0; }

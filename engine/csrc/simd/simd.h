@@ -56,19 +56,23 @@ constexpr float kRounder = 0x1.8p23f;
 
 NPU_INLINE Ints round_to_int(Vec x) { return (Ints)(x + kRounder) - (Ints)splat(kRounder); }
 
-// e^x within 2 ulp; exactly 1 at 0, and exactly 0 below -87.
-NPU_INLINE Vec exp(Vec x) {
-  const Vec bounded = min(splat(88), x);
-  const Vec shifted = fma(bounded, splat(1.44269504f), splat(kRounder));
-  const Vec n = shifted - kRounder;
-  // x - n ln 2, with ln 2 in two parts so that the first product is exact.
-  const Vec r = fma(n, splat(-1.42860677e-6f), fma(n, splat(-0.693145752f), bounded));
-  Vec series = splat(1.f / 720);
-  constexpr float kTaylor[] = {1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f};
-  NPU_UNROLL for (float term : kTaylor) series = fma(series, r, splat(term));
-  const Vec power_of_two = (Vec)(((Bits)shifted << 23) + 0x3f800000);
-  return x < -87 ? Vec{} : series * power_of_two;
+constexpr float kLog2E = 1.44269504f;
+
+// 2^x for x below 127.5: exactly 1 at 0, and exactly 0 below -126.5. The series is good to 2e-7
+// at degree 6, and at degree 4 to 6e-5, which is finer than bfloat16.
+template <int Degree = 6>
+NPU_INLINE Vec exp2(Vec x) {
+  constexpr float kTaylor[] = {1.f,           0.693147181f,  0.240226507f, 0.0555041087f,
+                               0.0096181291f, 0.0013333558f, 0.0001540353f};
+  const Vec bounded = max(splat(-127), x);
+  const Vec shifted = bounded + (kRounder + 127);  // Its low bits are now a float's exponent field.
+  const Vec fraction = bounded - (shifted - (kRounder + 127));
+  Vec series = splat(kTaylor[Degree]);
+  NPU_UNROLL for (int i = Degree - 1; i >= 0; --i) series = fma(series, fraction, splat(kTaylor[i]));
+  return series * (Vec)((Bits)shifted << 23);
 }
+
+NPU_INLINE Vec exp(Vec x) { return exp2(min(splat(127), x * kLog2E)); }
 
 NPU_INLINE Vec sigmoid(Vec x) { return 1 / (1 + exp(-x)); }
 

@@ -1,12 +1,15 @@
 """Keeps compiled programs and converted weights on disk, so that a second start skips both.
 
 An entry is one file: a line of JSON that identifies it, a line of JSON that describes its content,
-and raw bytes. It is renamed into place when complete, so racing processes each see a whole entry.
-Whatever is missing, stale or damaged is built again.
+and then, from a huge page's boundary, raw bytes. It is renamed into place when complete, so racing
+processes each see a whole entry. Whatever is missing, stale or damaged is built again.
+
+The bytes are mapped, not read: a start copies nothing, and servers of one model share its memory.
 """
 
 import hashlib
 import logging
+import mmap
 import os
 import tempfile
 import zlib
@@ -20,13 +23,13 @@ import numpy as np
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from npu_engine.device.arrays import Array
+from npu_engine.device.arrays import HUGE_PAGE, Array, prefer_huge_pages, round_up
 
 logger = logging.getLogger(__name__)
 
 Content = TypeVar("Content")
 
-_NO_BYTES = np.zeros(0, np.uint8)
+NO_BYTES = np.zeros(0, np.uint8)
 
 
 class CompileCache:
@@ -39,13 +42,12 @@ class CompileCache:
     def fetch(
         self,
         kind: type[Content],
-        build: Callable[[], Content],
+        build: Callable[[], tuple[Content, Array]],
         *,
         settings: object,
         sources: object = None,
-        slab: Array = _NO_BYTES,
-    ) -> Content:
-        """What `build` returns, with `slab` filled as `build` fills it.
+    ) -> tuple[Content, Array]:
+        """What `build` returns: something that JSON can hold, and a slab of bytes.
 
         Between them, `settings` and `sources` hold all that the result depends on. Other
         settings get an entry of their own; new sources, or a new release, replace the old one.
@@ -53,27 +55,30 @@ class CompileCache:
         adapter = TypeAdapter(kind, config={"ser_json_inf_nan": "constants"})
         path = self._directory / _digest(to_json(settings))
         key = _digest(to_json([settings, sources, _release()]))
-        if (description := _read(path, key, slab)) is not None:
-            return adapter.validate_json(description)
-        content = build()
+        if (entry := _read(path, key)) is not None:
+            return adapter.validate_json(entry[0]), entry[1]
+        content, slab = build()
         try:
             _write(path, key, adapter.dump_json(content) + b"\n", slab)
         except OSError as error:
             logger.warning("The compile cache was not written, so starts stay slow: %s", error)
-        return content
+        return content, slab
 
 
-def _read(path: Path, key: str, slab: Array) -> bytes | None:
+def _read(path: Path, key: str) -> tuple[bytes, Array] | None:
     try:
         with path.open("rb") as file:
             header = file.readline(1024)
             if key.encode() not in header:
                 return None
             description = file.readline()
-            complete = file.readinto(slab.data) == slab.nbytes
-    except OSError:
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        prefer_huge_pages(mapping)
+        start = round_up(len(header + description), HUGE_PAGE)
+        slab = np.frombuffer(mapping, np.uint8)[start:]
+        return (description, slab) if header == _header(key, description, slab) else None
+    except (OSError, ValueError):
         return None
-    return description if complete and header == _header(key, description, slab) else None
 
 
 def _write(path: Path, key: str, description: bytes, slab: Array) -> None:
@@ -82,13 +87,14 @@ def _write(path: Path, key: str, description: bytes, slab: Array) -> None:
         partial = Path(folder) / path.name
         with partial.open("wb") as file:
             file.write(_header(key, description, slab) + description)
+            file.seek(round_up(file.tell(), HUGE_PAGE))
             file.write(slab.data)
         partial.replace(path)
 
 
 def _header(key: str, description: bytes, slab: Array) -> bytes:
     # A plain sum, since a CRC of gigabytes would take as long as the rest of the start.
-    checksums = [zlib.crc32(description), int(slab.view(np.uint64).sum())]
+    checksums = [zlib.crc32(description), slab.nbytes, int(slab.view(np.uint64).sum())]
     return to_json({"key": key, "checksums": checksums}) + b"\n"
 
 

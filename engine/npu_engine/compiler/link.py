@@ -1,6 +1,5 @@
 """Joins traced segments into the program for one bucket, and gives each tensor its place."""
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -19,11 +18,18 @@ def link(name: str, segments: Sequence[Segment], sizes: Sizes) -> Program:
         lowered[segment.name] = fuse(instructions, buffers, keep=segment.outputs)
         shapes |= buffers
     given = {output for segment in segments for output in segment.outputs}
-    inputs = tuple({i: None for segment in segments for i in segment.inputs if i not in given})
+    inputs = {n: spec for each in segments for n, spec in each.inputs.items() if n not in given}
     outputs = segments[-1].outputs
     flat = [instruction for instructions in lowered.values() for instruction in instructions]
-    buffers = plan_memory(flat, shapes, pinned=inputs + outputs)
-    return Program(name, math.prod(sizes.values()), inputs, outputs, buffers, lowered)
+    return Program(
+        name=name,
+        rows=sizes["batch"] * sizes["tokens"],
+        inputs=tuple(inputs),
+        outputs=outputs,
+        per_sequence=tuple(name for name, spec in inputs.items() if "tokens" not in spec.shape),
+        buffers=plan_memory(flat, shapes, pinned=(*inputs, *outputs)),
+        segments=lowered,
+    )
 
 
 def plan_memory(

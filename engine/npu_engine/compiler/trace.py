@@ -31,7 +31,7 @@ class Segment:
         self, model: nn.Module, name: str, inputs: Mapping[str, Input], outputs: Sequence[str]
     ) -> None:
         self.name = name
-        self.inputs = tuple(inputs)
+        self.inputs = inputs
         self.outputs = tuple(outputs)
         module = _ByName(model.get_submodule(name))
         exported = _export(module, inputs)

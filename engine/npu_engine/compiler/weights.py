@@ -9,7 +9,7 @@ from rich.progress import track
 from torch import Tensor
 
 from npu_engine.compiler.quantize import convert
-from npu_engine.device.arrays import CACHE_LINE, Array, Buffer, as_array, round_up
+from npu_engine.device.arrays import CACHE_LINE, Array, Buffer, allocate, as_array, round_up
 from npu_engine.device.executors import Executor
 from npu_engine.device.formats import WeightFormat
 from npu_engine.device.panels import packed_bytes
@@ -30,9 +30,10 @@ class Weight:
 
 
 def convert_weights(
-    weights: Mapping[str, Weight], read: Callable[[str], Tensor], executor: Executor, slab: Array
-) -> dict[str, Buffer]:
-    """Fill `slab` one weight at a time, in the order given, and say where each one lies."""
+    weights: Mapping[str, Weight], read: Callable[[str], Tensor], executor: Executor
+) -> tuple[dict[str, Buffer], Array]:
+    """Where each weight lies, and the slab. One is read at a time, in the order given."""
+    slab = allocate(sum(weight.nbytes for weight in weights.values()))
     places = {}
     offset = 0
     console = Console(stderr=True)
@@ -50,4 +51,4 @@ def convert_weights(
         places[name] = Buffer(array.shape, array.dtype.name, offset)
         places[name].view(slab)[...] = array
         offset += weight.nbytes
-    return places
+    return places, slab

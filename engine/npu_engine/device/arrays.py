@@ -51,14 +51,18 @@ class Buffer:
         return np.ndarray(self.shape, self.dtype, slab, self.offset)
 
 
+def prefer_huge_pages(region: mmap.mmap) -> None:
+    with suppress(AttributeError, OSError):  # Only Linux has them, and not in every build.
+        region.madvise(mmap.MADV_HUGEPAGE)
+
+
 def allocate(nbytes: int) -> Array:
     """Zeroed bytes that take no memory until they are touched, in huge pages where possible."""
     try:
         region = mmap.mmap(-1, nbytes + HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     except OSError as error:
         raise OutOfMemoryError(f"the system refused {nbytes:,} bytes: {error.strerror}") from error
-    with suppress(AttributeError, OSError):  # Only Linux has them, and not in every build.
-        region.madvise(mmap.MADV_HUGEPAGE)
+    prefer_huge_pages(region)
     whole = np.frombuffer(region, np.uint8)
     start = -whole.ctypes.data % HUGE_PAGE
     return whole[start : start + nbytes]

@@ -66,6 +66,9 @@ class Program:
     rows: int  # Batch times tokens. A call says how many of them are real.
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    per_sequence: tuple[
+        str, ...
+    ]  # Inputs that are [batch, ...]; the rest are [batch, tokens, ...].
     buffers: dict[str, Buffer]
     segments: dict[str, list[Instruction]]  # In order. A call may return between two.
 

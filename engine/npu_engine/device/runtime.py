@@ -1,6 +1,7 @@
 """Loads programs onto the device and runs them, refusing whatever real hardware would."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -27,8 +28,13 @@ class LoadedProgram:
         self._id_limits = id_limits
         arena = allocate(program.arena_bytes)
         buffers = {name: buffer.view(arena) for name, buffer in program.buffers.items()}
-        self._inputs = {name: self._by_row(buffers[name]) for name in program.inputs}
-        self._outputs = {name: self._by_row(buffers[name]) for name in program.outputs}
+
+        def by_row(name: str) -> Array:
+            array = buffers[name]
+            return array if name in program.per_sequence else array.reshape(-1, *array.shape[2:])
+
+        self._inputs = {name: by_row(name) for name in program.inputs}
+        self._outputs = {name: by_row(name) for name in program.outputs}
         arrays = {**shared, **buffers}
         try:
             self._segments = {
@@ -37,10 +43,6 @@ class LoadedProgram:
             }
         except ValueError as error:
             raise DeviceError(f"{self.name} is malformed: {error}") from error
-
-    def _by_row(self, array: Array) -> Array:
-        has_tokens = array.ndim > 1 and array.shape[0] * array.shape[1] == self.rows
-        return array.reshape(self.rows, *array.shape[2:]) if has_tokens else array
 
     def write(self, name: str, values: Array, first_row: int = 0) -> None:
         """Fill some rows of an input. The others keep what they held."""
@@ -80,13 +82,9 @@ class LoadedProgram:
         return self._outputs[name]
 
 
+@dataclass(frozen=True)
 class Device:
     """One executor, and the memory that all models share."""
 
-    def __init__(self, executor: Executor, memory_bytes: int) -> None:
-        self.executor = executor
-        self.ledger = Ledger(memory_bytes)
-
-    def allocate(self, nbytes: int, purpose: str) -> Array:
-        self.ledger.reserve(nbytes, purpose)
-        return allocate(nbytes)
+    executor: Executor
+    ledger: Ledger

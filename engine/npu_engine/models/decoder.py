@@ -108,7 +108,7 @@ class Head(nn.Module):
     def forward(self, hidden: Tensor, scored: Tensor, **sampling: Tensor) -> tuple[Tensor, ...]:
         logits = self.logits(hidden)
         tokens, sound = ops.sample(logits, **sampling)
-        return tokens, sound, *ops.logprobs(logits, tokens, scored, self.top_count)
+        return logits, tokens, sound, *ops.logprobs(logits, tokens, scored, self.top_count)
 
 
 class Decoder(nn.Module):

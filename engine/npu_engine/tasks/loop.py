@@ -21,6 +21,7 @@ class EngineLoop:
         self._tasks = tasks
         self._max_queued = max_queued
         self._listeners: dict[Request, Listener] = {}  # Of each request that a scheduler holds.
+        self._outbox: list[tuple[Listener, list[Update]]] = []
         # Other threads touch only these, under the lock.
         self._mail = threading.Condition()
         self._arrivals: list[tuple[Request, Listener]] = []
@@ -62,9 +63,10 @@ class EngineLoop:
     def _run(self) -> None:
         try:
             while not self._closed:
+                self._sleep_while_idle()
                 for task in self._tasks.values():
                     self._take_mail()
-                    self._deliver(task.step())
+                    self._post(task.step(before_running=self._deliver))
         except Exception:
             logger.exception("The engine's thread failed.")
         finally:
@@ -72,14 +74,11 @@ class EngineLoop:
                 self._closed = True
                 self._listeners |= self._arrivals
             error = GenerationError("The engine stopped before the request finished.")
-            self._deliver([(request, Completion(error=error)) for request in self._listeners])
+            self._post([(request, Completion(error=error)) for request in self._listeners])
+            self._deliver()
 
     def _take_mail(self) -> None:
-        """Sleeps while there is nothing to do."""
         with self._mail:
-            self._mail.wait_for(
-                lambda: self._listeners or self._arrivals or self._aborts or self._closed
-            )
             for request, listener in self._arrivals:
                 self._listeners[request] = listener
                 self._tasks[request.model].scheduler.add(request)
@@ -89,12 +88,23 @@ class EngineLoop:
             self._arrivals.clear()
             self._aborts.clear()
 
-    def _deliver(self, updates: list[Update]) -> None:
+    def _sleep_while_idle(self) -> None:
+        if not self._listeners:
+            self._deliver()
+            with self._mail:
+                self._mail.wait_for(lambda: self._arrivals or self._aborts or self._closed)
+
+    def _post(self, updates: list[Update]) -> None:
         batches: defaultdict[Listener, list[Update]] = defaultdict(list)
         for request, part in updates:
             listener = self._listeners.pop(request) if part.is_last else self._listeners[request]
             batches[listener].append((request, part))
-        for listener, batch in batches.items():
+        self._outbox += batches.items()
+
+    def _deliver(self) -> None:
+        """Put off until the device is about to run, so that listeners get the GIL when it is free."""
+        outbox, self._outbox = self._outbox, []
+        for listener, batch in outbox:
             try:
                 listener(batch)
             except Exception:

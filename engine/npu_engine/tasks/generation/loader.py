@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from npu_engine.compiler.cache import CompileCache
+from npu_engine.compiler.cache import NO_BYTES, CompileCache
 from npu_engine.compiler.weights import Weight, convert_weights
 from npu_engine.config import ModelConfig
 from npu_engine.device import ops
@@ -50,7 +50,7 @@ class DecoderLoader:
             for name, parameter in self._decoder.named_parameters()
         }
         weight_bytes = sum(weight.nbytes for weight in self._weights.values())
-        self._slab = device.allocate(weight_bytes, "its weights")
+        device.ledger.reserve(weight_bytes, "its weights")
         self._summary = f"{weight_format} weights of {format_bytes(weight_bytes)}"
 
     @property
@@ -66,17 +66,16 @@ class DecoderLoader:
         sources = checkpoint.fingerprint()
         self._tokenizer = Tokenizer(checkpoint)
         executor = self._device.executor
-        self._places = self._cache.fetch(
+        self._places, self._slab = self._cache.fetch(
             dict[str, Buffer],
-            lambda: convert_weights(self._weights, self._read_weight, executor, self._slab),
+            lambda: convert_weights(self._weights, self._read_weight, executor),
             settings=["weights", checkpoint.folder, executor.name, self._weights],
             sources=sources,
-            slab=self._slab,
         )
         shapes = replace(config, model="", name=None, quantization=None, num_kv_blocks=None)
-        self._programs = self._cache.fetch(
+        self._programs, _ = self._cache.fetch(
             list[Program],
-            lambda: compile_programs(self._decoder, config, self._context),
+            lambda: (compile_programs(self._decoder, config, self._context), NO_BYTES),
             settings=["programs", checkpoint.raw_config, shapes],
         )
         self._device.ledger.reserve(sum(p.arena_bytes for p in self._programs), "its programs")

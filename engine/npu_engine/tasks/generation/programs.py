@@ -53,7 +53,8 @@ def compile_programs(decoder: Decoder, config: ModelConfig, context: int) -> lis
     }
     embed = Segment(decoder, "embed", {"tokens": _INT}, ["embeddings"])
     body = Segment(decoder, "body", body_inputs, ["hidden"])
-    head = Segment(decoder, "head", head_inputs, ["chosen", "sound", "logprob", "top_ids", "top"])
+    results = ["logits", "chosen", "sound", "logprob", "top_ids", "top"]
+    head = Segment(decoder, "head", head_inputs, results)
     return [
         link("prefill", [embed, body], {"batch": 1, "tokens": config.prefill_chunk_size}),
         link("head", [head], {"batch": HEAD_ROWS, "tokens": 1}),

@@ -1,6 +1,6 @@
 """Fills the programs' inputs from requests, runs them, and reads back tokens."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,10 @@ class Row(NamedTuple):
         return self.position + 1 < self.request.prompt_tokens
 
     @property
+    def is_adjusted(self) -> bool:
+        return self.request.is_adjusted and not self.in_prompt
+
+    @property
     def top_count(self) -> int | None:
         params = self.request.params
         return params.prompt_logprobs if self.in_prompt else params.logprobs
@@ -39,79 +43,95 @@ class Choice(NamedTuple):
 
 class Runner:
     def __init__(self, programs: Mapping[str, LoadedProgram], table_width: int) -> None:
+        # Called when a program's inputs are ready.
+        self.before_running: Callable[[], None] = lambda: None
         self._prefill = programs["prefill"]
         self._head = programs["head"]
         decoders = [program for name, program in programs.items() if name.startswith("decode")]
         self._decoders = sorted(decoders, key=lambda program: program.rows)
         self._table_width = table_width
+        # The last decode step's requests and blocks. Most steps have the same, and each write
+        # saved counts: Python runs slowly after the weights have swept through the caches.
+        self._last_requests: list[Request] = []
+        self._last_blocks: list[list[int]] = []
 
     def prefill(self, request: Request, start: int, end: int, wanted: range) -> list[Choice]:
         """Compute a chunk, and run the head on the `wanted` positions of it."""
         self._prefill.write("tokens", np.array(request.tokens[start:end], np.int32))
         self._prefill.write("positions", np.arange(start, end, dtype=np.int32))
-        self._prefill.write("block_table", self._block_tables([request]))
+        self._prefill.write("block_table", self._table([request.blocks[PagedCache.name]]))
+        self.before_running()
         self._prefill.run(end - start)
 
         hidden = self._prefill.read("hidden")
         choices = []
         for first in wanted[:: self._head.rows]:
             positions = range(first, min(first + self._head.rows, wanted.stop))
+            rows = [Row(request, position) for position in positions]
             self._head.write("hidden", hidden[positions.start - start : positions.stop - start])
-            choices += _choose(self._head, [Row(request, position) for position in positions])
+            _write_settings(self._head, rows)
+            choices += self._choose(self._head, rows)
         return choices
 
     def decode(self, rows: Sequence[Row], tokens: Sequence[int]) -> list[Choice]:
         """Compute each row's token, in the smallest bucket that fits."""
         program = next(program for program in self._decoders if program.rows >= len(rows))
+        requests = [row.request for row in rows]
+        blocks = [request.blocks[PagedCache.name].copy() for request in requests]
+        if requests != self._last_requests:
+            _write_settings(program, rows)
+        if blocks != self._last_blocks:
+            program.write("block_table", self._table(blocks))
+        self._last_requests, self._last_blocks = requests, blocks
         program.write("tokens", np.array(tokens, np.int32))
-        program.write("block_table", self._block_tables([row.request for row in rows]))
-        return _choose(program, rows)
+        return self._choose(program, rows)
 
-    def _block_tables(self, requests: Sequence[Request]) -> Array:
-        tables = np.zeros((len(requests), self._table_width), np.int32)
-        for table, request in zip(tables, requests, strict=True):
-            blocks = request.blocks[PagedCache.name]
-            table[: len(blocks)] = blocks
-        return tables
+    def _table(self, blocks: Sequence[list[int]]) -> Array:
+        table = np.zeros((len(blocks), self._table_width), np.int32)
+        for row, ids in zip(table, blocks, strict=True):
+            row[: len(ids)] = ids
+        return table
 
+    def _choose(self, program: LoadedProgram, rows: Sequence[Row]) -> list[Choice]:
+        """Run a program that ends in the head."""
+        program.write("positions", np.array([row.position for row in rows], np.int32))
+        for index, row in enumerate(rows):
+            if row.is_adjusted:
+                for name, wide in row.request.adjustments.inputs().items():
+                    program.write(name, wide, index)
+        self.before_running()
+        program.run(len(rows))
 
-def _choose(program: LoadedProgram, rows: Sequence[Row]) -> list[Choice]:
-    """Run a program that ends in the head."""
-    top_counts = [row.top_count for row in rows]
-    _write_sampling(program, rows)
-    program.write("scored", np.array([count is not None for count in top_counts], np.int32))
-    program.run(len(rows))
-
-    tokens = program.read("chosen")[: len(rows)].tolist()
-    sound = program.read("sound")[: len(rows)].tolist()
-    choices = []
-    for index, (token, count) in enumerate(zip(tokens, top_counts, strict=True)):
-        logprob = None
-        if count is not None:
-            ids, values = (
-                program.read(name)[index, :count].tolist() for name in ("top_ids", "top")
-            )
-            top = list(zip(ids, values, strict=True))
-            logprob = TokenLogprob(token, float(program.read("logprob")[index]), top)
-        choices.append(Choice(token, logprob, bool(sound[index])))
-    return choices
+        tokens = program.read("chosen")[: len(rows)].tolist()
+        sound = program.read("sound")[: len(rows)].tolist()
+        return [
+            Choice(token, _read_logprob(program, index, token, row.top_count), bool(sound[index]))
+            for index, (row, token) in enumerate(zip(rows, tokens, strict=True))
+        ]
 
 
-def _write_sampling(program: LoadedProgram, rows: Sequence[Row]) -> None:
+def _read_logprob(
+    program: LoadedProgram, row: int, token: int, count: int | None
+) -> TokenLogprob | None:
+    if count is None:
+        return None
+    ids, values = (program.read(name)[row, :count].tolist() for name in ("top_ids", "top"))
+    return TokenLogprob(
+        token, float(program.read("logprob")[row]), list(zip(ids, values, strict=True))
+    )
+
+
+def _write_settings(program: LoadedProgram, rows: Sequence[Row]) -> None:
+    """The head's inputs that stay the same while a request decodes."""
     params = [row.request.params for row in rows]
-    adjusted = [row.request.is_adjusted and not row.in_prompt for row in rows]
     integers = {
-        "positions": [row.position for row in rows],
         "forced": [r.request.tokens[r.position + 1] if r.in_prompt else _NOT_FORCED for r in rows],
         "top_k": [min(each.top_k, 2**31 - 1) for each in params],
-        "adjusted": adjusted,
+        "adjusted": [row.is_adjusted for row in rows],
+        "scored": [row.top_count is not None for row in rows],
     }
     for name, values in integers.items():
         program.write(name, np.array(values, np.int32))
     for name in ("temperature", "top_p", "min_p", "repetition_penalty"):
         program.write(name, np.array([getattr(each, name) for each in params], np.float32))
     program.write("seed", np.array([row.request.seed for row in rows], np.int64))
-    for index, row in enumerate(rows):
-        if adjusted[index]:
-            for name, wide in row.request.adjustments.inputs().items():
-                program.write(name, wide, index)

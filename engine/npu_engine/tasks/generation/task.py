@@ -1,6 +1,7 @@
 """One model's share of the engine's loop. A step is: schedule, run, record."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from npu_engine.config import ModelConfig
@@ -59,11 +60,12 @@ class GenerationTask:
             accepted_draft_tokens=self._accepted,
         )
 
-    def step(self) -> list[Update]:
+    def step(self, before_running: Callable[[], None]) -> list[Update]:
         """Do one piece of work. If it fails, so do its requests, and no others."""
         work = self.scheduler.schedule()
         if work is None:
             return []
+        self._runner.before_running = before_running
         try:
             updates = self._prefill(work) if isinstance(work, Prefill) else self._decode(work)
         except Exception as error:

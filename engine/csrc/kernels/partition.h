@@ -1,0 +1,113 @@
+// Attention of a tile of queries to one partition of positions: score, soften, weigh.
+#pragma once
+
+#include "kernels/paged_cache.h"
+
+namespace npu::NPU_ISA {
+
+constexpr int kPartition = 256;
+
+using Scores = float[kTileRows][kPartition];
+
+struct Pages {
+  int count = 0;
+  const std::byte* keys[kPartition / kPage];
+};
+
+// Of a weighted sum of values: each weight is 2^(score - peak), and `weight` is their total.
+struct Moments {
+  float peak, weight;
+};
+
+// Decoding has few rows, so it takes more columns at once to keep the multipliers busy.
+template <int Rows>
+constexpr int kWideVectors = 2 * Rows <= kTileRows ? 4 : 2;
+
+// scores = queries · keys. Meanwhile the values are fetched, if they are `cold`.
+template <class Format, int Rows>
+[[gnu::noinline]] void score(const PagedCache& cache, const FloatInputs<Format>* queries,
+                             const Pages& pages, bool cold, Scores& scores) {
+  constexpr int kVectors = kWideVectors<Rows>, kColumns = kVectors * kLanes;
+  constexpr int kGroupBytes = kGroup / Format::kLaneDepth * kPageStepBytes;
+  const int64_t groups = cache.padded_dim / kGroup, values_offset = cache.values_offset();
+  for (int first = 0; first < pages.count * kPage; first += kColumns) {
+    Vec sums[Rows][kVectors] = {};
+    const std::byte* columns[kVectors];
+    NPU_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const int column = first + v * kLanes;
+      columns[v] = pages.keys[min(column / kPage, pages.count - 1)] + column % kPage * 4;
+    }
+    for (int64_t group = 0; group < groups; ++group) {
+      const auto fetch_values = [&](int step) {
+        NPU_UNROLL for (int v = 0; v < kVectors; v += kPage / kLanes) {
+          if (cold) prefetch(columns[v] + values_offset + step * kPageStepBytes);
+        }
+      };
+      accumulate<Format, kGroup, kPageStepBytes>(sums, queries[group * Rows].values, columns, fetch_values);
+      NPU_UNROLL for (int v = 0; v < kVectors; ++v) columns[v] += kGroupBytes;
+    }
+    store_sums(&scores[0][first], kPartition, sums);
+  }
+}
+
+// Turns one query's scores into narrow weights, zero for the positions past `visible`.
+template <class Format>
+NPU_INLINE Moments soften(float* scores, int length, int visible, float scale,
+                          typename Format::Input* weights, int page_stride) {
+  for (int i = max(visible, 0) / kLanes * kLanes; i < length; i += kLanes) {
+    store(scores + i, lane_numbers() + i < visible ? load(scores + i) : splat(-kInfinity));
+  }
+  Vec peaks = splat(-kInfinity);
+  for (int i = 0; i < length; i += kLanes) peaks = max(peaks, load(scores + i));
+  const float peak = visible > 0 ? max_lanes(peaks) * scale : 0;
+  Vec total{};
+  for (int page = 0; page < length / kPage; ++page) {
+    NPU_UNROLL for (int i = 0; i < kPage; i += kLanes) {
+      const Vec exponent = fma(load(scores + page * kPage + i), splat(scale), splat(-peak));
+      const Vec weight = exp2<std::is_same_v<Format, Float32> ? 6 : 4>(exponent);
+      Format::narrow(weights + page * page_stride + i, weight);
+      total += weight;
+    }
+  }
+  return {peak, sum_lanes(total)};
+}
+
+template <class Format, int Rows, int Vectors>
+NPU_INLINE void weigh_dims(const PagedCache& cache, int first_dim, const typename Format::Input* weights,
+                           const Pages& pages, const Pages& upcoming, float* out) {
+  constexpr int kDimBytes = kPage * sizeof(typename Format::Stored);
+  constexpr int kRunBytes = kPage * kDimBytes;  // Of kPage dimensions.
+  const int64_t values_offset = cache.values_offset();
+  Vec sums[Rows][Vectors] = {};
+  for (int page = 0; page < pages.count; ++page) {
+    const std::byte* columns[Vectors];
+    NPU_UNROLL for (int v = 0; v < Vectors; ++v) {
+      const int dim = first_dim + v * kLanes;
+      columns[v] = pages.keys[page] + values_offset + dim / kPage * kRunBytes + dim % kPage * 4;
+    }
+    const std::byte* next = page < upcoming.count ? upcoming.keys[page] + first_dim / kPage * kRunBytes : nullptr;
+    const auto fetch_keys = [&](int step) {
+      for (int run = 0; run * kPage < Vectors * kLanes; ++run) {
+        if (next) prefetch(next + run * kRunBytes + step * kPageStepBytes);
+      }
+    };
+    accumulate<Format, kPage, kPageStepBytes>(sums, weights + page * Rows * kPage, columns, fetch_keys);
+  }
+  store_sums(out + first_dim, cache.padded_dim, sums);
+}
+
+// out = weights · values. Meanwhile the `upcoming` keys are fetched.
+template <class Format, int Rows>
+[[gnu::noinline]] void weigh(const PagedCache& cache, const typename Format::Input* weights,
+                             const Pages& pages, const Pages& upcoming, float* out) {
+  constexpr int kWide = kWideVectors<Rows>;
+  int dim = 0;
+  for (; dim + kWide * kLanes <= cache.padded_dim; dim += kWide * kLanes) {
+    weigh_dims<Format, Rows, kWide>(cache, dim, weights, pages, upcoming, out);
+  }
+  if constexpr (kWide * kLanes > kPanel) {
+    if (dim < cache.padded_dim) weigh_dims<Format, Rows, 2>(cache, dim, weights, pages, upcoming, out);
+  }
+}
+
+}  // namespace npu::NPU_ISA
