@@ -51,7 +51,8 @@ class Attention final : public Kernel {
     QueryTile* tiles = step.allocate<QueryTile>(step.rows * group_ * cache_.heads);
     const int64_t count = cut_tiles(step.rows, tiles);
     cache_.with_format([&]<class Format>() {
-      if (count < 4 * step.pool.size()) run_by_partition<Format>(step, tiles, count);
+      const bool has_long_context = tiles[count - 1].first_task + tiles[count - 1].partitions() > count;
+      if (has_long_context && count < 4 * step.pool.size()) run_by_partition<Format>(step, tiles, count);
       else step.parallel(count, [&](int64_t index, int) { run_tile<Format>(tiles + index, tiles + count); });
     });
   }
@@ -115,11 +116,13 @@ class Attention final : public Kernel {
       const int partition = task - tile->first_task;
       attend<Format>(*tile, queries, partition, pages_after(tile, tiles + count, partition), partial(task));
     });
-    for (const QueryTile* tile = tiles; tile < tiles + count; ++tile) {
-      const Partial total = partial(tile->first_task);
-      for (int i = 1; i < tile->partitions(); ++i) merge(*tile, total, partial(tile->first_task + i));
-      write(*tile, total);
-    }
+    const auto conclude = [&](int64_t index, int) {
+      const QueryTile& tile = tiles[index];
+      const Partial total = partial(tile.first_task);
+      for (int i = 1; i < tile.partitions(); ++i) merge(tile, total, partial(tile.first_task + i));
+      write(tile, total);
+    };
+    step.parallel(count, conclude);
   }
 
   // Where a tile's `row` starts, in `queries_` and in `out_`.

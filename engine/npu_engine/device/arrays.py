@@ -56,13 +56,14 @@ def prefer_huge_pages(region: mmap.mmap) -> None:
         region.madvise(mmap.MADV_HUGEPAGE)
 
 
-def allocate(nbytes: int) -> Array:
-    """Zeroed bytes that take no memory until they are touched, in huge pages where possible."""
+def allocate(nbytes: int, huge_pages: bool = True) -> Array:
+    """Zeroed bytes that take no memory until they are touched."""
     try:
         region = mmap.mmap(-1, nbytes + HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     except OSError as error:
         raise OutOfMemoryError(f"the system refused {nbytes:,} bytes: {error.strerror}") from error
-    prefer_huge_pages(region)
+    if huge_pages:
+        prefer_huge_pages(region)
     whole = np.frombuffer(region, np.uint8)
     start = -whole.ctypes.data % HUGE_PAGE
     return whole[start : start + nbytes]

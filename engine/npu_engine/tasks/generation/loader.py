@@ -120,8 +120,11 @@ class DecoderLoader:
         """The decoder's buffers: constants that come from the config, and each layer's cache."""
         self._device.ledger.reserve(blocks * self.block_bytes, f"a KV pool of {blocks} blocks")
         cache = self._cache_buffer(blocks)
+        # With huge pages, all layers would fault one in on the same step, and stall it.
         return {
-            name: cache.view(allocate(cache.nbytes)) if buffer.is_meta else as_array(buffer)
+            name: cache.view(allocate(cache.nbytes, huge_pages=False))
+            if buffer.is_meta
+            else as_array(buffer)
             for name, buffer in self._decoder.named_buffers()
         }
 

@@ -1,0 +1,109 @@
+"""npuserve against itself, over HTTP: start-up, idling, sampling, a busy neighbour, speculation.
+
+python benchmarks/serving.py HuggingFaceTB/SmolLM2-135M-Instruct
+"""
+
+import argparse
+import inspect
+import json
+import subprocess
+import sys
+import textwrap
+import time
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+
+import httpx
+import psutil
+from harness import Server, npuserve, running
+
+SAMPLING = json.dumps({"temperature": 0.8, "top_p": 0.95})
+CODE = inspect.getsource(textwrap.dedent)
+COPYING = [f"Repeat this code exactly, but rename `margin` to `indent`.\n\n```python\n{CODE}```"]
+WRITING = [
+    "Write a short story about a lighthouse keeper.",
+    "Explain how vaccines work.",
+    "What should I consider when buying a used car?",
+]
+
+
+def report(
+    name: str, changed: Callable[[], float], plain: Callable[[], float], repeats: int
+) -> None:
+    """The two take turns, since the machine's speed drifts."""
+    ours, base = map(median, zip(*((changed(), plain()) for _ in range(repeats)), strict=True))
+    print(f"{name}: {ours:.0f} against {base:.0f} tokens/s, {ours / base:.2f}x", flush=True)
+
+
+def rate(server: Server, workload: str, *flags: str) -> float:
+    return server.bench(workload, *flags)["output_tok_s"]
+
+
+def rate_beside_a_busy_process(server: Server, workload: str) -> float:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            psutil.Process(busy.pid).cpu_affinity(psutil.Process().cpu_affinity()[:1])
+            return rate(server, workload)
+        finally:
+            busy.kill()
+
+
+def chat_rate(server: Server, questions: list[str]) -> float:
+    """Greedy, with prefill included and the prefix cache kept out of it."""
+    with httpx.Client(base_url=server.url, timeout=600) as client:
+        start, tokens = time.perf_counter(), 0
+        for question in questions:
+            body = {"messages": [{"role": "user", "content": question}], "cache_salt": str(start)}
+            reply = client.post(
+                "/v1/chat/completions", json=body | {"temperature": 0, "max_tokens": 256}
+            )
+            tokens += reply.raise_for_status().json()["usage"]["completion_tokens"]
+        return tokens / (time.perf_counter() - start)
+
+
+def start_up(command: str) -> None:
+    with running(command):  # Fills the compile cache.
+        pass
+    with running(command) as server:
+        process = psutil.Process(server.pid)
+        resident = process.memory_info().rss / 1e6
+        print(f"second start: {server.seconds_to_ready:.1f} s, {resident:.0f} MB resident")
+        print(f"idle: {process.cpu_percent(interval=5):.1f}% of a core", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("model")
+    parser.add_argument("--flags", default="")
+    parser.add_argument("--repeats", type=int, default=3)
+    parts = ["start", "sampling", "busy", "speculation"]
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    options = parser.parse_args()
+    command, compare = (
+        npuserve(options.model, options.flags),
+        partial(report, repeats=options.repeats),
+    )
+
+    if "start" in options.parts:
+        start_up(command)
+    with running(command) as server:
+        for workload in ("single", "batch"):
+            plain = partial(rate, server, workload)
+            if "sampling" in options.parts:
+                compare(f"sampling, {workload}", partial(plain, "--extra", SAMPLING), plain)
+            if "busy" in options.parts:
+                compare(
+                    f"busy, {workload}",
+                    partial(rate_beside_a_busy_process, server, workload),
+                    plain,
+                )
+        if "speculation" in options.parts:
+            with running(f"{command} --speculative-ngram") as drafting:
+                for name, questions in (("editing", COPYING), ("writing", WRITING)):
+                    rates = [partial(chat_rate, each, questions) for each in (drafting, server)]
+                    compare(f"speculation, {name}", *rates)
+
+
+if __name__ == "__main__":
+    main()
