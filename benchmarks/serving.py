@@ -49,15 +49,19 @@ def rate_beside_a_busy_process(server: Server, workload: str) -> float:
             busy.kill()
 
 
-def chat_rate(server: Server, questions: list[str]) -> float:
-    """Greedy, with prefill included and the prefix cache kept out of it."""
+def chat_rate(server: Server, questions: list[str], temperature: float) -> float:
+    """With prefill included, and the prefix cache kept out of it."""
     with httpx.Client(base_url=server.url, timeout=600) as client:
         start, tokens = time.perf_counter(), 0
+        fields = {
+            "temperature": temperature,
+            "seed": 0,
+            "max_tokens": 256,
+            "cache_salt": str(start),
+        }
         for question in questions:
-            body = {"messages": [{"role": "user", "content": question}], "cache_salt": str(start)}
-            reply = client.post(
-                "/v1/chat/completions", json=body | {"temperature": 0, "max_tokens": 256}
-            )
+            messages = [{"role": "user", "content": question}]
+            reply = client.post("/v1/chat/completions", json={"messages": messages, **fields})
             tokens += reply.raise_for_status().json()["usage"]["completion_tokens"]
         return tokens / (time.perf_counter() - start)
 
@@ -100,8 +104,9 @@ def main() -> None:
                 )
         if "speculation" in options.parts:
             with running(f"{command} --speculative-ngram") as drafting:
-                for name, questions in (("editing", COPYING), ("writing", WRITING)):
-                    rates = [partial(chat_rate, each, questions) for each in (drafting, server)]
+                # Sampled, since a greedy small model repeats itself, which would flatter drafts.
+                for name, *task in (("editing", COPYING, 0), ("writing", WRITING, 0.8)):
+                    rates = [partial(chat_rate, each, *task) for each in (drafting, server)]
                     compare(f"speculation, {name}", *rates)
 
 

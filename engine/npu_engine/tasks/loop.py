@@ -102,7 +102,7 @@ class EngineLoop:
         self._outbox += batches.items()
 
     def _deliver(self) -> None:
-        """Put off until the device is about to run, so that listeners get the GIL when it is free."""
+        """Put off until the device is about to run, when listeners can have the GIL."""
         outbox, self._outbox = self._outbox, []
         for listener, batch in outbox:
             try:
