@@ -6,7 +6,8 @@ ARGS ?=
 
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
-CORE := CMakeLists.txt $(shell find engine/csrc -type f)
+SOURCES := $(shell find engine/csrc -type f)
+CORE := CMakeLists.txt $(SOURCES)
 
 .PHONY: serve test lint openapi
 
@@ -19,6 +20,7 @@ test: .venv/installed-dev
 lint: .venv/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/clang-format --dry-run --Werror $(SOURCES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

@@ -75,7 +75,7 @@ paths:
   /v1/models:
     get:
       summary: List Models
-      description: The models served.
+      description: The models served, and then their adapters.
       operationId: list_models
       responses:
         '200':
@@ -223,19 +223,74 @@ paths:
         '200':
           description: Successful Response
           content:
-            text/plain:
-              schema:
-                type: string
+            text/plain: {}
         4XX:
           description: The request was refused.
           content:
-            text/plain:
+            application/json:
               schema:
                 $ref: '#/components/schemas/ErrorBody'
         5XX:
           description: The server failed.
           content:
-            text/plain:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /v1/load_lora_adapter:
+    post:
+      summary: Load Lora Adapter
+      description: Serve an adapter under a name. This route exists only with --lora-dir.
+      operationId: load_lora_adapter
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/LoadAdapterBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            text/plain: {}
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /v1/unload_lora_adapter:
+    post:
+      summary: Unload Lora Adapter
+      description: Stop serving an adapter; its live requests finish. This route exists
+        only with --lora-dir.
+      operationId: unload_lora_adapter
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/UnloadAdapterBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            text/plain: {}
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
               schema:
                 $ref: '#/components/schemas/ErrorBody'
 components:
@@ -854,6 +909,33 @@ components:
       - param
       - code
       title: ErrorDetail
+    LoadAdapterBody:
+      properties:
+        lora_name:
+          type: string
+          title: Lora Name
+        lora_path:
+          type: string
+          maxLength: 4096
+          title: Lora Path
+          description: A folder inside --lora-dir.
+        load_inplace:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Load Inplace
+          description: Replace an adapter of this name.
+        base_model_name:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Base Model Name
+          description: Needed if it fits several models.
+      type: object
+      required:
+      - lora_name
+      - lora_path
+      title: LoadAdapterBody
     Message:
       properties:
         role:
@@ -899,6 +981,11 @@ components:
         max_model_len:
           type: integer
           title: Max Model Len
+        parent:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Parent
       type: object
       required:
       - id
@@ -906,6 +993,7 @@ components:
       - created
       - owned_by
       - max_model_len
+      - parent
       title: ModelCard
     ModelList:
       properties:
@@ -1030,6 +1118,15 @@ components:
       - logprob
       - bytes
       title: TopLogprob
+    UnloadAdapterBody:
+      properties:
+        lora_name:
+          type: string
+          title: Lora Name
+      type: object
+      required:
+      - lora_name
+      title: UnloadAdapterBody
     Usage:
       properties:
         prompt_tokens:

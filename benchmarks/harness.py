@@ -6,9 +6,10 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from statistics import median
 
 import httpx
 
@@ -26,8 +27,10 @@ class Server:
     pid: int
     seconds_to_ready: float
 
-    def bench(self, workload: str, *flags: str) -> dict[str, float]:
-        command = [*shlex.split(NPUSERVE), "bench", self.url, MODEL_NAME, "--json"]
+    def bench(
+        self, workload: str, *flags: str, models: Sequence[str] = (MODEL_NAME,)
+    ) -> dict[str, float]:
+        command = [*shlex.split(NPUSERVE), "bench", self.url, *models, "--json"]
         return json.loads(subprocess.check_output([*command, "--workload", workload, *flags]))
 
 
@@ -48,6 +51,14 @@ def running(command: str) -> Iterator[Server]:
             yield Server(url, process.pid, time.perf_counter() - start)
         finally:
             process.terminate()
+
+
+def report(
+    name: str, changed: Callable[[], float], plain: Callable[[], float], repeats: int
+) -> None:
+    """The two take turns, since the machine's speed drifts."""
+    ours, base = map(median, zip(*((changed(), plain()) for _ in range(repeats)), strict=True))
+    print(f"{name}: {ours:.0f} against {base:.0f} tokens/s, {ours / base:.2f}x", flush=True)
 
 
 def _is_ready(client: httpx.Client, url: str) -> bool:

@@ -53,10 +53,12 @@ def main() -> None:
     with Engine(config) as engine, tempfile.TemporaryDirectory() as folder:
         source, peaks = Path(__file__).with_name("peaks.cpp"), f"{folder}/peaks"
         subprocess.run(["c++", "-O2", "-march=native", "-pthread", source, "-o", peaks], check=True)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        meter = subprocess.Popen([peaks, str(usable_cpus())], **pipes)
         rounds = []
         for _ in range(options.repeats):
-            output = subprocess.check_output([peaks, str(usable_cpus())])
-            bandwidth, bf16_peak, int8_peak = map(float, output.split())
+            print(file=meter.stdin, flush=True)
+            bandwidth, bf16_peak, int8_peak = map(float, meter.stdout.readline().split())
             short = step_seconds(engine, SHORT)
             figures = {
                 "memory, GB/s": bandwidth,
@@ -70,6 +72,7 @@ def main() -> None:
             figures["arithmetic, Gop/s"] = int8_peak if options.quantization else bf16_peak
             figures["prefill, Gop/s"] = 2 * layer_weights * CHUNK / chunk_seconds(engine) / 1e9
             rounds.append(figures)
+        meter.communicate()
     for name in rounds[0]:
         print(f"{name}: {median(figures[name] for figures in rounds):.1f}")
 

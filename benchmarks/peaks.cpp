@@ -1,4 +1,5 @@
 // Prints this machine's read bandwidth (GB/s), and its bf16 and int8 peaks (Gop/s), on N threads.
+// It measures once for each line of input: freeing a gigabyte would disturb what is timed next.
 // It needs AVX-512 with BF16 and VNNI. limits.py builds and runs it.
 #include <immintrin.h>
 #include <sys/mman.h>
@@ -32,23 +33,26 @@ int main(int, char** arguments) {
   std::memset(data, 1, kBytes);
 
   const size_t share = kBytes / threads / 64 * 64;
-  const double reading = seconds(threads, [&](int index) {
-    __m512i sum{};
-    for (int pass = 0; pass < kPasses; ++pass) {
-      for (char* line = data + index * share; line < data + (index + 1) * share; line += 64) {
-        __builtin_prefetch(line + 4096);
-        sum += _mm512_load_si512(line);
+  while (std::getchar() == '\n') {
+    const double reading = seconds(threads, [&](int index) {
+      __m512i sum{};
+      for (int pass = 0; pass < kPasses; ++pass) {
+        for (char* line = data + index * share; line < data + (index + 1) * share; line += 64) {
+          __builtin_prefetch(line + 4096);
+          sum += _mm512_load_si512(line);
+        }
       }
-    }
-    asm volatile("" ::"v"(sum));
-  });
-  const double bf16 = seconds(threads, [](int) {
-    for (int round = 0; round < kRounds; ++round) asm volatile(CHAINS("vdpbf16ps"));
-  });
-  const double int8 = seconds(threads, [](int) {
-    for (int round = 0; round < kRounds; ++round) asm volatile(CHAINS("vpdpbusd"));
-  });
-  const double instructions = 16e-9 * kRounds * threads;
-  std::printf("%f %f %f\n", 1e-9 * kPasses * share * threads / reading, 64 * instructions / bf16,
-              128 * instructions / int8);
+      asm volatile("" ::"v"(sum));
+    });
+    const double bf16 = seconds(threads, [](int) {
+      for (int round = 0; round < kRounds; ++round) asm volatile(CHAINS("vdpbf16ps"));
+    });
+    const double int8 = seconds(threads, [](int) {
+      for (int round = 0; round < kRounds; ++round) asm volatile(CHAINS("vpdpbusd"));
+    });
+    const double instructions = 16e-9 * kRounds * threads;
+    std::printf("%f %f %f\n", 1e-9 * kPasses * share * threads / reading, 64 * instructions / bf16,
+                128 * instructions / int8);
+    std::fflush(stdout);
+  }
 }

@@ -10,13 +10,11 @@ import subprocess
 import sys
 import textwrap
 import time
-from collections.abc import Callable
 from functools import partial
-from statistics import median
 
 import httpx
 import psutil
-from harness import Server, npuserve, running
+from harness import Server, npuserve, report, running
 
 SAMPLING = json.dumps({"temperature": 0.8, "top_p": 0.95})
 CODE = inspect.getsource(textwrap.dedent)
@@ -26,14 +24,6 @@ WRITING = [
     "Explain how vaccines work.",
     "What should I consider when buying a used car?",
 ]
-
-
-def report(
-    name: str, changed: Callable[[], float], plain: Callable[[], float], repeats: int
-) -> None:
-    """The two take turns, since the machine's speed drifts."""
-    ours, base = map(median, zip(*((changed(), plain()) for _ in range(repeats)), strict=True))
-    print(f"{name}: {ours:.0f} against {base:.0f} tokens/s, {ours / base:.2f}x", flush=True)
 
 
 def rate(server: Server, workload: str, *flags: str) -> float:

@@ -76,6 +76,7 @@ NB_MODULE(_core, module) {
       .def(nb::init<Device&>(), nb::keep_alive<1, 2>())
       // A converted array would be a copy, which the kernel would write to unseen.
       .def("append", &BoundRoutine::bind, nb::arg("op"), nb::arg("operands").noconvert())
-      .def("run", [](BoundRoutine& routine, int64_t rows) { routine.run(rows); },
-           nb::call_guard<nb::gil_scoped_release>());
+      .def(
+          "run", [](BoundRoutine& routine, int64_t rows) { routine.run(rows); },
+          nb::call_guard<nb::gil_scoped_release>());
 }

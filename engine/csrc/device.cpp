@@ -4,9 +4,15 @@
 
 namespace npu {
 
-namespace avx512 { KernelFactory make_kernel; }
-namespace avx2 { KernelFactory make_kernel; }
-namespace portable { KernelFactory make_kernel; }
+namespace avx512 {
+KernelFactory make_kernel;
+}
+namespace avx2 {
+KernelFactory make_kernel;
+}
+namespace portable {
+KernelFactory make_kernel;
+}
 
 namespace {
 

@@ -96,7 +96,7 @@ void check_id(const char* what, int64_t id, int64_t limit) {
 }
 
 // Instantiated here, so that no copy is ever compiled with a wider instruction set's flags.
-#define NPU_INSTANTIATE(T)                                                      \
+#define NPU_INSTANTIATE(T)                                                       \
   template Matrix<T> Operands::matrix<T>(Name, int64_t, int64_t) const;          \
   template Matrix<T> Operands::optional_matrix<T>(Name, int64_t, int64_t) const; \
   template T* Operands::vector<T>(Name, int64_t) const;                          \

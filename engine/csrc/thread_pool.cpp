@@ -51,7 +51,9 @@ void ThreadPool::Signal::await(Condition holds) {
 void ThreadPool::Signal::notify() {
   if (sleepers_ == 0) return;
   // A sleeper counts itself under the lock, so once the lock is ours it is really waiting.
-  { std::lock_guard lock(mutex_); }
+  {
+    std::lock_guard lock(mutex_);
+  }
   wake_.notify_all();
 }
 

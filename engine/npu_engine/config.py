@@ -16,12 +16,14 @@ _LARGEST = {
     "block_size": 32768,
     "num_kv_blocks": 2**31 - 1,
     "prefill_chunk_size": 8192,
+    "max_loras": 1024,
+    "max_lora_rank": 512,
 }
 
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """Each field but the first two is also a flag of `npuserve serve`."""
+    """The settings are named as the flags of `npuserve serve` are."""
 
     model: str | os.PathLike[str]  # A hub id or a folder.
     _: KW_ONLY
@@ -35,6 +37,9 @@ class ModelConfig:
     prefill_chunk_size: int = 128
     enable_prefix_caching: bool = True
     speculative_ngram: bool = False
+    enable_lora: bool = False
+    max_loras: int = 8
+    max_lora_rank: int = 16
 
     def __post_init__(self) -> None:
         for field, largest in _LARGEST.items():

@@ -5,6 +5,7 @@ import os
 import queue
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Self
 
 from npu_engine.compiler.cache import CompileCache
@@ -14,6 +15,7 @@ from npu_engine.device.executors import ExecutorName, create_executor
 from npu_engine.device.ledger import Ledger
 from npu_engine.device.runtime import Device
 from npu_engine.errors import LoadError, UnknownModelError
+from npu_engine.tasks.adapters.registry import AdapterRegistry
 from npu_engine.tasks.generation.model import TextModel
 from npu_engine.tasks.generation.params import SamplingParams
 from npu_engine.tasks.generation.request import Request
@@ -58,20 +60,47 @@ class Engine:
         logger.info("Executor: %s", device.executor.description)
 
         self.models: Mapping[str, TextModel] = {model.name: model for model, _ in loaded}
+        self._registry = AdapterRegistry(self.models)
         self._loop = EngineLoop({model.name: task for model, task in loaded}, max_queued_requests)
         # Also at exit: the thread must not be inside the core while the interpreter shuts down.
         self._finalizer = weakref.finalize(self, self._loop.close)
 
+    @property
+    def adapters(self) -> Mapping[str, TextModel]:
+        return self._registry.adapters
+
     def model(self, name: str | None = None) -> TextModel:
-        """The model served under `name`, or the first."""
+        """The model or adapter served under `name`, or the first model."""
         if name is None:
             return next(iter(self.models.values()))
-        if name not in self.models:
-            served = ", ".join(self.models)
-            raise UnknownModelError(
-                f"The model {name[:200]!r} is not served; use {served}.", "model"
-            )
-        return self.models[name]
+        if found := self.models.get(name) or self.adapters.get(name):
+            return found
+        served = ", ".join([*self.models, *self.adapters][:20])
+        raise UnknownModelError(f"The model {name[:200]!r} is not served; use {served}.", "model")
+
+    def load_adapter(
+        self,
+        name: str,
+        source: str | os.PathLike[str],
+        *,
+        model: str | None = None,
+        within: str | os.PathLike[str] | None = None,
+        replace: bool = False,
+    ) -> None:
+        """Serve a PEFT folder or hub id as the model `name`. A bad adapter changes nothing.
+
+        Its base is `model`, or else the one that it fits; that needs `enable_lora`. With `within`,
+        `source` is a path from that folder, and no file outside it is read.
+        """
+        if model is not None and model not in self.models:
+            raise UnknownModelError(f"No base model is called {model!r:.200}.", "base_model_name")
+        bases = [self.models[model]] if model is not None else list(self.models.values())
+        folder = None if within is None else Path(within)
+        self._registry.load(name, os.fspath(source), bases, folder, replace)
+
+    def unload_adapter(self, name: str) -> None:
+        """Its live requests finish, and then its slot is free."""
+        self._registry.unload(name)
 
     def generate(
         self,

@@ -1,6 +1,7 @@
 """The ASGI application."""
 
 from importlib.metadata import version
+from pathlib import Path
 
 from fastapi import FastAPI
 
@@ -8,16 +9,17 @@ from npu_engine import Engine
 from npu_server import errors
 from npu_server.bridge import Bridge
 from npu_server.middleware import BodyLimit, RequestId
-from npu_server.routes import chat, completions, models, operations, tokens
+from npu_server.routes import adapters, chat, completions, models, operations, tokens
 
 
-def create_app(engine: Engine) -> FastAPI:
-    app = describe_app()
+def create_app(engine: Engine, lora_dir: Path | None = None) -> FastAPI:
+    app = describe_app(adapter_routes=lora_dir is not None)
+    app.state.lora_dir = lora_dir
     app.state.bridge = Bridge(engine)
     return app
 
 
-def describe_app() -> FastAPI:
+def describe_app(adapter_routes: bool = True) -> FastAPI:
     """The routes with no engine behind them, which is enough to generate openapi.yaml."""
     app = FastAPI(
         title="npuserve",
@@ -31,6 +33,8 @@ def describe_app() -> FastAPI:
     )
     for routes in (chat, completions, models, tokens, operations):
         app.include_router(routes.router)
+    if adapter_routes:
+        app.include_router(adapters.router)
     errors.install(app)
     app.add_middleware(BodyLimit)
     app.add_middleware(RequestId)

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from npu_engine import Completion, Engine
+from npu_engine import Completion, Engine, ModelStats
 
 PREFIX = "npuserve_"
 
@@ -98,3 +98,19 @@ class _EngineCollector(Collector):
                 for model, values in stats.items():
                     metric.add_metric([model], getattr(values, field))
                 yield metric
+        if any(each.adapter_slots for each in stats.values()):
+            yield _adapter_gauge(list(stats.values()))
+
+
+def _adapter_gauge(stats: list[ModelStats]) -> Metric:
+    """As vLLM defines it: one series, whose labels hold the facts and whose value is their time."""
+    labels = {
+        "max_lora": str(max(each.adapter_slots for each in stats)),
+        "running_lora_adapters": ",".join(n for each in stats for n in each.running_adapters),
+        "waiting_lora_adapters": ",".join(n for each in stats for n in each.waiting_adapters),
+    }
+    gauge = GaugeMetricFamily(
+        PREFIX + "lora_requests_info", "Adapters in use.", labels=list(labels)
+    )
+    gauge.add_metric(list(labels.values()), time.time())
+    return gauge

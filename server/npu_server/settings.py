@@ -1,17 +1,35 @@
 """The settings of `npuserve serve`. Each is a flag and, below that, an NPUSERVE_* variable."""
 
+import json
 import shlex
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, DirectoryPath, Field, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 DEFAULT_MODELS = ["HuggingFaceTB/SmolLM2-360M-Instruct"]
 
 # A variable holds a list as the shell would: words, quoted where they hold a space.
-Words = Annotated[
-    list[str], NoDecode, BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)
-]
+_SPLIT = BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value)
+Words = Annotated[list[str], NoDecode, _SPLIT]
+
+
+class LoraModule(BaseModel):
+    name: str
+    path: str
+    base_model_name: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _parse(cls, word: Any) -> Any:
+        if not isinstance(word, str):
+            return word
+        if word.startswith("{"):
+            return json.loads(word)
+        name, _, path = word.partition("=")
+        if not path:
+            raise ValueError("it should be NAME=PATH")
+        return {"name": name, "path": path}
 
 
 class ModelSettings(BaseModel):
@@ -34,6 +52,8 @@ class ModelSettings(BaseModel):
     speculative_ngram: bool = Field(
         False, description="draft tokens from earlier text; the output does not change"
     )
+    max_loras: int = Field(8, description="adapters that a model runs at once; more take turns")
+    max_lora_rank: int = Field(16, description="the highest rank that an adapter may have")
 
 
 class Settings(BaseSettings, ModelSettings):
@@ -41,6 +61,12 @@ class Settings(BaseSettings, ModelSettings):
 
     models: Words = Field(DEFAULT_MODELS, description="hub ids or folders")
     served_model_name: Words = Field([], description="a name for each model, in order")
+    lora_modules: Annotated[list[LoraModule], NoDecode, _SPLIT] = Field(
+        [], description="adapters to serve, each as NAME=PATH or as vLLM's JSON"
+    )
+    lora_dir: DirectoryPath | None = Field(
+        None, description="adds routes that load adapters, from inside this folder only"
+    )
     host: str = Field("127.0.0.1", description="address to listen on")
     port: int = Field(8000, ge=0, le=65535, description="port to listen on; 0 picks a free one")
     threads: int | None = Field(None, description="compute threads; by default, one a usable core")

@@ -30,7 +30,7 @@ def serve(settings: Settings) -> None:
     with _listen(settings.host, settings.port) as listener, _load_engine(settings) as engine:
         from npu_server.app import create_app
 
-        app = create_app(engine)
+        app = create_app(engine, settings.lora_dir)
         # Torch and transformers leave a million objects, and a full collection would stall streams.
         gc.freeze()
         gc.enable()
@@ -64,11 +64,12 @@ def _load_engine(settings: Settings) -> "Engine":
             "give one for each, after the models."
         )
     gc.disable()  # Collecting while the libraries import costs a second, and frees nothing.
-    from npu_engine import Engine, LoadError, ModelConfig
+    from npu_engine import Engine, EngineError, ModelConfig
 
     shared = settings.model_dump(include=set(ModelSettings.model_fields))
+    shared["enable_lora"] = bool(settings.lora_modules or settings.lora_dir)
     try:
-        return Engine(
+        engine = Engine(
             *(
                 ModelConfig(m, name=n, **shared)
                 for m, n in zip(settings.models, names, strict=True)
@@ -78,5 +79,8 @@ def _load_engine(settings: Settings) -> "Engine":
             max_queued_requests=settings.max_queued_requests,
             cache_dir=settings.cache_dir,
         )
-    except LoadError as error:
+        for adapter in settings.lora_modules:
+            engine.load_adapter(adapter.name, adapter.path, model=adapter.base_model_name)
+    except EngineError as error:
         raise StartupError(str(error)) from error
+    return engine

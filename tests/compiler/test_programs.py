@@ -15,7 +15,8 @@ from npu_engine.errors import DeviceError
 from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.decoder import Decoder
 from npu_engine.models.families import family_of
-from npu_engine.models.layers import Embedding, Linear, RmsNorm
+from npu_engine.models.layers import Embedding, Linear, Norm
+from npu_engine.models.spec import NormSpec
 from npu_engine.tasks.generation.programs import compile_programs
 
 
@@ -24,15 +25,15 @@ class Tail(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.norm = RmsNorm(24, 1e-5)
+        self.norm = Norm(24, NormSpec(1e-5))
         self.first = Linear(24, 48, bias=True)
         self.second = Linear(24, 24)
 
     def forward(self, x):
         normed = self.norm(x)
-        left, right = self.first(normed).chunk(2, dim=-1)
+        left, right = self.first(normed, None).chunk(2, dim=-1)
         ramp = torch.arange(x.shape[1], dtype=torch.float32, device=x.device)[:, None]
-        y = self.second(left.tanh() * right + ramp)
+        y = self.second(left.tanh() * right + ramp, None)
         return (y + normed) + y
 
 
@@ -104,8 +105,11 @@ def test_the_runtime_is_strict(toy, call, message):
 @pytest.fixture(scope="module")
 def programs(tiny):
     checkpoint = Checkpoint(str(tiny))
-    decoder = Decoder(family_of(checkpoint).describe(checkpoint.config, 64))
-    return {p.name: p for p in compile_programs(decoder, ModelConfig(tiny, max_num_seqs=6), 64)}
+    decoder = Decoder(family_of(checkpoint).describe(checkpoint.config(), 64))
+    return {
+        p.name: p
+        for p in compile_programs(decoder, ModelConfig(tiny, max_num_seqs=6), {"block_table": 2})
+    }
 
 
 def test_buckets(programs):
@@ -120,7 +124,7 @@ def test_a_layer_is_fused_and_decode_has_no_host_instruction(programs):
         "embedding",
         "rotary_angles",
         *layer * 2,
-        "rms_norm",
+        "norm",
         "project",
         "sample",
         "logprobs",

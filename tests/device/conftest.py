@@ -5,7 +5,7 @@ from npu_engine.device import _core
 from npu_engine.device.arrays import as_array
 from npu_engine.device.executors import NativeExecutor
 from npu_engine.device.ops import OPS
-from npu_engine.device.panels import pack
+from npu_engine.device.panels import pack, pack_strips
 from npu_engine.device.program import Instruction, Ref
 
 
@@ -26,7 +26,11 @@ class Kernels:
             if not isinstance(value, torch.Tensor):
                 return value
             key = f"{name} {len(arrays)}"
-            arrays[key] = as_array(pack(value) if name in OPS[op].matrices else value)
+            if name in ("lora_a", "lora_b"):
+                value = torch.stack([pack_strips(slot) for slot in value])
+            elif name in OPS[op].matrices:
+                value = torch.stack(list(map(pack, value))) if op == "experts" else pack(value)
+            arrays[key] = as_array(value)
             return Ref(key)
 
         outputs = [torch.full(each.shape, 77, dtype=each.dtype) for each in like]

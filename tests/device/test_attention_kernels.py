@@ -7,7 +7,10 @@ from npu_engine.device import ops
 class History:
     """One sequence's queries, keys and values, and scattered blocks to keep them in."""
 
-    def __init__(self, length, dtype, heads=6, kv_heads=2, head_dim=20, block_size=16):
+    def __init__(self, length, dtype, heads=6, kv_heads=2, head_dim=20, block_size=16, **options):
+        self.window = options.get("window", 0)
+        self.scoring = {"scale": head_dim**-0.5, "softcap": options.get("softcap", 0.0)}
+        self.scoring["sinks"] = 3 * torch.randn(heads) if options.get("sinks") else None
         self.queries = 2 * torch.randn(length, heads * head_dim)
         self.keys, self.values = torch.randn(2, length, kv_heads * head_dim)
         blocks = length // block_size + 3
@@ -17,15 +20,16 @@ class History:
         shape = ops.cache_shape(blocks, kv_heads, block_size, head_dim)
         self.blank = torch.full(shape, torch.nan, dtype=dtype)
 
-    def _step(self, cache, positions):
+    def _step(self, cache, positions, ring=None):
         where = {
             "cache": cache,
             "positions": positions.int(),
-            "block_table": self.table.repeat(len(positions), 1),
+            "block_table": self.table[:ring].repeat(len(positions), 1),
             "head_dim": self.head_dim,
+            "window": self.window,
         }
         update = {"keys": self.keys[positions], "values": self.values[positions], **where}
-        return update, {"queries": self.queries[positions], "scale": self.head_dim**-0.5, **where}
+        return update, {"queries": self.queries[positions], **self.scoring, **where}
 
     def by_definition(self):
         update, attend = self._step(self.blank.clone(), torch.arange(len(self.keys))[None])
@@ -34,8 +38,11 @@ class History:
 
     def by_kernel(self, kernels, chunk, as_batch=False):
         cache, results = self.blank.clone(), []
+        ring = -(-(self.window + chunk) // cache.shape[3]) + 1 if self.window else None
         for positions in torch.arange(len(self.keys)).split(chunk):
-            update, attend = self._step(cache, positions[:, None] if as_batch else positions[None])
+            update, attend = self._step(
+                cache, positions.view((-1, 1) if as_batch else (1, -1)), ring
+            )
             kernels.run("cache_update", [], **update)
             (result,) = kernels.run("attention", [attend["queries"]], **attend)
             results.append(result.flatten(0, 1))
@@ -46,6 +53,9 @@ SHAPES = [
     {"heads": 6, "kv_heads": 2, "head_dim": 20, "block_size": 16},
     {"heads": 2, "kv_heads": 2, "head_dim": 64, "block_size": 48},
     {"heads": 13, "kv_heads": 1, "head_dim": 100, "block_size": 512},
+    {"window": 1},
+    {"window": 23, "heads": 2, "sinks": True},
+    {"window": 256, "softcap": 2.0, "head_dim": 96},
 ]
 
 

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from npu_engine.compiler.quantize import convert
+from npu_engine.device import ops
 from npu_engine.device.ops.rowwise import ACTIVATIONS
 
 FORMATS = ["float32", "bfloat16", "int8", "int4"]
@@ -13,8 +14,9 @@ def matrix(columns, depth, weight_format):
 
 def projection(x, weights, **fused):
     plain = {"gated": False, "activation": "identity", "norm_weight": None, "eps": 0.0}
-    absent = {"biases": [None] * len(weights), "residual": None}
-    return {"x": x, "weights": weights, **plain, **absent, **fused}
+    absent = dict.fromkeys(["biases", "lora_a", "lora_b", "lora_ranks"], [None] * len(weights))
+    absent |= dict.fromkeys(["adapters", "norm_bias", "residual"])
+    return {"x": x, "weights": weights, "centered": False, **plain, **absent, **fused}
 
 
 @pytest.mark.parametrize("weight_format", FORMATS)
@@ -43,6 +45,8 @@ def test_fused_norm_activation_and_residual(kernels, activation, gated):
         gated=gated,
         activation=activation,
         norm_weight=torch.randn(45),
+        norm_bias=None if gated else torch.randn(45),
+        centered=not gated,
         eps=0.5,
         residual=torch.randn(7, 1, 75),
     )
@@ -57,6 +61,53 @@ def test_a_row_is_the_same_alone_and_on_any_threads(kernels, one_thread, weight_
     for first, end in [(0, 1), (13, 14), (3, 5), (20, 29)]:
         (apart,), _ = one_thread.compare("project", **projection(x[first:end], weights, **norm))
         assert torch.equal(apart, together[first:end])
+
+
+def with_adapters(arguments, dtype, ranks):
+    """Random ids, and a slot for each rank. Past its rank, a slot's A and B are zero."""
+    x, weights = arguments["x"], arguments["weights"]
+    slots = []
+    for weight in weights:
+        a, b = map(torch.zeros, ops.lora_shapes(len(ranks), 40, len(weight), x.shape[-1]))
+        for slot, rank in enumerate(ranks):
+            a[slot, :rank, : x.shape[-1]].normal_(std=0.1)
+            b[slot, :, :rank].normal_(std=0.1)
+        slots.append((a.to(dtype), b.to(dtype), torch.tensor(ranks, dtype=torch.int32)))
+    lists = zip(
+        ("lora_a", "lora_b", "lora_ranks"), map(list, zip(*slots, strict=True)), strict=True
+    )
+    return arguments | dict(lists, adapters=torch.randint(len(ranks) + 1, x.shape[:2]).int())
+
+
+@pytest.mark.parametrize("weight_format", FORMATS)
+@pytest.mark.parametrize("gated", [False, True])
+@pytest.mark.parametrize("rows", [1, 7, 90])
+def test_adapters_are_gathered_by_row(kernels, one_thread, weight_format, gated, rows):
+    weights = [matrix(75 if gated else n, 45, weight_format) for n in (75, 20)]
+    plain = projection(torch.randn(rows, 1, 45), weights, gated=gated, activation="silu")
+    exact = weight_format == "float32"
+    arguments = with_adapters(plain, torch.float32 if exact else torch.bfloat16, [3, 0, 16, 40])
+    arguments["adapters"][-1] = 4
+    # In bfloat16, a value of x A may round the other way: 2^-8 of it, times a weight of B.
+    kernels.check("project", atol=1e-5 if exact else 2e-3, **arguments)
+
+    (together, *_), _ = kernels.compare("project", **arguments)
+    (base, *_), _ = kernels.compare("project", **plain)
+    unchanged = torch.isin(arguments["adapters"], torch.tensor([0, 2]))
+    assert torch.equal((together == base).all(-1), unchanged)
+    last = arguments | {name: arguments[name][-1:] for name in ("x", "adapters")}
+    assert torch.equal(one_thread.compare("project", **last)[0][0], together[-1:])
+
+
+@pytest.mark.parametrize(
+    ("adapter", "rank", "message"), [(2, 8, "adapter id 2"), (1, 49, "rank 49")]
+)
+def test_nothing_outside_the_slots_is_read(kernels, adapter, rank, message):
+    plain = projection(torch.randn(1, 1, 40), [matrix(40, 40, "bfloat16")])
+    arguments = with_adapters(plain, torch.bfloat16, [8])
+    arguments["adapters"][0], arguments["lora_ranks"][0][0] = adapter, rank
+    with pytest.raises(ValueError, match=message):
+        kernels.run("project", [torch.empty(1, 1, 40)], **arguments)
 
 
 def test_padding_rows_are_skipped(kernels):
@@ -78,13 +129,16 @@ def test_nan_is_not_hidden_and_stays_in_its_row(kernels, weight_format):
 @pytest.mark.parametrize("weight_format", FORMATS)
 def test_embedding(kernels, weight_format):
     ids = torch.randperm(77, dtype=torch.int32)[None]
-    kernels.check("embedding", atol=0, ids=ids, weight=matrix(77, 45, weight_format), width=45)
+    table = matrix(77, 45, weight_format)
+    kernels.check("embedding", atol=0, ids=ids, weight=table, width=45, scale=1.5)
 
 
 def test_embedding_refuses_an_id_outside_the_table(kernels):
     ids, weight = torch.tensor([[96]], dtype=torch.int32), matrix(77, 45, "bfloat16")
     with pytest.raises(ValueError, match="token id 96"):
-        kernels.run("embedding", [torch.empty(1, 1, 45)], ids=ids, weight=weight, width=45)
+        kernels.run(
+            "embedding", [torch.empty(1, 1, 45)], ids=ids, weight=weight, width=45, scale=1.0
+        )
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,20 @@ def test_add(kernels, shape):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_rms_norm(kernels, shape):
-    kernels.check("rms_norm", x=30 * torch.randn(shape), weight=torch.randn(shape[-1]), eps=1e-2)
+@pytest.mark.parametrize("centered", [False, True])
+@pytest.mark.parametrize("heads", [1, 3])
+def test_norm(kernels, shape, centered, heads):
+    weight, bias = torch.randn(2, shape[-1])
+    x = 30 * torch.randn(*shape[:2], heads * shape[-1]) + 10
+    kernels.check(
+        "norm", x=x, weight=weight, bias=bias if centered else None, eps=1e-2, centered=centered
+    )
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_softcap_and_sigmoid_gate(kernels, shape):
+    kernels.check("softcap", x=50 * torch.randn(shape), cap=30.0)
+    kernels.check("sigmoid_gate", x=torch.randn(shape), gate=3 * torch.randn(*shape[:2], 1))
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)

@@ -51,7 +51,8 @@ def tokenizer(request, tmp_path_factory):
     original.backend_tokenizer.enable_truncation(4)  # As some published files are saved.
     original.save_pretrained(folder)
     (folder / "config.json").write_text('{"model_type": "llama"}')
-    return Tokenizer(Checkpoint(str(folder)))
+    checkpoint = Checkpoint(str(folder))
+    return Tokenizer(checkpoint, checkpoint.config())
 
 
 @given(text=st.text(st.characters(codec="utf-8", exclude_characters="▁")))

@@ -1,3 +1,4 @@
+from npu_engine.scheduling.adapter_slots import AdapterSlots
 from npu_engine.scheduling.cache_groups import PagedCache
 from npu_engine.scheduling.scheduler import Prefill, Scheduler
 from npu_engine.scheduling.sequence import Sequence
@@ -56,6 +57,25 @@ def test_eviction_takes_the_tail_of_the_least_recently_used():
     for tokens in (old, recent, [3] * 5):
         cached_tokens(scheduler, tokens)
     assert [cached_tokens(scheduler, tokens) for tokens in (recent, old)] == [8, 4]
+
+
+def test_a_ring_stops_growing():
+    scheduler, sequence = make(blocks=3, prefix_caching=False, ring=3), Sequence(range(30))
+    scheduler.add(sequence)
+    for _ in range(100):
+        turn(scheduler)
+    assert (len(sequence.blocks["paged"]), scheduler.preemptions) == (3, 0)
+    assert sequence.computed > 100
+
+
+def test_the_least_recently_used_adapter_gives_up_its_slot():
+    slots, ids = AdapterSlots(2), []
+    for key in "abacab":
+        sequence = Sequence([1], adapter_key=key)
+        slots.admit(sequence)
+        ids.append(sequence.adapter_id)
+        slots.release(sequence)
+    assert ids == [1, 2, 1, 2, 1, 2]
 
 
 def test_the_youngest_is_preempted_and_goes_to_the_front_of_the_queue():

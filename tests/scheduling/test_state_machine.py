@@ -1,4 +1,4 @@
-"""Drives the scheduler through arrivals, aborts and drafts on a tiny pool.
+"""Drives the scheduler through arrivals, aborts, adapters and drafts on a tiny pool.
 
 A model of the cache records, for each slot, the whole prefix that its KV was computed from. Every
 read must find the reader's own prefix, which no wrongly shared or overwritten block can satisfy.
@@ -10,6 +10,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from npu_engine.scheduling.adapter_slots import AdapterSlots
 from npu_engine.scheduling.cache_groups import PagedCache
 from npu_engine.scheduling.scheduler import Prefill, Scheduler
 from npu_engine.scheduling.sequence import Sequence
@@ -22,7 +23,7 @@ class SchedulerMachine(RuleBasedStateMachine):
     @initialize(max_running=st.integers(1, 5), chunk=st.integers(1, 5))
     def start(self, max_running, chunk):
         self.cache = PagedCache(BLOCKS, BLOCK)
-        self.scheduler = Scheduler([self.cache], max_running, chunk)
+        self.scheduler = Scheduler([self.cache, AdapterSlots(2)], max_running, chunk)
         self.max_running, self.chunk = max_running, chunk
         self.final_length = {}  # Of each unfinished sequence, oldest first.
         self.slots = {}
@@ -31,10 +32,10 @@ class SchedulerMachine(RuleBasedStateMachine):
     @rule(
         prompt=st.lists(st.integers(0, 1), min_size=1, max_size=CAPACITY - 1),
         new_tokens=st.integers(1, CAPACITY),
-        key=st.sampled_from([None, None, "adapter"]),
+        key=st.sampled_from([None, None, "a", "b", "c"]),
     )
     def arrive(self, prompt, new_tokens, key):
-        sequence = Sequence(prompt, (key,))
+        sequence = Sequence(prompt, adapter_key=key)
         self.final_length[sequence] = min(len(prompt) + new_tokens, CAPACITY)
         self.scheduler.add(sequence)
 
@@ -99,6 +100,13 @@ class SchedulerMachine(RuleBasedStateMachine):
         assert [pool.holders(block) for block in range(BLOCKS)] == [held[b] for b in range(BLOCKS)]
         assert pool.free == BLOCKS - len(held)
         assert not any(sequence.blocks for sequence in scheduler.waiting)
+
+    @invariant()
+    def each_running_adapter_has_a_slot_of_its_own(self):
+        pairs = {(each.adapter_key, each.adapter_id) for each in self.scheduler.running}
+        keys, ids = {key for key, _ in pairs}, {id_ for _, id_ in pairs}
+        assert len(pairs) == len(keys) == len(ids)
+        assert all(id_ in ((1, 2) if key else (0,)) for key, id_ in pairs)
 
     @invariant()
     def order_of_arrival_is_kept(self):

@@ -60,6 +60,8 @@ def test_too_little_memory(tiny):
         (["--max-num-seqs", "many"], {}, "--max-num-seqs is 'many'"),
         ([], {"NPUSERVE_THREADS": "all"}, "NPUSERVE_THREADS is 'all'"),
         ([], {"NPUSERVE_MODELS": "it's"}, "NPUSERVE_MODELS"),
+        (["--lora-modules", "nameless"], {}, "NAME=PATH"),
+        (["--lora-dir", "/no/such/folder"], {}, "--lora-dir"),
         (["--dtype", "half"], {}, "--dtype"),
         (["--served-model-name", "a", "b"], {}, "2 names for 1 models"),
     ],
@@ -85,7 +87,7 @@ def test_flags_and_variables_reach_the_engine(tiny, tmp_path):
 
 def test_the_flags_mirror_the_engines_settings():
     defaults = {field.name: field.default for field in dataclasses.fields(ModelConfig)[2:]}
-    assert ModelSettings().model_dump() == defaults
+    assert ModelSettings().model_dump() | {"enable_lora": False} == defaults
 
 
 def test_bench_measures_each_workload(server, capsys):

@@ -35,9 +35,13 @@ def save_checkpoint(
     seed=0,
     **config,
 ):
-    """Its weights are large enough that a wrong mask, scale or rotation moves the logprobs."""
+    """Its weights are large enough that a wrong mask, scale or rotation moves the logprobs.
+
+    A size given as `...` is left out of the config.
+    """
     torch.manual_seed(seed)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **SIZES | config))
+    fields = {name: value for name, value in (SIZES | config).items() if value is not ...}
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **fields))
     with torch.no_grad():
         for parameter in model.parameters():
             if parameter.ndim == 1:

@@ -13,7 +13,7 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def load_oracle(model):
     return AutoModelForCausalLM.from_pretrained(
-        model, dtype=torch.float32, attn_implementation="eager"
+        model, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
     ).eval()
 
 

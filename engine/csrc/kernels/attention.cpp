@@ -4,6 +4,7 @@
 // order of position, so a query's result is the same in any tile and on any number of threads.
 #include "kernels/kernels.h"
 #include "kernels/partition.h"
+#include "kernels/product.h"
 
 namespace npu::NPU_ISA {
 namespace {
@@ -13,11 +14,11 @@ struct QueryTile {
   int64_t first_query;  // Counted as row * group + head within the group.
   int rows;
   int64_t kv_head;
-  int32_t context;  // Positions that its last query sees.
-  bool cold;        // The first tile of a sequence finds its pages in memory, not in a cache.
+  int32_t start, end;  // The positions that some query of it sees.
+  bool cold;           // The first tile of a sequence finds its pages in memory, not in a cache.
   int64_t first_task;
 
-  int partitions() const { return ceil_div(context, kPartition); }
+  int partitions() const { return ceil_div(end, kPartition) - start / kPartition; }
 };
 
 // Over one partition or several, for each query of a tile.
@@ -41,7 +42,9 @@ class Attention final : public Kernel {
         queries_(operands.matrix<float>("queries", cache_.rows())),
         out_(operands.matrix<float>("out", queries_.rows, queries_.width)),
         group_(queries_.width / (cache_.heads * cache_.head_dim)),
-        scale_(operands.number("scale") * kLog2E) {
+        scale_(operands.number("scale")),
+        softcap_(operands.number("softcap")),
+        sinks_(operands.optional_vector<float>("sinks", group_ * cache_.heads)) {
     operands.require(group_ * cache_.heads * cache_.head_dim == queries_.width,
                      "the query heads must be a multiple of the KV heads");
   }
@@ -51,9 +54,13 @@ class Attention final : public Kernel {
     QueryTile* tiles = step.allocate<QueryTile>(step.rows * group_ * cache_.heads);
     const int64_t count = cut_tiles(step.rows, tiles);
     cache_.with_format([&]<class Format>() {
-      const bool has_long_context = tiles[count - 1].first_task + tiles[count - 1].partitions() > count;
-      if (has_long_context && count < 4 * step.pool.size()) run_by_partition<Format>(step, tiles, count);
-      else step.parallel(count, [&](int64_t index, int) { run_tile<Format>(tiles + index, tiles + count); });
+      const bool has_long_context =
+          tiles[count - 1].first_task + tiles[count - 1].partitions() > count;
+      if (has_long_context && count < 4 * step.pool.size())
+        run_by_partition<Format>(step, tiles, count);
+      else
+        step.parallel(count,
+                      [&](int64_t index, int) { run_tile<Format>(tiles + index, tiles + count); });
     });
   }
 
@@ -63,7 +70,7 @@ class Attention final : public Kernel {
     const int32_t position = cache_.position(row);
     if (position != cache_.position(row - 1) + 1) return false;
     const int32_t *table = cache_.table(row), *previous = cache_.table(row - 1);
-    const int64_t bytes = (position / cache_.block_size + 1) * sizeof *table;
+    const int64_t bytes = cache_.entries_up_to(position) * sizeof *table;
     return table == previous || std::memcmp(table, previous, bytes) == 0;
   }
 
@@ -75,8 +82,9 @@ class Attention final : public Kernel {
       for (int64_t head = 0; head < cache_.heads; ++head) {
         for (int64_t i = 0; i < cut.count; ++i) {
           const int64_t query = first * group_ + cut.first_row(i);
-          const int32_t context = cache_.position((query + cut.rows_in(i) - 1) / group_) + 1;
-          tiles[count] = {query, cut.rows_in(i), head, context, i == 0, tasks};
+          const int32_t start = cache_.first_visible(cache_.position(query / group_));
+          const int32_t last = cache_.position((query + cut.rows_in(i) - 1) / group_);
+          tiles[count] = {query, cut.rows_in(i), head, start, last + 1, i == 0, tasks};
           tasks += tiles[count++].partitions();
         }
       }
@@ -114,7 +122,8 @@ class Attention final : public Kernel {
       alignas(kCacheLine) FloatInputs<Format> queries[kMaxHeadDim / kGroup * kTileRows];
       narrow_queries(*tile, queries);
       const int partition = task - tile->first_task;
-      attend<Format>(*tile, queries, partition, pages_after(tile, tiles + count, partition), partial(task));
+      attend<Format>(*tile, queries, partition, pages_after(tile, tiles + count, partition),
+                     partial(task));
     });
     const auto conclude = [&](int64_t index, int) {
       const QueryTile& tile = tiles[index];
@@ -128,29 +137,28 @@ class Attention final : public Kernel {
   // Where a tile's `row` starts, in `queries_` and in `out_`.
   int64_t offset_of(const QueryTile& tile, int row) const {
     const int64_t query = tile.first_query + row;
-    return query / group_ * queries_.width + (tile.kv_head * group_ + query % group_) * cache_.head_dim;
+    return query / group_ * queries_.width +
+           (tile.kv_head * group_ + query % group_) * cache_.head_dim;
   }
 
   template <class Inputs>
   void narrow_queries(const QueryTile& tile, Inputs* to) const {
     for (int row = 0; row < tile.rows; ++row) {
       const float* query = queries_.data + offset_of(tile, row);
-      for (int64_t first = 0; first < cache_.padded_dim; first += kGroup) {
-        Vec values[kGroup / kLanes];
-        NPU_UNROLL for (int v = 0; v < kGroup / kLanes; ++v) {
-          values[v] = load_first(query + first + v * kLanes, cache_.head_dim - first - v * kLanes);
-        }
-        to[first / kGroup * tile.rows + row].set(values);
-      }
+      narrow_row(to + row, tile.rows, cache_.padded_dim / kGroup,
+                 [&](int64_t i) { return load_first(query + i, cache_.head_dim - i); });
     }
   }
 
+  // `partition` counts from the tile's first.
   Pages pages_of(const QueryTile& tile, int partition) const {
-    const int32_t start = partition * kPartition;
+    const int32_t boundary = (tile.start / kPartition + partition) * kPartition;
     const int32_t* table = cache_.table(tile.first_query / group_);
     Pages pages;
-    pages.count = ceil_div(min(tile.context - start, kPartition), kPage);
-    for (int i = 0; i < pages.count; ++i) pages.keys[i] = cache_.keys(table, tile.kv_head, start + i * kPage);
+    pages.start = max(boundary, tile.start / kPage * kPage);
+    pages.count = ceil_div(min(tile.end, boundary + kPartition) - pages.start, kPage);
+    for (int i = 0; i < pages.count; ++i)
+      pages.keys[i] = cache_.keys(table, tile.kv_head, pages.start + i * kPage);
     return pages;
   }
 
@@ -165,21 +173,34 @@ class Attention final : public Kernel {
               const Pages& upcoming, Partial out) const {
     const Pages pages = pages_of(tile, partition);
     alignas(kCacheLine) Scores scores;
-    alignas(kCacheLine) typename Format::Input weights[kPartition * kTileRows];  // [page][row][kPage]
-    with_height(tile.rows, [&]<int Rows>() { score<Format, Rows>(cache_, queries, pages, tile.cold, scores); });
+    alignas(kCacheLine)
+        typename Format::Input weights[kPartition * kTileRows];  // [page][row][kPage]
+    with_height(tile.rows, [&]<int Rows>() {
+      score<Format, Rows>(cache_, queries, pages, tile.cold, scores);
+    });
     for (int row = 0; row < tile.rows; ++row) {
-      const int visible = cache_.position((tile.first_query + row) / group_) + 1 - partition * kPartition;
-      out.moments[row] = soften<Format>(scores[row], pages.count * kPage, visible, scale_,
-                                        weights + row * kPage, tile.rows * kPage);
+      const int length = pages.count * kPage;
+      for (int i = 0; softcap_ != 0 && i < length; i += kLanes) {
+        store(scores[row] + i, softcap(load(scores[row] + i) * scale_, softcap_));
+      }
+      const int32_t position = cache_.position((tile.first_query + row) / group_);
+      out.moments[row] =
+          soften<Format>(scores[row], length, cache_.first_visible(position) - pages.start,
+                         position + 1 - pages.start, (softcap_ != 0 ? 1 : scale_) * kLog2E,
+                         weights + row * kPage, tile.rows * kPage);
     }
-    with_height(tile.rows, [&]<int Rows>() { weigh<Format, Rows>(cache_, weights, pages, upcoming, out.sums); });
+    with_height(tile.rows, [&]<int Rows>() {
+      weigh<Format, Rows>(cache_, weights, pages, upcoming, out.sums);
+    });
   }
 
   void merge(const QueryTile& tile, Partial total, Partial next) const {
     for (int row = 0; row < tile.rows; ++row) {
       Moments& ours = total.moments[row];
       const Moments theirs = next.moments[row];
-      if (theirs.weight == 0) continue;  // Only later queries of the tile see this partition.
+      // A partition that only other queries of the tile see must leave no trace.
+      if (theirs.weight == 0) continue;
+      if (ours.weight == 0) ours.peak = theirs.peak;
       const float peak = max(ours.peak, theirs.peak);
       const Vec keep = exp2(splat(ours.peak - peak)), add = exp2(splat(theirs.peak - peak));
       ours = {peak, ours.weight * keep[0] + theirs.weight * add[0]};
@@ -192,9 +213,15 @@ class Attention final : public Kernel {
   void write(const QueryTile& tile, Partial total) const {
     for (int row = 0; row < tile.rows; ++row) {
       float* out = out_.data + offset_of(tile, row);
-      const float inverse = 1 / total.moments[row].weight;
+      float weight = total.moments[row].weight;
+      if (sinks_) {
+        const float sink = sinks_[tile.kv_head * group_ + (tile.first_query + row) % group_];
+        weight += exp2(splat(min(127.f, sink * kLog2E - total.moments[row].peak)))[0];
+      }
+      const float inverse = 1 / weight;
       for (int64_t i = 0; i < cache_.head_dim; i += kLanes) {
-        store_first(out + i, load(total.sums + row * cache_.padded_dim + i) * inverse, cache_.head_dim - i);
+        store_first(out + i, load(total.sums + row * cache_.padded_dim + i) * inverse,
+                    cache_.head_dim - i);
       }
     }
   }
@@ -202,7 +229,8 @@ class Attention final : public Kernel {
   PagedCache cache_;
   Matrix<float> queries_, out_;
   int64_t group_;  // Query heads to a KV head.
-  float scale_;    // From a product to a power of two.
+  float scale_, softcap_;
+  const float* sinks_;
 };
 
 }  // namespace

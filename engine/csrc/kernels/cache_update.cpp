@@ -25,7 +25,8 @@ class CacheUpdate final : public Kernel {
     cache_.with_format([&]<class Format>() {
       step.parallel(runs * cache_.heads, [&](int64_t task, int) {
         const int64_t run = task / cache_.heads;
-        for (int64_t row = starts[run]; row < starts[run + 1]; ++row) write<Format>(row, task % cache_.heads);
+        for (int64_t row = starts[run]; row < starts[run + 1]; ++row)
+          write<Format>(row, task % cache_.heads);
       });
     });
   }
@@ -57,7 +58,8 @@ class CacheUpdate final : public Kernel {
     if (slot == 0) std::memset(values, 0, cache_.page_bytes);
     for (int64_t first = 0; first < padded_dim; first += kPage) {
       Stored* lanes = values + first * kPage + slot / kDepth * kPage * kDepth + slot % kDepth;
-      NPU_UNROLL for (int i = 0; i < kPage; ++i) lanes[i * kDepth] = value[first + i];
+      NPU_UNROLL for (int i = 0; i < kPage; ++i)
+        lanes[i * kDepth] = value[first + i];
     }
   }
 

@@ -30,16 +30,18 @@ class Embedding final : public Kernel {
       : Kernel(operands.tensor("out").rows),
         out_(operands.matrix<float>("out")),
         ids_(operands.vector<int32_t>("ids", out_.rows)),
-        table_(operands, "weight", out_.width) {}
+        table_(operands, "weight", out_.width),
+        scale_(operands.number("scale")) {}
 
   void run(const Step& step) const override {
-    for (int64_t row = 0; row < step.rows; ++row) check_id("token id", ids_[row], table_.count * kPanel);
+    for (int64_t row = 0; row < step.rows; ++row)
+      check_id("token id", ids_[row], table_.count * kPanel);
     with_format(table_.dtype, [&]<class Format>() {
       step.for_each_row(out_.width, [&](int64_t row) {
         const std::byte* panel = table_[ids_[row] / kPanel];
         for (int64_t i = 0; i < out_.width; ++i) {
           const std::byte* group = panel + i / kGroup * kGroupBytes<Format>;
-          out_[row][i] = read_weight<Format>(group, ids_[row] % kPanel, i % kGroup);
+          out_[row][i] = scale_ * read_weight<Format>(group, ids_[row] % kPanel, i % kGroup);
         }
       });
     });
@@ -49,6 +51,7 @@ class Embedding final : public Kernel {
   Matrix<float> out_;
   const int32_t* ids_;
   Panels table_;
+  float scale_;
 };
 
 }  // namespace

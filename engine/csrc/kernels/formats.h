@@ -69,7 +69,8 @@ struct FloatInputs {
   typename Format::Input values[kGroup];
 
   NPU_INLINE void set(const Vec (&group)[kGroup / kLanes]) {
-    NPU_UNROLL for (int i = 0; i < kGroup / kLanes; ++i) Format::narrow(values + i * kLanes, group[i]);
+    NPU_UNROLL for (int i = 0; i < kGroup / kLanes; ++i)
+      Format::narrow(values + i * kLanes, group[i]);
   }
 };
 
@@ -77,11 +78,13 @@ struct FloatInputs {
 struct QuantizedInputs {
   QuadInput values[kGroup];
   float scale;
-  std::remove_cvref_t<decltype(QuadSum{}[0])> start;  // Where a sum starts, to cancel kWeightOffset.
+  std::remove_cvref_t<decltype(QuadSum{}[0])>
+      start;  // Where a sum starts, to cancel kWeightOffset.
 
   NPU_INLINE void set(const Vec (&group)[kGroup / kLanes]) {
     Vec peaks = abs(group[0]);
-    NPU_UNROLL for (int i = 1; i < kGroup / kLanes; ++i) peaks = max(peaks, abs(group[i]));
+    NPU_UNROLL for (int i = 1; i < kGroup / kLanes; ++i)
+      peaks = max(peaks, abs(group[i]));
     const float peak = max(1e-30f, max_lanes(peaks));
     Ints total{};
     NPU_UNROLL for (int i = 0; i < kGroup / kLanes; ++i) {

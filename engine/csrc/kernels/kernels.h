@@ -9,12 +9,16 @@
   X(attention)         \
   X(cache_update)      \
   X(embedding)         \
+  X(experts)           \
   X(logprobs)          \
+  X(norm)              \
   X(project)           \
-  X(rms_norm)          \
   X(rotary)            \
   X(rotary_angles)     \
-  X(sample)
+  X(route)             \
+  X(sample)            \
+  X(sigmoid_gate)      \
+  X(softcap)
 
 namespace npu::NPU_ISA {
 

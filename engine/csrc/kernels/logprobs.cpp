@@ -32,30 +32,10 @@ class Logprobs final : public Kernel {
     const float* logits = logits_[row];
     const int64_t size = logits_.width;
     const float peak = largest(logits, size);
-    Vec total{};
-    for (int64_t i = 0; i < size; i += kLanes) total += exp(load_first(logits + i, size - i, -kInfinity) - peak);
-    const float log_total = __builtin_logf(sum_lanes(total));
-
-    rank(logits, top_ids_[row], top_[row]);
+    const float log_total = __builtin_logf(sum_of_exp(logits, size, peak));
+    rank(logits, size, top_ids_[row], top_[row], top_.width);
     for (int64_t i = 0; i < top_.width; ++i) top_[row][i] = top_[row][i] - peak - log_total;
     chosen_[row] = logits[tokens_[row]] - peak - log_total;
-  }
-
-  // An insertion sort of the best; among equals, the lower id comes first.
-  void rank(const float* logits, int32_t* ids, float* best) const {
-    const int64_t last = top_.width - 1;
-    for (int64_t i = 0; i <= last; ++i) ids[i] = 0, best[i] = -kInfinity;
-    for_each_at_least(logits, logits_.width, best[last], [&](int64_t id) {
-      if (logits[id] == best[last]) return true;
-      int64_t place = last;
-      for (; place > 0 && best[place - 1] < logits[id]; --place) {
-        ids[place] = ids[place - 1];
-        best[place] = best[place - 1];
-      }
-      ids[place] = id;
-      best[place] = logits[id];
-      return true;
-    });
   }
 
   Matrix<float> logits_;

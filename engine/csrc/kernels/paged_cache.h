@@ -1,4 +1,5 @@
-// One layer's KV cache, [blocks, kv_heads, 2, block_size, padded head_dim], and a step's view of it.
+// One layer's KV cache, [blocks, kv_heads, 2, block_size, padded head_dim], and a step's view of
+// it.
 //
 // Within a block, keys and values lie in pages of `kPage` positions, already in the lanes that a
 // tile reads (formats.h), so attention multiplies them where they are:
@@ -15,12 +16,14 @@ namespace npu::NPU_ISA {
 constexpr int kPage = 16;
 constexpr int kPageStepBytes = kPage * 4;
 constexpr int kMaxHeadDim = 512;
+constexpr int64_t kMaxPosition = 1 << 30;
 
 struct PagedCache {
   std::byte* data;
   DType dtype;
   int64_t blocks, heads, block_size, padded_dim, page_bytes, head_dim;
-  Matrix<int32_t> tables;     // [sequences, blocks of a sequence]
+  int32_t window;          // If not 0, a query sees this many positions, and the table is a ring.
+  Matrix<int32_t> tables;  // [sequences, blocks of a sequence]
   Matrix<int32_t> positions;  // [sequences, tokens of a sequence]
 
   explicit PagedCache(const Operands& operands)
@@ -36,27 +39,38 @@ struct PagedCache {
     padded_dim = cache.shape[4];
     page_bytes = kPage * cache.bytes / cache.rows;
     head_dim = operands.number("head_dim");
+    window = operands.number("window");
+    operands.require(window >= 0 && window <= tables.width * block_size,
+                     "the table cannot hold the window");
     operands.require(dtype == DType::float32 || dtype == DType::bfloat16,
                      "the cache must be float32 or bfloat16");
     operands.require(block_size % kPage == 0, "the block size must be a multiple of 16");
-    operands.require(head_dim > 0 && head_dim <= kMaxHeadDim && padded_dim == round_up(head_dim, kPanel),
-                     "head_dim must be at most 512, and padded to a multiple of 32 in the cache");
+    operands.require(
+        head_dim > 0 && head_dim <= kMaxHeadDim && padded_dim == round_up(head_dim, kPanel),
+        "head_dim must be at most 512, and padded to a multiple of 32 in the cache");
   }
 
   int64_t rows() const { return positions.rows * positions.width; }
   int32_t position(int64_t row) const { return positions.data[row]; }
   const int32_t* table(int64_t row) const { return tables[row / positions.width]; }
 
+  int64_t entries_up_to(int32_t position) const {
+    return min(position / block_size + 1, tables.width);
+  }
+  int32_t first_visible(int32_t position) const {
+    return window ? max(0, position + 1 - window) : 0;
+  }
+
   // Refuses a step that would reach outside the cache.
   void check(int64_t real_rows) const {
     for (int64_t first = 0; first < real_rows; first += positions.width) {
       int32_t last = 0;
       for (int64_t row = first; row < min(real_rows, first + positions.width); ++row) {
-        check_id("position", position(row), tables.width * block_size);
+        check_id("position", position(row), window ? kMaxPosition : tables.width * block_size);
         last = max(last, position(row));
       }
       const int32_t* ids = table(first);
-      for (int64_t i = 0, count = last / block_size + 1; i < count; ++i) {
+      for (int64_t i = 0, count = entries_up_to(last); i < count; ++i) {
         if (ids[i] < 0 || ids[i] >= blocks) check_id("block id", ids[i], blocks);
       }
     }
@@ -65,8 +79,9 @@ struct PagedCache {
   // The page of keys that holds `position`.
   std::byte* keys(const int32_t* table, int64_t head, int32_t position) const {
     const int32_t size = block_size;
-    const int64_t block = table[position / size];
-    return data + ((block * heads + head) * 2 * (size / kPage) + position % size / kPage) * page_bytes;
+    const int64_t block = table[position / size % static_cast<int32_t>(tables.width)];
+    return data +
+           ((block * heads + head) * 2 * (size / kPage) + position % size / kPage) * page_bytes;
   }
 
   // From a page of keys to the page of their values.
@@ -74,8 +89,10 @@ struct PagedCache {
 
   template <class Body>
   void with_format(const Body& body) const {
-    if (dtype == DType::float32) body.template operator()<Float32>();
-    else body.template operator()<BFloat16>();
+    if (dtype == DType::float32)
+      body.template operator()<Float32>();
+    else
+      body.template operator()<BFloat16>();
   }
 };
 

@@ -20,15 +20,21 @@ constexpr int kScaleBytes = kQuantized<Format> ? kPanel * 2 : 0;
 template <class Format>
 constexpr int kGroupBytes = kScaleBytes<Format> + kGroup / Format::kLaneDepth * kStepBytes;
 
-// Calls `body.template operator()<Format>()` for the format that a packed tensor's dtype stands for.
+// Calls `body.template operator()<Format>()` for the format that a packed tensor's dtype stands
+// for.
 template <class Body>
 NPU_INLINE void with_format(DType dtype, const Body& body) {
   switch (dtype) {
-    case DType::float32: return body.template operator()<Float32>();
-    case DType::bfloat16: return body.template operator()<BFloat16>();
-    case DType::int8: return body.template operator()<Int8>();
-    case DType::uint8: return body.template operator()<Int4>();
-    default: return;
+    case DType::float32:
+      return body.template operator()<Float32>();
+    case DType::bfloat16:
+      return body.template operator()<BFloat16>();
+    case DType::int8:
+      return body.template operator()<Int8>();
+    case DType::uint8:
+      return body.template operator()<Int4>();
+    default:
+      return;
   }
 }
 
@@ -66,7 +72,8 @@ template <class Format, int Rows>
       NPU_UNROLL for (int v = 0; v < kVectors; ++v) {
         columns[v] = panel + group * kGroupBytes<Format> + (column + v * kLanes) * 4;
       }
-      accumulate<Format, kGroup, kStepBytes>(sums, inputs[group * Rows].values, columns, [](int) {});
+      accumulate<Format, kGroup, kStepBytes>(sums, inputs[group * Rows].values, columns,
+                                             [](int) {});
     }
     store_sums(&out[0][column], kPanel, sums);
   }
@@ -87,12 +94,14 @@ template <class Format, int Rows>
 
       QuadSum sums[Rows][kVectors];
       NPU_UNROLL for (int row = 0; row < Rows; ++row) {
-        NPU_UNROLL for (int v = 0; v < kVectors; ++v) sums[row][v] = input[row].start - QuadSum{};
+        NPU_UNROLL for (int v = 0; v < kVectors; ++v)
+          sums[row][v] = input[row].start - QuadSum{};
       }
       NPU_UNROLL for (int quad = 0; quad < kGroup / 4; ++quad) {
         Quads weights[kVectors];
         NPU_UNROLL for (int v = 0; v < kVectors; ++v) {
-          const Bits packed = load<Bits>(lanes + quad / kQuadsPerLane * kStepBytes + v * sizeof(Bits));
+          const Bits packed =
+              load<Bits>(lanes + quad / kQuadsPerLane * kStepBytes + v * sizeof(Bits));
           weights[v] = unpack_quads(Format::bytes(packed, quad % kQuadsPerLane));
         }
         NPU_UNROLL for (int row = 0; row < Rows; ++row) {

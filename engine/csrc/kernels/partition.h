@@ -10,6 +10,7 @@ constexpr int kPartition = 256;
 using Scores = float[kTileRows][kPartition];
 
 struct Pages {
+  int32_t start = 0;  // The first page's first position.
   int count = 0;
   const std::byte* keys[kPartition / kPage];
 };
@@ -43,23 +44,28 @@ template <class Format, int Rows>
           if (cold) prefetch(columns[v] + values_offset + step * kPageStepBytes);
         }
       };
-      accumulate<Format, kGroup, kPageStepBytes>(sums, queries[group * Rows].values, columns, fetch_values);
-      NPU_UNROLL for (int v = 0; v < kVectors; ++v) columns[v] += kGroupBytes;
+      accumulate<Format, kGroup, kPageStepBytes>(sums, queries[group * Rows].values, columns,
+                                                 fetch_values);
+      NPU_UNROLL for (int v = 0; v < kVectors; ++v)
+        columns[v] += kGroupBytes;
     }
     store_sums(&scores[0][first], kPartition, sums);
   }
 }
 
-// Turns one query's scores into narrow weights, zero for the positions past `visible`.
+// Turns one query's scores into narrow weights, zero outside `first` up to `end`.
 template <class Format>
-NPU_INLINE Moments soften(float* scores, int length, int visible, float scale,
+NPU_INLINE Moments soften(float* scores, int length, int first, int end, float scale,
                           typename Format::Input* weights, int page_stride) {
-  for (int i = max(visible, 0) / kLanes * kLanes; i < length; i += kLanes) {
-    store(scores + i, lane_numbers() + i < visible ? load(scores + i) : splat(-kInfinity));
-  }
+  const auto hide = [&](int i) {
+    const Ints place = lane_numbers() + i;
+    store(scores + i, (place >= first) & (place < end) ? load(scores + i) : splat(-kInfinity));
+  };
+  for (int i = 0; i < min(first, length); i += kLanes) hide(i);
+  for (int i = max(end, 0) / kLanes * kLanes; i < length; i += kLanes) hide(i);
   Vec peaks = splat(-kInfinity);
   for (int i = 0; i < length; i += kLanes) peaks = max(peaks, load(scores + i));
-  const float peak = visible > 0 ? max_lanes(peaks) * scale : 0;
+  const float peak = end > 0 && first < length ? max_lanes(peaks) * scale : 0;
   Vec total{};
   for (int page = 0; page < length / kPage; ++page) {
     NPU_UNROLL for (int i = 0; i < kPage; i += kLanes) {
@@ -73,8 +79,9 @@ NPU_INLINE Moments soften(float* scores, int length, int visible, float scale,
 }
 
 template <class Format, int Rows, int Vectors>
-NPU_INLINE void weigh_dims(const PagedCache& cache, int first_dim, const typename Format::Input* weights,
-                           const Pages& pages, const Pages& upcoming, float* out) {
+NPU_INLINE void weigh_dims(const PagedCache& cache, int first_dim,
+                           const typename Format::Input* weights, const Pages& pages,
+                           const Pages& upcoming, float* out) {
   constexpr int kDimBytes = kPage * sizeof(typename Format::Stored);
   constexpr int kRunBytes = kPage * kDimBytes;  // Of kPage dimensions.
   const int64_t values_offset = cache.values_offset();
@@ -85,13 +92,15 @@ NPU_INLINE void weigh_dims(const PagedCache& cache, int first_dim, const typenam
       const int dim = first_dim + v * kLanes;
       columns[v] = pages.keys[page] + values_offset + dim / kPage * kRunBytes + dim % kPage * 4;
     }
-    const std::byte* next = page < upcoming.count ? upcoming.keys[page] + first_dim / kPage * kRunBytes : nullptr;
+    const std::byte* next =
+        page < upcoming.count ? upcoming.keys[page] + first_dim / kPage * kRunBytes : nullptr;
     const auto fetch_keys = [&](int step) {
       for (int run = 0; run * kPage < Vectors * kLanes; ++run) {
         if (next) prefetch(next + run * kRunBytes + step * kPageStepBytes);
       }
     };
-    accumulate<Format, kPage, kPageStepBytes>(sums, weights + page * Rows * kPage, columns, fetch_keys);
+    accumulate<Format, kPage, kPageStepBytes>(sums, weights + page * Rows * kPage, columns,
+                                              fetch_keys);
   }
   store_sums(out + first_dim, cache.padded_dim, sums);
 }
@@ -106,7 +115,8 @@ template <class Format, int Rows>
     weigh_dims<Format, Rows, kWide>(cache, dim, weights, pages, upcoming, out);
   }
   if constexpr (kWide * kLanes > kPanel) {
-    if (dim < cache.padded_dim) weigh_dims<Format, Rows, 2>(cache, dim, weights, pages, upcoming, out);
+    if (dim < cache.padded_dim)
+      weigh_dims<Format, Rows, 2>(cache, dim, weights, pages, upcoming, out);
   }
 }
 

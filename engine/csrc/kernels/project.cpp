@@ -1,14 +1,12 @@
-// Linear layers that share an input, with the norm before them and the arithmetic after them.
+// Linear layers that share an input, with their adapters, the norm before and the arithmetic after.
 #include "kernels/kernels.h"
-#include "kernels/panels.h"
+#include "kernels/lora.h"
 #include "kernels/rowwise.h"
 
 namespace npu::NPU_ISA {
 namespace {
 
 constexpr int kMaxLayers = 4;
-// How far ahead a panel is fetched when a single tile reads it.
-constexpr int64_t kStreamAheadBytes = 4096;
 
 struct Layer {
   Panels weight;
@@ -21,8 +19,8 @@ class Project final : public Kernel {
   explicit Project(const Operands& operands)
       : Kernel(operands.tensor("x").rows),
         x_(operands.matrix<float>("x")),
-        norm_weight_(operands.optional_vector<float>("norm_weight", x_.width)),
-        eps_(operands.number("eps")),
+        norm_(operands, "norm_weight", "norm_bias", x_.width),
+        adapters_(operands.optional_vector<int32_t>("adapters", x_.rows)),
         activation_(read_activation(operands)),
         gated_(operands.number("gated")) {
     for (; operands.has({"weights", layer_count_}); ++layer_count_) {
@@ -35,6 +33,12 @@ class Project final : public Kernel {
                        "a weight does not match its output's width");
       operands.require(input_dtype(layer) == input_dtype(layers_[0]),
                        "the weights must take the same kind of input");
+      if (!adapters_) continue;
+      const LoraLayer& lora = loras_[layer_count_] =
+          LoraLayer(operands, layer_count_, x_.width, layer.out.width);
+      operands.require(lora.dtype == loras_[0].dtype && lora.slots == loras_[0].slots &&
+                           lora.max_rank == loras_[0].max_rank,
+                       "the layers' adapters must be alike");
     }
     operands.require(gated_ ? layer_count_ == 2 : layer_count_ > 0, "wrong number of weights");
     output_count_ = gated_ ? 1 : layer_count_;
@@ -43,90 +47,100 @@ class Project final : public Kernel {
   }
 
   void run(const Step& step) const override {
-    const RowTiles tiles(step.rows);
-    const void* inputs = nullptr;
-    with_format(layers_[0].weight.dtype,
-                [&]<class Format>() { inputs = narrow<InputsFor<Format>>(step, tiles); });
-
-    int64_t panels = 0;
-    for (int i = 0; i < output_count_; ++i) panels += layers_[i].weight.count;
-    step.parallel(panels, [&](int64_t panel, int) {
-      const Layer* layer = layers_;
-      for (; panel >= layer->weight.count; ++layer) panel -= layer->weight.count;
-      for (int64_t tile = 0; tile < tiles.count; ++tile) {
-        alignas(kCacheLine) TileSums sums[2];
-        prefetch_outputs(layer, panel, tiles.first_row(tile), tiles.rows_in(tile));
-        for (int i = 0; i <= gated_; ++i) multiply_tile(layer[i].weight, panel, inputs, tiles, tile, sums[i]);
-        finish(layer, panel, tiles.first_row(tile), tiles.rows_in(tile), sums);
-      }
-    });
+    bool adapted = false;
+    for (int64_t row = 0; adapters_ && row < step.rows; ++row) adapted |= adapters_[row] != 0;
+    if (!adapted)
+      compute(step, NoLora{});
+    else if (loras_[0].dtype == DType::float32)
+      compute(step, LoraStep<Float32>(step, adapters_, loras_, layer_count_));
+    else
+      compute(step, LoraStep<BFloat16>(step, adapters_, loras_, layer_count_));
   }
 
  private:
+  using Update = float[kPanel];
+
   static DType input_dtype(const Layer& layer) {
     return layer.weight.dtype == DType::uint8 ? DType::int8 : layer.weight.dtype;
   }
 
-  // Normalizes and narrows x into [tile][group][row of the tile], the order in which it is read.
-  template <class Inputs>
-  const Inputs* narrow(const Step& step, const RowTiles& tiles) const {
-    Inputs* inputs = step.allocate<Inputs>(step.rows * layers_[0].weight.groups);
-    step.parallel(tiles.count, [&](int64_t tile, int) {
-      // Copies, since the compiler must assume that any store changes a member.
-      const int64_t groups = layers_[0].weight.groups, width = x_.width;
-      const float* norm_weight = norm_weight_;
-      const int rows = tiles.rows_in(tile);
-      for (int row = 0; row < rows; ++row) {
-        const float* x = x_[tiles.first_row(tile) + row];
-        const float scale = norm_weight ? inverse_rms(x, width, eps_) : 1;
-        Inputs* to = inputs + tiles.first_row(tile) * groups + row;
-        for (int64_t group = 0; group < groups; ++group) {
-          Prefetcher{reinterpret_cast<const std::byte*>(x + width + group * kGroup), 2}();
-          Vec values[kGroup / kLanes];
-          NPU_UNROLL for (int v = 0; v < kGroup / kLanes; ++v) {
-            const int64_t i = group * kGroup + v * kLanes;
-            values[v] = load_first(x + i, width - i);
-            if (norm_weight) values[v] = values[v] * scale * load_first(norm_weight + i, width - i);
-          }
-          to[group * rows].set(values);
+  template <class Lora>
+  void compute(const Step& step, const Lora& lora) const {
+    const RowTiles tiles(step.rows);
+    const void* inputs = nullptr;
+    with_format(layers_[0].weight.dtype,
+                [&]<class Format>() { inputs = prepare<InputsFor<Format>>(step, tiles, lora); });
+    Update* all_updates =
+        lora.tile_count() ? step.allocate<Update>(step.pool.size() * 2 * step.rows) : nullptr;
+
+    int64_t panels = 0;
+    for (int i = 0; i < output_count_; ++i) panels += layers_[i].weight.count;
+    step.parallel(panels, [&](int64_t panel, int thread) {
+      const Layer* layer = layers_;
+      for (; panel >= layer->weight.count; ++layer) panel -= layer->weight.count;
+      Update* updates = all_updates ? all_updates + thread * 2 * step.rows : nullptr;  // [2][rows]
+      for (int i = 0; updates && i <= gated_; ++i)
+        lora.expand(layer - layers_ + i, panel, updates + i * step.rows);
+
+      for (int64_t tile = 0; tile < tiles.count; ++tile) {
+        const int64_t first_row = tiles.first_row(tile);
+        const int rows = tiles.rows_in(tile);
+        alignas(kCacheLine) TileSums sums[2];
+        prefetch_outputs(layer, panel, first_row, rows);
+        for (int i = 0; i <= gated_; ++i) {
+          multiply_tile(layer[i].weight, panel, inputs, tiles, tile, sums[i]);
+          if (updates) add_updates(updates + i * step.rows, first_row, rows, sums[i]);
         }
+        finish(layer, panel, first_row, rows, sums);
+      }
+    });
+  }
+
+  // Normalizes and narrows x into [tile][group][row of the tile], the order in which it is read.
+  // The adapters' first products need only x, so they share the hand-over.
+  template <class Inputs, class Lora>
+  const Inputs* prepare(const Step& step, const RowTiles& tiles, const Lora& lora) const {
+    const int64_t groups = layers_[0].weight.groups;
+    Inputs* inputs = step.allocate<Inputs>(step.rows * groups);
+    const auto reader = [this](int64_t row) { return norm_.reader(x_[row]); };
+    step.parallel(tiles.count + lora.tile_count(), [&](int64_t tile, int thread) {
+      if (tile >= tiles.count) return lora.shrink(tile - tiles.count, thread, reader);
+      const int64_t first = tiles.first_row(tile);
+      for (int row = 0; row < tiles.rows_in(tile); ++row) {
+        narrow_row(inputs + first * groups + row, tiles.rows_in(tile), groups, reader(first + row));
       }
     });
     return inputs;
   }
 
-  static void multiply_tile(const Panels& weight, int64_t panel, const void* inputs,
-                            const RowTiles& tiles, int64_t tile, TileSums& sums) {
-    with_format(weight.dtype, [&]<class Format>() {
-      with_height(tiles.rows_in(tile), [&]<int Rows>() {
-        // The tiles of one panel share out the fetching of the next, which this thread takes next.
-        constexpr int kPasses = kPanel / (kPassVectors<Rows> * kLanes);
-        const int lines = ceil_div(kGroupBytes<Format> / kCacheLine, tiles.count * kPasses);
-        const int64_t ahead = tiles.count * kPasses == 1
-                                  ? kStreamAheadBytes
-                                  : weight.panel_bytes + tile * weight.panel_bytes / tiles.count;
-        const auto* first = static_cast<const InputsFor<Format>*>(inputs);
-        multiply<Format, Rows>(first + tiles.first_row(tile) * weight.groups, weight[panel],
-                               weight.groups, {weight[panel] + ahead, lines}, sums);
-      });
-    });
+  void add_updates(const Update* updates, int64_t first_row, int rows, TileSums& sums) const {
+    for (int row = 0; row < rows; ++row) {
+      if (adapters_[first_row + row] == 0) continue;
+      NPU_UNROLL for (int column = 0; column < kPanel; column += kLanes) {
+        store(&sums[row][column],
+              load(&sums[row][column]) + load(&updates[first_row + row][column]));
+      }
+    }
   }
 
   // Another core last read these lines, and winning them back takes as long as a memory access.
   void prefetch_outputs(const Layer* layer, int64_t panel, int64_t first_row, int rows) const {
     for (int64_t row = first_row; row < first_row + rows; ++row) {
-      for (int64_t column = panel * kPanel; column < (panel + 1) * kPanel; column += kCacheLine / 4) {
+      for (int64_t column = panel * kPanel; column < (panel + 1) * kPanel;
+           column += kCacheLine / 4) {
         prefetch<true>(layer->out[row] + column);
         if (residual_) prefetch(residual_[row] + column);
       }
     }
   }
 
-  void finish(const Layer* layer, int64_t panel, int64_t first_row, int rows, TileSums (&sums)[2]) const {
+  void finish(const Layer* layer, int64_t panel, int64_t first_row, int rows,
+              TileSums (&sums)[2]) const {
     const int64_t first = panel * kPanel, count = layer->out.width - first;
     const auto for_each_vector = [rows](const auto& body) {
       for (int row = 0; row < rows; ++row) {
-        NPU_UNROLL for (int column = 0; column < kPanel; column += kLanes) body(row, column);
+        NPU_UNROLL for (int column = 0; column < kPanel; column += kLanes)
+          body(row, column);
       }
     };
     for (int i = 0; i <= gated_; ++i) {
@@ -149,11 +163,12 @@ class Project final : public Kernel {
   }
 
   Matrix<float> x_, residual_;
-  const float* norm_weight_;
-  float eps_;
+  Norm norm_;
+  const int32_t* adapters_;  // By row: 0 for none, or else one more than the slot.
   Activation activation_;
   bool gated_;
   Layer layers_[kMaxLayers];
+  LoraLayer loras_[kMaxLayers];
   int layer_count_ = 0, output_count_ = 0;
 };
 

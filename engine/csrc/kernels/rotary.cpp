@@ -40,8 +40,9 @@ class Rotary final : public Kernel {
         angles_(operands.matrix<float>("angles", x_.rows)),
         out_(operands.matrix<float>("out", x_.rows, x_.width)),
         head_dim_(operands.number("head_dim")) {
-    operands.require(angles_.width % 2 == 0 && angles_.width <= head_dim_ && x_.width % head_dim_ == 0,
-                     "head_dim must divide the width and cover the angles");
+    operands.require(
+        angles_.width % 2 == 0 && angles_.width <= head_dim_ && x_.width % head_dim_ == 0,
+        "head_dim must divide the width and cover the angles");
   }
 
   void run(const Step& step) const override {

@@ -6,15 +6,45 @@
 
 namespace npu::NPU_ISA {
 
-// 1 / sqrt(mean(x^2) + eps)
-NPU_INLINE float inverse_rms(const float* x, int64_t width, float eps) {
-  Vec squares{};
-  for (int64_t i = 0; i < width; i += kLanes) {
-    const Vec value = load_first(x + i, width - i);
-    squares = fma(value, value, squares);
+// RMS norm or, if centered, layer norm. With no weight it leaves its input as it is.
+struct Norm {
+  const float *weight, *bias;
+  int64_t width;
+  float eps;
+  bool centered;
+
+  Norm(const Operands& operands, const char* weight_name, const char* bias_name, int64_t width)
+      : weight(operands.optional_vector<float>(weight_name, width)),
+        bias(operands.optional_vector<float>(bias_name, width)),
+        width(width),
+        eps(operands.number("eps")),
+        centered(operands.number("centered")) {}
+
+  // A function from `i` to the vector there of the normalized `x`, which is zero past the end.
+  NPU_INLINE auto reader(const float* x) const {
+    float mean = 0, scale = 1;
+    if (weight && centered) {
+      Vec sum{};
+      for (int64_t i = 0; i < width; i += kLanes) sum += load_first(x + i, width - i);
+      mean = sum_lanes(sum) / width;
+    }
+    if (weight) {
+      Vec squares{};
+      for (int64_t i = 0; i < width; i += kLanes) {
+        const Vec deviation = load_first(x + i, width - i, mean) - mean;
+        squares = fma(deviation, deviation, squares);
+      }
+      scale = 1 / __builtin_sqrtf(sum_lanes(squares) / width + eps);
+    }
+    // By copy, since the compiler must assume that any store changes a member.
+    return [x, mean, scale, *this](int64_t i) __attribute__((always_inline)) {
+      const Vec value = load_first(x + i, width - i);
+      if (!weight) return value;
+      const Vec scaled = (value - mean) * scale * load_first(weight + i, width - i);
+      return bias ? scaled + load_first(bias + i, width - i) : scaled;
+    };
   }
-  return 1 / __builtin_sqrtf(sum_lanes(squares) / width + eps);
-}
+};
 
 enum class Activation { identity, silu, gelu, gelu_tanh, relu };
 
@@ -31,12 +61,17 @@ inline Activation read_activation(const Operands& operands) {
 
 NPU_INLINE Vec activate(Activation kind, Vec x) {
   switch (kind) {
-    case Activation::identity: break;
-    case Activation::silu: return x * sigmoid(x);
-    case Activation::gelu: return 0.5f * x * (1 + erf(x * 0.707106781f));
+    case Activation::identity:
+      break;
+    case Activation::silu:
+      return x * sigmoid(x);
+    case Activation::gelu:
+      return 0.5f * x * (1 + erf(x * 0.707106781f));
     // (1 + tanh(u)) / 2 is sigmoid(2u).
-    case Activation::gelu_tanh: return x * sigmoid(1.595769122f * (x + 0.044715f * x * x * x));
-    case Activation::relu: return max(Vec{}, x);
+    case Activation::gelu_tanh:
+      return x * sigmoid(1.595769122f * (x + 0.044715f * x * x * x));
+    case Activation::relu:
+      return max(Vec{}, x);
   }
   return x;
 }

@@ -30,7 +30,7 @@ Tally tally_at_least(const float* weights, int64_t size, float floor) {
 
 // The highest floor, from `lowest` up, at which the weights that reach it tally `target`.
 // Positive floats are ordered like their bits, so it bisects those.
-float highest_floor(const float* weights, int64_t size, float lowest, float Tally::*measure,
+float highest_floor(const float* weights, int64_t size, float lowest, float Tally::* measure,
                     float target, float* spare) {
   uint32_t enough = __builtin_bit_cast(uint32_t, lowest);
   uint32_t too_high = __builtin_bit_cast(uint32_t, 1.f) + 1;
@@ -45,7 +45,8 @@ float highest_floor(const float* weights, int64_t size, float lowest, float Tall
     enough = middle;
     if (tally.count < size / 8) {  // Few are left in play: later passes read only those.
       int64_t kept = 0;
-      for_each_at_least(weights, size, floor, [&](int64_t i) { return spare[kept++] = weights[i], true; });
+      for_each_at_least(weights, size, floor,
+                        [&](int64_t i) { return spare[kept++] = weights[i], true; });
       weights = spare;
       size = kept;
     }
@@ -89,7 +90,8 @@ class Sample final : public Kernel {
       if (temperature_[row] > 0) {
         tokens_[row] = draw(row, logits, peak, weights, weights + vocabulary);
       } else {
-        for_each_at_least(logits, vocabulary, peak, [&](int64_t i) { return tokens_[row] = i, false; });
+        for_each_at_least(logits, vocabulary, peak,
+                          [&](int64_t i) { return tokens_[row] = i, false; });
       }
     });
   }
@@ -99,10 +101,13 @@ class Sample final : public Kernel {
     const int64_t size = logits_.width;
     const float penalty = repetition_penalty_[row];
     for (int64_t i = 0; i < size; i += kLanes) {
-      const auto is_set = [&](const int32_t* bits) { return (bits[i / 32] >> i % 32 >> lane_numbers() & 1) != 0; };
+      const auto is_set = [&](const int32_t* bits) {
+        return (bits[i / 32] >> i % 32 >> lane_numbers() & 1) != 0;
+      };
       const Vec logit = load_first(logits_[row] + i, size - i);
       const Vec penalized = logit > 0 ? logit / penalty : logit * penalty;
-      const Vec biased = (is_set(seen_[row]) ? penalized : logit) + load_first(bias_[row] + i, size - i);
+      const Vec biased =
+          (is_set(seen_[row]) ? penalized : logit) + load_first(bias_[row] + i, size - i);
       store_first(out + i, is_set(allowed_[row]) ? biased : splat(-kInfinity), size - i);
     }
     return out;
@@ -111,10 +116,12 @@ class Sample final : public Kernel {
   int32_t draw(int64_t row, const float* logits, float peak, float* weights, float* spare) const {
     const int64_t size = logits_.width;
     for (int64_t i = 0; i < size; i += kLanes) {
-      store_first(weights + i, exp((load_first(logits + i, size - i) - peak) / temperature_[row]), size - i);
+      store_first(weights + i, exp((load_first(logits + i, size - i) - peak) / temperature_[row]),
+                  size - i);
     }
     float floor = __FLT_MIN__;
-    if (top_k_[row] > 0) floor = highest_floor(weights, size, floor, &Tally::count, top_k_[row], spare);
+    if (top_k_[row] > 0)
+      floor = highest_floor(weights, size, floor, &Tally::count, top_k_[row], spare);
     if (top_p_[row] < 1) {
       const float target = top_p_[row] * tally_at_least(weights, size, floor).mass;
       floor = highest_floor(weights, size, floor, &Tally::mass, target, spare);

@@ -38,7 +38,8 @@ NPU_INLINE void accumulate(Vec (&sums)[Rows][Vectors], const typename Format::In
 template <int Rows, int Vectors>
 NPU_INLINE void store_sums(float* to, int64_t row_stride, const Vec (&sums)[Rows][Vectors]) {
   NPU_UNROLL for (int row = 0; row < Rows; ++row) {
-    NPU_UNROLL for (int v = 0; v < Vectors; ++v) store(to + row * row_stride + v * kLanes, sums[row][v]);
+    NPU_UNROLL for (int v = 0; v < Vectors; ++v)
+      store(to + row * row_stride + v * kLanes, sums[row][v]);
   }
 }
 
@@ -68,7 +69,8 @@ constexpr int kCacheLine = 64;
 template <bool ForWriting = false>
 NPU_INLINE void prefetch(const void* line) {
   __builtin_prefetch(line, ForWriting, 2);
-  asm volatile("");  // Or GCC finds that a function which only prefetches does nothing, and drops it.
+  asm volatile(
+      "");  // Or GCC finds that a function which only prefetches does nothing, and drops it.
 }
 
 // Asks for memory a little at a time, so that it arrives while the arithmetic runs.

@@ -41,7 +41,8 @@ NPU_INLINE Quads unpack_quads(Bits packed) {
 }
 
 NPU_INLINE QuadSum dot_quads(QuadSum sum, const Quads& weights, const QuadInput* inputs) {
-  NPU_UNROLL for (int i = 0; i < 4; ++i) sum = fma(weights.bytes[i], splat(inputs[i]), sum);
+  NPU_UNROLL for (int i = 0; i < 4; ++i)
+    sum = fma(weights.bytes[i], splat(inputs[i]), sum);
   return sum;
 }
 

@@ -25,9 +25,13 @@ namespace npu::NPU_ISA {
 constexpr float kInfinity = __builtin_inff();
 
 template <class T>
-NPU_INLINE constexpr T max(T a, T b) { return a > b ? a : b; }
+NPU_INLINE constexpr T max(T a, T b) {
+  return a > b ? a : b;
+}
 template <class T>
-NPU_INLINE constexpr T min(T a, T b) { return a < b ? a : b; }
+NPU_INLINE constexpr T min(T a, T b) {
+  return a < b ? a : b;
+}
 
 NPU_INLINE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 NPU_INLINE constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
@@ -43,13 +47,19 @@ NPU_INLINE V swap_lanes(V value, std::integer_sequence<int, Lane...>) {
 template <int Distance = kLanes / 2, class V, class Combine>
 NPU_INLINE auto reduce(V value, Combine combine) {
   value = combine(value, swap_lanes<Distance>(value, std::make_integer_sequence<int, kLanes>()));
-  if constexpr (Distance == 1) return +value[0];
-  else return reduce<Distance / 2>(value, combine);
+  if constexpr (Distance == 1)
+    return +value[0];
+  else
+    return reduce<Distance / 2>(value, combine);
 }
 
 template <class V>
-NPU_INLINE auto sum_lanes(V value) { return reduce(value, [](V a, V b) { return a + b; }); }
-NPU_INLINE float max_lanes(Vec value) { return reduce(value, [](Vec a, Vec b) { return max(a, b); }); }
+NPU_INLINE auto sum_lanes(V value) {
+  return reduce(value, [](V a, V b) { return a + b; });
+}
+NPU_INLINE float max_lanes(Vec value) {
+  return reduce(value, [](Vec a, Vec b) { return max(a, b); });
+}
 
 // Adding this pushes a float's fraction out, and leaves the nearest integer in its low bits.
 constexpr float kRounder = 0x1.8p23f;
@@ -68,7 +78,8 @@ NPU_INLINE Vec exp2(Vec x) {
   const Vec shifted = bounded + (kRounder + 127);  // Its low bits are now a float's exponent field.
   const Vec fraction = bounded - (shifted - (kRounder + 127));
   Vec series = splat(kTaylor[Degree]);
-  NPU_UNROLL for (int i = Degree - 1; i >= 0; --i) series = fma(series, fraction, splat(kTaylor[i]));
+  NPU_UNROLL for (int i = Degree - 1; i >= 0; --i)
+    series = fma(series, fraction, splat(kTaylor[i]));
   return series * (Vec)((Bits)shifted << 23);
 }
 
@@ -76,12 +87,16 @@ NPU_INLINE Vec exp(Vec x) { return exp2(min(splat(127), x * kLog2E)); }
 
 NPU_INLINE Vec sigmoid(Vec x) { return 1 / (1 + exp(-x)); }
 
+// Squeezes x into (-cap, cap): cap · tanh(x / cap).
+NPU_INLINE Vec softcap(Vec x, float cap) { return cap * (2 * sigmoid(x * (2 / cap)) - 1); }
+
 // Abramowitz and Stegun 7.1.26, within 1.5e-7.
 NPU_INLINE Vec erf(Vec x) {
   const Vec t = 1 / fma(abs(x), splat(0.3275911f), splat(1));
   Vec series = splat(1.061405429f);
   constexpr float kTerms[] = {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f};
-  NPU_UNROLL for (float term : kTerms) series = fma(series, t, splat(term));
+  NPU_UNROLL for (float term : kTerms)
+    series = fma(series, t, splat(term));
   const Vec magnitude = 1 - series * t * exp(-x * x);
   return x < 0 ? -magnitude : magnitude;
 }

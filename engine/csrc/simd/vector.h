@@ -33,14 +33,16 @@ NPU_INLINE Vec splat(float value) { return value - Vec{}; }
 
 // A row's tail goes through the same vector arithmetic as the rest of it.
 NPU_INLINE Vec load_first(const float* from, int64_t count, float filler = 0) {
-  if (count >= kLanes) [[likely]] return load(from);
+  if (count >= kLanes) [[likely]]
+    return load(from);
   Vec value = splat(filler);
   if (count > 0) std::memcpy(&value, from, count * sizeof(float));
   return value;
 }
 
 NPU_INLINE void store_first(float* to, Vec value, int64_t count) {
-  if (count >= kLanes) [[likely]] return store(to, value);
+  if (count >= kLanes) [[likely]]
+    return store(to, value);
   const Vec tail = value;
   if (count > 0) std::memcpy(to, &tail, count * sizeof(float));
 }

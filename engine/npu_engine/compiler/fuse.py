@@ -88,9 +88,13 @@ def _merge_siblings(graph: _Graph, index: int) -> None:
         "weights": each("weight"),
         "biases": each("bias"),
         "gated": False,
-        "activation": "identity",
+        "adapters": siblings[0].arguments["adapters"],
+        **{name: each(name) for name in ("lora_a", "lora_b", "lora_ranks")},
         "norm_weight": None,
+        "norm_bias": None,
         "eps": 0.0,
+        "centered": False,
+        "activation": "identity",
         "residual": None,
     }
     graph.put(index, Instruction("project", arguments, tuple(s.outputs[0] for s in siblings)))
@@ -100,9 +104,9 @@ def _absorb_norm(graph: _Graph, index: int) -> None:
     (x,) = graph.instructions[index].reads("x")
     if x not in graph.writer or graph.only_reader([x], "project") != index:
         return
-    if graph.instructions[graph.writer[x]].op == "rms_norm":
+    if graph.instructions[graph.writer[x]].op == "norm":
         norm, project = graph.take(graph.writer[x]).arguments, graph.take(index)
-        before = {"x": norm["x"], "norm_weight": norm["weight"], "eps": norm["eps"]}
+        before = {(f"norm_{k}" if k in ("weight", "bias") else k): v for k, v in norm.items()}
         graph.put(index, _changed(project, project.outputs, **before))
 
 

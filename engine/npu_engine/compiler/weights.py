@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+import torch
 from rich.console import Console
 from rich.progress import track
 from torch import Tensor
@@ -17,7 +18,7 @@ from npu_engine.device.panels import packed_bytes
 
 @dataclass(frozen=True)
 class Weight:
-    shape: tuple[int, ...]
+    shape: tuple[int, ...]  # A matrix may be a stack, one for each expert.
     matrix_format: WeightFormat | None  # None for all that is not a matrix, which stays float32.
 
     @property
@@ -25,8 +26,8 @@ class Weight:
         """Enough for either executor's layout."""
         if self.matrix_format is None:
             return round_up(4 * math.prod(self.shape), CACHE_LINE)
-        columns, depth = self.shape
-        return packed_bytes(columns, depth, self.matrix_format)
+        *stack, columns, depth = self.shape
+        return math.prod(stack) * packed_bytes(columns, depth, self.matrix_format)
 
 
 def convert_weights(
@@ -47,7 +48,9 @@ def convert_weights(
         if weight.matrix_format is None:
             array = as_array(read(name).float())
         else:
-            array = as_array(executor.lay_out(convert(read(name), weight.matrix_format)))
+            matrices = read(name).reshape(-1, *weight.shape[-2:])
+            laid_out = [executor.lay_out(convert(each, weight.matrix_format)) for each in matrices]
+            array = as_array(torch.stack(laid_out) if len(weight.shape) > 2 else laid_out[0])
         places[name] = Buffer(array.shape, array.dtype.name, offset)
         places[name].view(slab)[...] = array
         offset += weight.nbytes

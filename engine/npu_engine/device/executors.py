@@ -12,7 +12,7 @@ from torch import Tensor
 from npu_engine.device import _core
 from npu_engine.device.arrays import Array, as_tensor
 from npu_engine.device.ops import OPS
-from npu_engine.device.panels import pack
+from npu_engine.device.panels import pack, pack_strips
 from npu_engine.device.program import Instruction
 from npu_engine.errors import LoadError
 
@@ -28,6 +28,9 @@ class Executor(Protocol):
 
     def lay_out(self, matrix: Tensor) -> Tensor:
         """A weight matrix in the form that this executor reads."""
+
+    def lay_out_lora(self, matrix: Tensor) -> Tensor:
+        """The same for one slot of an adapter's A or B, which keeps its shape."""
 
     def bind(
         self, instructions: Sequence[Instruction], arrays: Mapping[str, Array]
@@ -59,6 +62,9 @@ class NativeExecutor:
     def lay_out(self, matrix: Tensor) -> Tensor:
         return pack(matrix)
 
+    def lay_out_lora(self, matrix: Tensor) -> Tensor:
+        return pack_strips(matrix)
+
     def bind(
         self, instructions: Sequence[Instruction], arrays: Mapping[str, Array]
     ) -> list[Routine]:
@@ -82,6 +88,9 @@ class ReferenceExecutor:
         torch.set_num_threads(threads)
 
     def lay_out(self, matrix: Tensor) -> Tensor:
+        return matrix
+
+    def lay_out_lora(self, matrix: Tensor) -> Tensor:
         return matrix
 
     def bind(

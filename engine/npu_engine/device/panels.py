@@ -16,6 +16,7 @@ from npu_engine.device.formats import (
     in_groups,
     is_quantized,
 )
+from npu_engine.device.ops.matrices import STRIP
 
 PANEL = 32
 
@@ -38,7 +39,12 @@ def pack(weight: Tensor) -> Tensor:
     return torch.cat(parts, dim=-1).flatten(1)
 
 
-def _interleave(groups: Tensor, lane: torch.dtype) -> Tensor:
-    """[columns, groups, n] -> [panels, groups, PANEL * n]: the columns take turns, a lane each."""
-    lanes = torch.unflatten(groups.contiguous().view(lane), 0, (-1, PANEL))
+def pack_strips(matrix: Tensor) -> Tensor:
+    """One slot's padded A or B, reordered within its shape as csrc/kernels/lora.h describes."""
+    return _interleave(matrix[:, None], torch.int32, STRIP).view(matrix.shape)
+
+
+def _interleave(groups: Tensor, lane: torch.dtype, panel: int = PANEL) -> Tensor:
+    """[columns, groups, n] -> [panels, groups, panel * n]: the columns take turns, a lane each."""
+    lanes = torch.unflatten(groups.contiguous().view(lane), 0, (-1, panel))
     return lanes.permute(0, 2, 3, 1).contiguous().flatten(2).view(groups.dtype)

@@ -16,6 +16,7 @@ from torch import Tensor
 from transformers import AutoConfig, PreTrainedConfig
 
 from npu_engine.errors import LoadError, summarize
+from npu_engine.models.spec import MAX_LAYERS
 
 _MODEL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.safetensors"]
 # Some repositories hold their weights twice.
@@ -48,11 +49,19 @@ class Checkpoint:
                 )
             )
 
-    @cached_property
-    def config(self) -> PreTrainedConfig:
-        """The config with transformers' defaults filled in."""
+    def config(self, model_type: str | None = None) -> PreTrainedConfig:
+        """The config with transformers' defaults filled in, read as its own type or as another."""
+        fields: dict[str, Any] = self.raw_config | (
+            {"model_type": model_type} if model_type else {}
+        )
         with self.reading("config.json"):
-            config: PreTrainedConfig = AutoConfig.for_model(**self.raw_config)
+            # Config classes build lists of this length.
+            layers = max(
+                fields.get(name, 1) for name in ("num_hidden_layers", "num_layers", "n_layer")
+            )
+            if layers > MAX_LAYERS:
+                raise ValueError(f"it has more than {MAX_LAYERS} layers")
+            config: PreTrainedConfig = AutoConfig.for_model(**fields)
         return config
 
     @cached_property
@@ -77,9 +86,17 @@ class Checkpoint:
                 files |= dict.fromkeys(file.keys(), path)
         return files
 
+    def has(self, name: str) -> bool:
+        return self._stored_name(name) in self.tensor_files
+
+    def _stored_name(self, name: str) -> str:
+        """A checkpoint that was saved without its head lacks the first part of each name."""
+        return name if name in self.tensor_files else name.partition(".")[2]
+
     def tensor(self, name: str) -> Tensor:
-        if name not in self.tensor_files:
+        if not self.has(name):
             raise LoadError(f"{self.name} lacks the tensor {name}; check that it is complete.")
+        name = self._stored_name(name)
         path = self.tensor_files[name]
         # Opened for each tensor, so that the file's pages do not pile up in this process.
         with self.reading(path.name), safe_open(path, "pt") as file:

@@ -1,8 +1,7 @@
 """What a model family states: how to read its config, and what it calls each weight."""
 
-import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
@@ -21,6 +20,31 @@ _ACTIVATIONS = {
     "relu": "relu",
 }
 
+# Takes the checkpoint, the module's name there, "weight" or "bias", and the spec.
+Reader = Callable[[Checkpoint, str, str, DecoderSpec], Tensor]
+
+
+@dataclass(frozen=True)
+class Family:
+    # Takes the config, and the context that the model is compiled for.
+    describe: Callable[[Any, int], DecoderSpec]
+    # The decoder's module -> the checkpoint's; "{}" stands for a layer's number. Linear layers
+    # with the same name there are fused, and take its rows in the decoder's order.
+    modules: Mapping[str, str]
+    # For the modules that are not simply stored under that name.
+    readers: Mapping[str, Reader] = field(default_factory=dict)
+    # Names that its adapters may use instead.
+    other_names: Mapping[str, str] = field(default_factory=dict)
+    # The model type whose config class reads it, if transformers does not know its own.
+    config_type: str | None = None
+    # The `quant_method` of stored weights that its readers understand.
+    reads_quantized: str | None = None
+
+
+def in_layers(prefix: str, names: Mapping[str, str]) -> dict[str, str]:
+    """Names within a layer, spelled out. `prefix` is the checkpoint's list of layers."""
+    return {f"body.layers.{{}}.{ours}": f"{prefix}.{{}}.{theirs}" for ours, theirs in names.items()}
+
 
 def activation_named(name: str) -> str:
     """The device's name for one of transformers' activations."""
@@ -30,15 +54,8 @@ def activation_named(name: str) -> str:
     return _ACTIVATIONS[name]
 
 
-@dataclass(frozen=True)
-class Family:
-    # Takes the config, and the context that the model is compiled for.
-    describe: Callable[[Any, int], DecoderSpec]
-    # The decoder's module -> the checkpoint's. "{}" stands for a layer's number.
-    modules: Mapping[str, str]
-
-    def read(self, checkpoint: Checkpoint, parameter: str) -> Tensor:
-        """The value of one of the decoder's parameters."""
-        module, _, kind = parameter.rpartition(".")
-        source = self.modules[re.sub(r"\d+", "{}", module)].format(*re.findall(r"\d+", module))
-        return checkpoint.tensor(f"{source}.{kind}")
+def require(config: Any, **expected: object) -> None:
+    """Refuse a variant that the decoder does not implement. An unset option counts as False."""
+    for name, value in expected.items():
+        if (actual := getattr(config, name, None) or False) != value:
+            raise LoadError(f"{name} = {actual!r} is not supported; use a model with {value!r}.")

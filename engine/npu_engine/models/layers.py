@@ -4,40 +4,61 @@ import torch
 from torch import Tensor, nn
 
 from npu_engine.device import ops
-from npu_engine.models.spec import Rope
+from npu_engine.models.spec import NormSpec, Rope
 
 
 def placeholder(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape, device="meta"), requires_grad=False)
 
 
+def state() -> Tensor:
+    """Only a name, for memory that is sized when the programs are loaded."""
+    return nn.Buffer(torch.empty(0, device="meta"))
+
+
 class Linear(nn.Module):
+    lora_a: Tensor | None
+    lora_b: Tensor | None
+    lora_ranks: Tensor | None
+
     def __init__(self, depth: int, columns: int, bias: bool = False) -> None:
         super().__init__()
         self.weight = placeholder(columns, depth)
         self.bias = placeholder(columns) if bias else None
+        for name in ("lora_a", "lora_b", "lora_ranks"):
+            self.register_buffer(name, None)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return ops.linear(x, self.weight, self.bias)
+    def add_adapter_slots(self) -> None:
+        self.lora_a, self.lora_b, self.lora_ranks = state(), state(), state()
+
+    def forward(self, x: Tensor, adapters: Tensor | None) -> Tensor:
+        lora = (self.lora_a, self.lora_b, self.lora_ranks)
+        return ops.linear(x, self.weight, self.bias, adapters, *lora)
 
 
 class Embedding(nn.Module):
-    def __init__(self, entries: int, width: int) -> None:
+    def __init__(self, entries: int, width: int, scale: float = 1.0) -> None:
         super().__init__()
         self.weight = placeholder(entries, width)
+        self.scale = scale
 
     def forward(self, ids: Tensor) -> Tensor:
-        return ops.embedding(ids, self.weight, self.weight.shape[1])
+        return ops.embedding(ids, self.weight, self.weight.shape[1], self.scale)
 
 
-class RmsNorm(nn.Module):
-    def __init__(self, width: int, eps: float) -> None:
+class Norm(nn.Module):
+    def __init__(self, width: int, spec: NormSpec) -> None:
         super().__init__()
         self.weight = placeholder(width)
-        self.eps = eps
+        self.bias = placeholder(width) if spec.centered else None
+        self.spec = spec
 
     def forward(self, x: Tensor) -> Tensor:
-        return ops.rms_norm(x, self.weight, self.eps)
+        return ops.norm(x, self.weight, self.bias, self.spec.eps, self.spec.centered)
+
+
+def norm_if(present: bool, width: int, spec: NormSpec) -> nn.Module:
+    return Norm(width, spec) if present else nn.Identity()
 
 
 class RotaryAngles(nn.Module):

@@ -2,18 +2,26 @@
 
 from npu_engine.device.formats import WeightFormat
 from npu_engine.models.decoder import Decoder
+from npu_engine.models.feed_forward import ExpertStack
 from npu_engine.models.layers import Embedding, Linear
+from npu_engine.models.spec import DecoderSpec
 
 
 def matrix_formats(decoder: Decoder, weight_format: WeightFormat) -> dict[str, WeightFormat]:
     """By parameter name. What is left out is not a matrix."""
     return {
-        f"{name}.weight": "int8"
-        if weight_format == "int4" and _is_sensitive(name, decoder.spec.layers)
-        else weight_format
+        f"{name}.weight": _format_of(name, decoder.spec, weight_format)
         for name, module in decoder.named_modules()
-        if isinstance(module, Linear | Embedding)
+        if isinstance(module, Linear | Embedding | ExpertStack)
     }
+
+
+def _format_of(module: str, spec: DecoderSpec, usual: WeightFormat) -> WeightFormat:
+    is_head = module == "head.logits" or (module == "embed.table" and spec.tied_head)
+    # A step reads only a few rows of the positions, so their width costs no time.
+    if module == "embed.positions" or (is_head and spec.float32_head):
+        return "float32"
+    return "int8" if usual == "int4" and _is_sensitive(module, len(spec.layers)) else usual
 
 
 def _is_sensitive(module: str, layers: int) -> bool:
@@ -22,4 +30,4 @@ def _is_sensitive(module: str, layers: int) -> bool:
         return True
     # Early down projections write the few huge activations that all later layers rely on.
     is_early = int(module.split(".")[2]) < layers / 3
-    return module.endswith("value") or (is_early and module.endswith("mlp.down"))
+    return module.endswith(("value", "shared_gate")) or (is_early and module.endswith(".down"))

@@ -25,12 +25,23 @@ class CacheGroup(Protocol):
 
 
 class PagedCache:
-    """Blocks for every token of a sequence. Sequences with a common prefix share the full ones."""
+    """Blocks for a sequence's tokens. Sequences with a common prefix share the full ones.
 
-    name = "paged"
+    For sliding-window layers, a sequence holds at most `ring` blocks, and writes round them.
+    """
 
-    def __init__(self, blocks: int, block_size: int, prefix_caching: bool = True) -> None:
+    def __init__(
+        self,
+        blocks: int,
+        block_size: int,
+        *,
+        name: str = "paged",
+        prefix_caching: bool = True,
+        ring: int | None = None,
+    ) -> None:
+        self.name = name
         self.pool = BlockPool(blocks)
+        self._ring = ring
         self._block_size = block_size
         self._prefix_caching = prefix_caching
 
@@ -38,7 +49,8 @@ class PagedCache:
         held_by_others = sum(self.pool.holders(block) > 0 for block in self._prefix(sequence))
         needed = self._blocks_for(len(sequence.tokens)) - held_by_others
         # A spare block for each of the others, or their next step would undo this admission.
-        return needed + running <= self.pool.free
+        # Rings stop growing, and their pool has none to spare.
+        return needed + (0 if self._ring else running) <= self.pool.free
 
     def admit(self, sequence: Sequence) -> None:
         sequence.blocks[self.name] = prefix = self._prefix(sequence)
@@ -65,11 +77,13 @@ class PagedCache:
         self.pool.release(reversed(sequence.blocks.pop(self.name)))
 
     def _blocks_for(self, tokens: int) -> int:
-        return -(-tokens // self._block_size)
+        blocks = -(-tokens // self._block_size)
+        return min(blocks, self._ring or blocks)
 
     def _prefix(self, sequence: Sequence) -> list[int]:
         blocks = []
-        for index in range(sequence.reusable_tokens // self._block_size):
+        reusable = sequence.reusable_tokens if self._prefix_caching else 0
+        for index in range(reusable // self._block_size):
             block = self.pool.find(self._hash(sequence, index))
             if block is None:
                 break

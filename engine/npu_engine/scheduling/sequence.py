@@ -4,10 +4,18 @@ from collections.abc import Iterable
 
 
 class Sequence:
-    def __init__(self, tokens: Iterable[int], cache_keys: tuple[str | None, ...] = ()) -> None:
+    def __init__(
+        self,
+        tokens: Iterable[int],
+        cache_keys: tuple[str | None, ...] = (),
+        adapter_key: str | None = None,
+    ) -> None:
         self.tokens = list(tokens)
+        self.adapter_key = adapter_key
+        # While it runs with an adapter, one more than the adapter's slot.
+        self.adapter_id = 0
         # Whatever else its KV depends on. Sequences share blocks only if these are equal.
-        self.cache_keys = cache_keys
+        self.cache_keys = (adapter_key, *cache_keys)
         # The leading tokens whose KV is in the cache.
         self.computed = 0
         # Of its first admission, the tokens that the prefix cache supplied.

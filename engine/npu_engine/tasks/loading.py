@@ -1,5 +1,6 @@
 """Loads several models into one device's memory."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -29,10 +30,10 @@ def load_models(
         with _advising(config, "choose a smaller model or --quantization, or free some memory"):
             loaders.append(DecoderLoader(config, device, cache))
     for loader in loaders:
-        with _advising(loader.config, "lower --max-num-seqs or --prefill-chunk-size"):
+        with _advising(loader.config, "lower --max-num-seqs, --prefill-chunk-size or --max-loras"):
             loader.compile()
 
-    stated = sum((each.config.num_kv_blocks or 0) * each.block_bytes for each in loaders)
+    stated = sum(each.kv.nbytes(each.config.num_kv_blocks or 0) for each in loaders)
     sharing = sum(each.config.num_kv_blocks is None for each in loaders)
     share = (device.ledger.free - stated) // max(sharing, 1)
     models = []
@@ -45,10 +46,11 @@ def load_models(
 
 
 def _default_blocks(loader: DecoderLoader, share: int) -> int:
-    fitting = share / loader.block_bytes
-    context = loader.blocks_per_context
-    usual = min(fitting * _USUAL_SHARE, context * loader.config.max_num_seqs)
-    return int(max(usual, min(fitting * _LARGEST_SHARE, context), 1))
+    def fitting(sequences: int, fraction: float) -> int:
+        pools = range(1, sequences * loader.kv.blocks_per_sequence + 1)
+        return bisect_right(pools, share * fraction, key=loader.kv.nbytes)
+
+    return max(fitting(loader.config.max_num_seqs, _USUAL_SHARE), fitting(1, _LARGEST_SHARE), 1)
 
 
 @contextmanager

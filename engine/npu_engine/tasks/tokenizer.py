@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 import tokenizers
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, PreTrainedConfig
 
 from npu_engine.errors import InvalidRequestError, summarize
 from npu_engine.models.checkpoint import Checkpoint
@@ -24,10 +24,10 @@ _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 
 class Tokenizer:
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, config: PreTrainedConfig) -> None:
         with checkpoint.reading("the tokenizer"):
             self._templates: Any = AutoTokenizer.from_pretrained(
-                checkpoint.folder, config=checkpoint.config, trust_remote_code=False
+                checkpoint.folder, config=config, trust_remote_code=False
             )
             # Calling transformers' wrapper changes settings that all threads share; this does not.
             self._backend: tokenizers.Tokenizer = self._templates.backend_tokenizer

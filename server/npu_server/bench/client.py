@@ -3,8 +3,9 @@
 import json
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import cycle
 from typing import Any
 
 import httpx
@@ -29,14 +30,14 @@ class Client:
     def __init__(
         self,
         http: httpx.AsyncClient,
-        fields: Mapping[str, Any],
+        fields: Sequence[Mapping[str, Any]],
         seed: str,
         on_done: Callable[[], None],
     ) -> None:
-        """`fields` go into every request; one that is None is left out."""
+        """Requests take the sets of `fields` in turn. A field that is None is left out."""
         self.random = random.Random(seed)
         self._http = http
-        self._fields = fields
+        self._fields = cycle(fields)
         self._on_done = on_done
         # No two prompts start alike, so a prefix cache never helps.
         self._openings = iter(self.random.sample(_TOKEN_IDS, len(_TOKEN_IDS)))
@@ -51,7 +52,7 @@ class Client:
             "ignore_eos": True,
             "stream": True,
             "stream_options": {"include_usage": True},
-            **self._fields,
+            **next(self._fields),
         }
         body = {name: value for name, value in body.items() if value is not None}
         timing = Timing(sent=time.perf_counter())

@@ -40,7 +40,7 @@ _MOST_REQUESTS = 20_000  # Each needs a first token of its own.
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("url", metavar="URL", help="the server, with or without /v1")
-    add("model", metavar="MODEL", help="the name that it serves the model under")
+    add("models", nargs="+", metavar="MODEL", help="a served name; several take turns")
     add(
         "--workload",
         dest="workloads",
@@ -69,7 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(
     url: str,
-    model: str,
+    models: list[str],
     *,
     workloads: list[str] | None,
     request_rate: float | None,
@@ -87,7 +87,9 @@ def run(
         table.add_column(heading, justify="right")
     for name, workload in plan.items():
         result = asyncio.run(
-            _measure(name, workload, root, api_key, {"model": model, **extra}, seed)
+            _measure(
+                name, workload, root, api_key, [{"model": model, **extra} for model in models], seed
+            )
         )
         if as_json:
             print(json.dumps({"workload": name, **result}), flush=True)
@@ -115,7 +117,12 @@ def _plan(
 
 
 async def _measure(
-    name: str, workload: Workload, root: str, key: str | None, fields: dict[str, Any], seed: str
+    name: str,
+    workload: Workload,
+    root: str,
+    key: str | None,
+    fields: list[dict[str, Any]],
+    seed: str,
 ) -> dict[str, float | None]:
     try:
         http = httpx.AsyncClient(

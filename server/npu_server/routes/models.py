@@ -20,6 +20,7 @@ class ModelCard(TypedDict):
     created: int
     owned_by: str
     max_model_len: int
+    parent: str | None  # An adapter's base model.
 
 
 class ModelList(TypedDict):
@@ -29,8 +30,9 @@ class ModelList(TypedDict):
 
 @router.get("/v1/models")
 async def list_models(bridge: BridgeDependency) -> ModelList:
-    """The models served."""
-    return {"object": "list", "data": [_card(model) for model in bridge.engine.models.values()]}
+    """The models served, and then their adapters."""
+    served = [*bridge.engine.models.values(), *bridge.engine.adapters.values()]
+    return {"object": "list", "data": list(map(_card, served))}
 
 
 @router.get("/v1/models/{model:path}")
@@ -46,4 +48,5 @@ def _card(model: TextModel) -> ModelCard:
         "created": _STARTED,
         "owned_by": "npuserve",
         "max_model_len": model.max_model_len,
+        "parent": model.base_name if model.adapter else None,
     }

@@ -1,7 +1,6 @@
 """/health and /metrics. Neither waits for the engine, or for a free thread."""
 
 from fastapi import APIRouter, HTTPException, Response
-from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from npu_server.bridge import BridgeDependency
@@ -17,7 +16,7 @@ async def health(bridge: BridgeDependency) -> dict[str, str]:
     return {"status": "ok"}
 
 
-@router.get("/metrics", response_class=PlainTextResponse)
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def metrics(bridge: BridgeDependency) -> Response:
     """Prometheus metrics."""
     return Response(generate_latest(bridge.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -11,9 +11,10 @@ from npu_engine.device.ops.attention import (
     rotary,
     rotary_angles,
 )
-from npu_engine.device.ops.matrices import embedding, linear, project
+from npu_engine.device.ops.experts import experts, route
+from npu_engine.device.ops.matrices import embedding, linear, lora_shapes, project
 from npu_engine.device.ops.registry import NAMESPACE, OPS
-from npu_engine.device.ops.rowwise import activate, add, rms_norm
+from npu_engine.device.ops.rowwise import activate, add, norm, sigmoid_gate, softcap
 from npu_engine.device.ops.sampling import logprobs, sample
 
 __all__ = [
@@ -26,11 +27,16 @@ __all__ = [
     "cache_shape",
     "cache_update",
     "embedding",
+    "experts",
     "linear",
     "logprobs",
+    "lora_shapes",
+    "norm",
     "project",
-    "rms_norm",
     "rotary",
     "rotary_angles",
+    "route",
     "sample",
+    "sigmoid_gate",
+    "softcap",
 ]

@@ -2,6 +2,8 @@
 
 `positions` is [batch, tokens]. `block_table` is [batch, blocks]: the blocks of each sequence, in
 order. Sequences of a batch may share a table, which is how a decode step checks drafted tokens.
+
+With a `window` other than 0, a query sees only that many positions, and the table is a ring.
 """
 
 import torch
@@ -47,30 +49,45 @@ def cache_update(
     positions: Tensor,
     block_table: Tensor,
     head_dim: int,
+    window: int,
 ) -> None:
     blocks, slots = _locate(cache, positions, block_table[: len(positions)])
     heads = [part.unflatten(-1, (-1, head_dim)) for part in (keys, values)]
     cache[blocks, :, :, slots, :head_dim] = torch.stack(heads, dim=-2).to(cache.dtype)
 
 
-@device_op(like_first, shared=("cache", "block_table"))
+@device_op(like_first, shared=("cache", "block_table", "sinks"))
 def attention(
     queries: Tensor,
     cache: Tensor,
     positions: Tensor,
     block_table: Tensor,
     head_dim: int,
+    window: int,
     scale: float,
+    softcap: float,
+    sinks: Tensor | None,
 ) -> Tensor:
-    """Each query attends to its sequence up to its own position, as the cache holds it."""
+    """Each query attends to its sequence up to its own position, as the cache holds it.
+
+    A `softcap` other than 0 squeezes the scores. A sink is one more score a head, with no value.
+    """
     results = []
     for query, at, table in zip(queries, positions, block_table, strict=False):
-        seen = torch.arange(int(at.max()) + 1)
+        reach = window or int(at.max()) + 1
+        seen = torch.arange(max(0, int(at.min()) + 1 - reach), int(at.max()) + 1)
         blocks, slots = _locate(cache, seen, table)
         keys, values = cache[blocks, :, :, slots, :head_dim].float().unbind(2)  # [seen, kv, dim]
         grouped = query.to(cache.dtype).float().unflatten(-1, (keys.shape[1], -1, head_dim))
         scores = torch.einsum("tkgd,skd->kgts", grouped, keys) * scale
-        weights = scores.masked_fill(seen > at[:, None], -torch.inf).softmax(-1)
+        if softcap:
+            scores = softcap * torch.tanh(scores / softcap)
+        distance = at[:, None] - seen
+        scores = scores.masked_fill((distance < 0) | (distance >= reach), -torch.inf)
+        if sinks is not None:
+            extra = sinks.view(*scores.shape[:2], 1, 1).expand(*scores.shape[:3], 1)
+            scores = torch.cat([scores, extra], dim=-1)
+        weights = scores.softmax(-1)[..., : len(seen)]
         results.append(torch.einsum("kgts,skd->tkgd", weights, values).flatten(1))
     return torch.stack(results)
 
@@ -79,4 +96,5 @@ def _locate(cache: Tensor, positions: Tensor, block_table: Tensor) -> tuple[Tens
     """The block of each position, and its slot there."""
     block_size = cache.shape[3]
     positions = positions.long()
-    return block_table.gather(-1, positions // block_size).long(), positions % block_size
+    entries = positions // block_size % block_table.shape[-1]
+    return block_table.gather(-1, entries).long(), positions % block_size

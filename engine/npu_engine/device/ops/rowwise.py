@@ -30,6 +30,22 @@ def activate(x: Tensor, activation: str, multiplier: Tensor | None) -> Tensor:
     return activated if multiplier is None else activated * multiplier
 
 
-@device_op(like_first, shared=("weight",))
-def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
-    return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * weight
+@device_op(like_first, shared=("weight", "bias"))
+def norm(x: Tensor, weight: Tensor, bias: Tensor | None, eps: float, centered: bool) -> Tensor:
+    """RMS norm or, if centered, layer norm, of each run of `len(weight)` values."""
+    runs = x.unflatten(-1, (-1, len(weight)))
+    if centered:
+        runs = runs - runs.mean(-1, keepdim=True)
+    scaled = runs * torch.rsqrt(runs.square().mean(-1, keepdim=True) + eps) * weight
+    return torch.flatten(scaled if bias is None else scaled + bias, -2)
+
+
+@device_op(like_first)
+def softcap(x: Tensor, cap: float) -> Tensor:
+    return cap * torch.tanh(x / cap)
+
+
+@device_op(like_first)
+def sigmoid_gate(x: Tensor, gate: Tensor) -> Tensor:
+    """`gate` has one value a row."""
+    return x * gate.sigmoid()

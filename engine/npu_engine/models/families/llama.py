@@ -1,45 +1,73 @@
-"""Llama, and the many models that share its layout."""
+"""Llama, whose config and names most other families start from."""
 
 from typing import Any
 
-from npu_engine.models.family import Family, activation_named
+from npu_engine.models.family import Family, activation_named, in_layers
 from npu_engine.models.rope import rope_for
-from npu_engine.models.spec import DecoderSpec
+from npu_engine.models.spec import DecoderSpec, LayerSpec, NormSpec
 
 MODULES = {
     "embed.table": "model.embed_tokens",
-    "body.layers.{}.attention_norm": "model.layers.{}.input_layernorm",
-    "body.layers.{}.attention.query": "model.layers.{}.self_attn.q_proj",
-    "body.layers.{}.attention.key": "model.layers.{}.self_attn.k_proj",
-    "body.layers.{}.attention.value": "model.layers.{}.self_attn.v_proj",
-    "body.layers.{}.attention.output": "model.layers.{}.self_attn.o_proj",
-    "body.layers.{}.mlp_norm": "model.layers.{}.post_attention_layernorm",
-    "body.layers.{}.mlp.gate": "model.layers.{}.mlp.gate_proj",
-    "body.layers.{}.mlp.up": "model.layers.{}.mlp.up_proj",
-    "body.layers.{}.mlp.down": "model.layers.{}.mlp.down_proj",
     "body.norm": "model.norm",
     "head.logits": "lm_head",
+    **in_layers(
+        "model.layers",
+        {
+            "attention_norm": "input_layernorm",
+            "attention.query": "self_attn.q_proj",
+            "attention.key": "self_attn.k_proj",
+            "attention.value": "self_attn.v_proj",
+            "attention.output": "self_attn.o_proj",
+            "attention.query_norm": "self_attn.q_norm",
+            "attention.key_norm": "self_attn.k_norm",
+            "mlp_norm": "post_attention_layernorm",
+            "mlp.gate": "mlp.gate_proj",
+            "mlp.up": "mlp.up_proj",
+            "mlp.down": "mlp.down_proj",
+        },
+    ),
 }
 
 
+def like_llama(
+    config: Any,
+    context: int,
+    *,
+    sliding: bool = False,
+    scale: float | None = None,
+    **differences: Any,
+) -> DecoderSpec:
+    """`sliding` says that the family honours `sliding_window` and `layer_types`."""
+    head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    window = config.sliding_window if sliding else None
+    uniform = ["sliding_attention" if window else "full_attention"] * config.num_hidden_layers
+    types = (sliding and getattr(config, "layer_types", None)) or uniform
+    ropes = {kind: rope_for(config, head_dim, context, kind) for kind in set(types)}
+    fields = {
+        "context": context,
+        "vocab_size": config.vocab_size,
+        "width": config.hidden_size,
+        "layers": [
+            LayerSpec(scale or head_dim**-0.5, ropes[kind], window if "sliding" in kind else None)
+            for kind in types
+        ],
+        "heads": config.num_attention_heads,
+        "kv_heads": config.num_key_value_heads,
+        "head_dim": head_dim,
+        "mlp_width": config.intermediate_size,
+        "activation": differences.get("activation") or activation_named(config.hidden_act),
+        "norm": differences.get("norm") or NormSpec(config.rms_norm_eps),
+        "tied_head": config.tie_word_embeddings,
+    }
+    return DecoderSpec(**fields | differences)
+
+
+def attention_biases(config: Any) -> dict[str, Any]:
+    return {"qkv_bias": config.attention_bias, "output_bias": config.attention_bias}
+
+
 def describe(config: Any, context: int) -> DecoderSpec:
-    return DecoderSpec(
-        context=context,
-        vocab_size=config.vocab_size,
-        width=config.hidden_size,
-        layers=config.num_hidden_layers,
-        heads=config.num_attention_heads,
-        kv_heads=config.num_key_value_heads,
-        head_dim=config.head_dim,
-        mlp_width=config.intermediate_size,
-        activation=activation_named(config.hidden_act),
-        norm_eps=config.rms_norm_eps,
-        rope=rope_for(config, config.head_dim, context),
-        tied_head=config.tie_word_embeddings,
-        qkv_bias=config.attention_bias,
-        output_bias=config.attention_bias,
-        mlp_bias=config.mlp_bias,
-    )
+    return like_llama(config, context, mlp_bias=config.mlp_bias, **attention_biases(config))
 
 
-FAMILY = Family(describe, MODULES)
+LLAMA = Family(describe, MODULES)

@@ -4,24 +4,23 @@ import logging
 import os
 from dataclasses import replace
 
-import torch
-
 from npu_engine.compiler.cache import NO_BYTES, CompileCache
 from npu_engine.compiler.weights import Weight, convert_weights
 from npu_engine.config import ModelConfig
-from npu_engine.device import ops
-from npu_engine.device.arrays import Array, Buffer, allocate, as_array, dtype_name
+from npu_engine.device.arrays import Buffer, as_array
 from npu_engine.device.formats import WeightFormat
 from npu_engine.device.ledger import format_bytes
 from npu_engine.device.program import Program
 from npu_engine.device.runtime import Device, LoadedProgram
-from npu_engine.errors import LoadError
 from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.decoder import Decoder
 from npu_engine.models.families import family_of
 from npu_engine.models.precision import matrix_formats
+from npu_engine.models.sources import Sources
+from npu_engine.tasks.adapters.store import AdapterStore
+from npu_engine.tasks.generation.kv_layout import KvLayout
 from npu_engine.tasks.generation.model import TextModel
-from npu_engine.tasks.generation.programs import compile_programs, table_width
+from npu_engine.tasks.generation.programs import compile_programs
 from npu_engine.tasks.generation.runner import Runner
 from npu_engine.tasks.generation.task import GenerationTask
 from npu_engine.tasks.tokenizer import Tokenizer
@@ -38,11 +37,17 @@ class DecoderLoader:
         self._device = device
         self._cache = cache
         self._checkpoint = checkpoint = Checkpoint(os.fspath(config.model))
-        self._family = family_of(checkpoint)
+        family = family_of(checkpoint)
+        self._model_config = checkpoint.config(family.config_type)
         with checkpoint.reading("config.json"):
-            own_context: int = checkpoint.config.max_position_embeddings
-            self._context = min(own_context, config.max_model_len or own_context)
-            self._decoder = Decoder(self._family.describe(checkpoint.config, self._context))
+            own_context: int = self._model_config.max_position_embeddings
+            context = min(own_context, config.max_model_len or own_context)
+            self._decoder = Decoder(
+                family.describe(self._model_config, context), config.enable_lora
+            )
+        self._sources = Sources(checkpoint, family, self._decoder)
+        self.kv = KvLayout(self._decoder, config)
+
         weight_format: WeightFormat = config.quantization or config.float_format
         formats = matrix_formats(self._decoder, weight_format)
         self._weights = {
@@ -53,80 +58,56 @@ class DecoderLoader:
         device.ledger.reserve(weight_bytes, "its weights")
         self._summary = f"{weight_format} weights of {format_bytes(weight_bytes)}"
 
-    @property
-    def block_bytes(self) -> int:
-        return self._decoder.spec.layers * self._cache_buffer(1).nbytes
-
-    @property
-    def blocks_per_context(self) -> int:
-        return table_width(self.config, self._context)
-
     def compile(self) -> None:
-        checkpoint, config = self._checkpoint, self.config
+        checkpoint, config, device = self._checkpoint, self.config, self._device
         sources = checkpoint.fingerprint()
-        self._tokenizer = Tokenizer(checkpoint)
-        executor = self._device.executor
+        self._tokenizer = Tokenizer(checkpoint, self._model_config)
         self._places, self._slab = self._cache.fetch(
             dict[str, Buffer],
-            lambda: convert_weights(self._weights, self._read_weight, executor),
-            settings=["weights", checkpoint.folder, executor.name, self._weights],
+            lambda: convert_weights(self._weights, self._sources.read, device.executor),
+            settings=["weights", checkpoint.folder, device.executor.name, self._weights],
             sources=sources,
         )
         shapes = replace(config, model="", name=None, quantization=None, num_kv_blocks=None)
         self._programs, _ = self._cache.fetch(
             list[Program],
-            lambda: (compile_programs(self._decoder, config, self._context), NO_BYTES),
+            lambda: (compile_programs(self._decoder, config, self.kv.table_widths), NO_BYTES),
             settings=["programs", checkpoint.raw_config, shapes],
         )
-        self._device.ledger.reserve(sum(p.arena_bytes for p in self._programs), "its programs")
+        device.ledger.reserve(sum(p.arena_bytes for p in self._programs), "its programs")
+        self._adapters = AdapterStore(self._sources, config, device) if config.enable_lora else None
 
-    def start(self, blocks: int) -> tuple[TextModel, GenerationTask]:
-        config, spec = self.config, self._decoder.spec
-        shared = {name: place.view(self._slab) for name, place in self._places.items()}
-        shared |= self._state(blocks)
-        limits = {"tokens": spec.vocab_size, "positions": self._context, "block_table": blocks}
+    def start(self, pool: int) -> tuple[TextModel, GenerationTask]:
+        config, spec, kv = self.config, self._decoder.spec, self.kv
+        self._device.ledger.reserve(kv.nbytes(pool), f"a KV pool of {pool} blocks")
+        shared = {
+            **{name: place.view(self._slab) for name, place in self._places.items()},
+            **{name: as_array(b) for name, b in self._decoder.named_buffers() if not b.is_meta},
+            **kv.allocate(pool),
+            **(self._adapters.arrays if self._adapters else {}),
+        }
+        limits = {
+            "tokens": spec.vocab_size,
+            "positions": spec.context,
+            "adapters": config.max_loras + 1,
+            **kv.blocks(pool),
+        }
         programs = {
             program.name: LoadedProgram(program, self._device.executor, shared, limits)
             for program in self._programs
         }
-        task = GenerationTask(Runner(programs, self.blocks_per_context), config, blocks)
+        runner = Runner(programs, kv.table_widths, self._adapters)
 
-        context = min(self._context, blocks * config.block_size)
+        name, context = config.served_name, kv.context(pool)
+        limited = " (all that the KV pool holds)" if context < spec.context else ""
         logger.info(
-            "%s: %s, a context of %d tokens%s, %d KV blocks of %d tokens (up to %s)",
-            *(config.served_name, self._summary, context),
-            " (all that the KV pool holds)" if context < self._context else "",
-            *(blocks, config.block_size, format_bytes(blocks * self.block_bytes)),
+            f"{name}: {self._summary}, a context of {context} tokens{limited}, {pool} KV blocks "
+            f"of {config.block_size} tokens (up to {format_bytes(kv.nbytes(pool))})"
         )
-        ends = self._end_tokens()
-        return TextModel(config.served_name, self._tokenizer, spec.vocab_size, context, ends), task
-
-    def _read_weight(self, name: str) -> torch.Tensor:
-        tensor, shape = self._family.read(self._checkpoint, name), self._weights[name].shape
-        if tensor.shape != shape or not tensor.is_floating_point():
-            raise LoadError(
-                f"In {self._checkpoint.name}, the weight for {name} is {tensor.dtype} "
-                f"{list(tensor.shape)}, but config.json implies floats of {list(shape)}; "
-                "check that the two belong together."
-            )
-        return tensor
-
-    def _cache_buffer(self, blocks: int) -> Buffer:
-        spec = self._decoder.spec
-        shape = ops.cache_shape(blocks, spec.kv_heads, self.config.block_size, spec.head_dim)
-        return Buffer(shape, dtype_name(getattr(torch, self.config.float_format)))
-
-    def _state(self, blocks: int) -> dict[str, Array]:
-        """The decoder's buffers: constants that come from the config, and each layer's cache."""
-        self._device.ledger.reserve(blocks * self.block_bytes, f"a KV pool of {blocks} blocks")
-        cache = self._cache_buffer(blocks)
-        # With huge pages, all layers would fault one in on the same step, and stall it.
-        return {
-            name: cache.view(allocate(cache.nbytes, huge_pages=False))
-            if buffer.is_meta
-            else as_array(buffer)
-            for name, buffer in self._decoder.named_buffers()
-        }
+        model = TextModel(
+            name, self._tokenizer, spec.vocab_size, context, self._end_tokens(), self._adapters
+        )
+        return model, GenerationTask(runner, config, kv.cache_groups(pool))
 
     def _end_tokens(self) -> set[int]:
         checkpoint = self._checkpoint

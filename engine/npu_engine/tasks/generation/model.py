@@ -1,9 +1,11 @@
 """A served decoder as callers see it: it checks what they ask, and makes requests of it."""
 
+import copy
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 from npu_engine.errors import ContextLengthError, InvalidRequestError
+from npu_engine.tasks.adapters.store import Adapter, AdapterStore
 from npu_engine.tasks.generation.params import SamplingParams
 from npu_engine.tasks.generation.request import Request
 from npu_engine.tasks.tokenizer import Message, Tokenizer
@@ -19,12 +21,20 @@ class TextModel:
         vocab_size: int,
         max_model_len: int,
         end_tokens: Collection[int],
+        adapter_store: AdapterStore | None,
     ) -> None:
-        self.name = name
+        self.name = self.base_name = name
+        self.adapter: Adapter | None = None
+        self.adapter_store = adapter_store
         self.tokenizer = tokenizer
         self.vocab_size = vocab_size
         self.max_model_len = max_model_len
         self._end_tokens = frozenset(token for token in end_tokens if 0 <= token < vocab_size)
+
+    def with_adapter(self, adapter: Adapter) -> Self:
+        adapted = copy.copy(self)
+        adapted.name, adapted.adapter = adapter.name, adapter
+        return adapted
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         return self._encode(text, add_special_tokens, "prompt")
@@ -46,7 +56,7 @@ class TextModel:
         if params.min_tokens and len(stop_tokens) == self.vocab_size:
             raise InvalidRequestError("min_tokens needs a token that does not stop.", "min_tokens")
         return Request(
-            self.name,
+            self.base_name,
             list(prompt),
             params,
             choice=choice,
@@ -54,6 +64,7 @@ class TextModel:
             stop_tokens=stop_tokens,
             tokenizer=self.tokenizer,
             vocab_size=self.vocab_size,
+            adapter=self.adapter,
         )
 
     def check_ids(self, tokens: Iterable[int], param: str) -> None:

@@ -1,5 +1,7 @@
 """The programs that generation runs, and the shape of each."""
 
+from collections.abc import Mapping
+
 import torch
 
 from npu_engine.compiler.link import link
@@ -22,23 +24,18 @@ def decode_buckets(config: ModelConfig) -> list[int]:
     return [1 << power for power in range((most - 1).bit_length())] + [most]
 
 
-def table_width(config: ModelConfig, context: int) -> int:
-    return -(-context // config.block_size)
-
-
-def compile_programs(decoder: Decoder, config: ModelConfig, context: int) -> list[Program]:
+def compile_programs(
+    decoder: Decoder, config: ModelConfig, table_widths: Mapping[str, int]
+) -> list[Program]:
     spec = decoder.spec
     states = Input((*_ROWS, spec.width), torch.float32)
     mask = Input((*_ROWS, mask_words(spec.vocab_size)), torch.int32)
-    body_inputs = {
-        "embeddings": states,
-        "positions": _INT,
-        "block_table": Input(("batch", table_width(config, context)), torch.int32),
-    }
+    everywhere = {"positions": _INT, **({"adapters": _INT} if config.enable_lora else {})}
+    tables = {name: Input(("batch", width), torch.int32) for name, width in table_widths.items()}
     head_inputs = {
         "hidden": states,
         "scored": _INT,
-        "positions": _INT,
+        **everywhere,
         "seed": Input(_ROWS, torch.int64),
         "temperature": _FLOAT,
         "top_k": _INT,
@@ -51,8 +48,8 @@ def compile_programs(decoder: Decoder, config: ModelConfig, context: int) -> lis
         "bias": Input((*_ROWS, spec.vocab_size), torch.float32),
         "allowed": mask,
     }
-    embed = Segment(decoder, "embed", {"tokens": _INT}, ["embeddings"])
-    body = Segment(decoder, "body", body_inputs, ["hidden"])
+    embed = Segment(decoder, "embed", {"tokens": _INT, **everywhere}, ["embeddings"])
+    body = Segment(decoder, "body", {"embeddings": states, **everywhere, **tables}, ["hidden"])
     results = ["logits", "chosen", "sound", "logprob", "top_ids", "top"]
     head = Segment(decoder, "head", head_inputs, results)
     return [

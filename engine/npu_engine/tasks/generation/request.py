@@ -6,6 +6,7 @@ from collections.abc import Collection
 from functools import cached_property
 
 from npu_engine.scheduling.sequence import Sequence
+from npu_engine.tasks.adapters.store import Adapter
 from npu_engine.tasks.generation.adjustments import Adjustments, needs_adjustments
 from npu_engine.tasks.generation.drafts import NgramDrafter
 from npu_engine.tasks.generation.params import SamplingParams
@@ -28,9 +29,11 @@ class Request(Sequence):
         stop_tokens: Collection[int],
         tokenizer: Tokenizer,
         vocab_size: int,
+        adapter: Adapter | None,
     ) -> None:
-        super().__init__(prompt, cache_keys=(params.cache_salt,))
-        self.model = model
+        super().__init__(prompt, (params.cache_salt,), adapter.key if adapter else None)
+        self.model = model  # The base model's name.
+        self.adapter = adapter
         self.params = params
         self.prompt_tokens = len(prompt)
         self.max_tokens = max_tokens

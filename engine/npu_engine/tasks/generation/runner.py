@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_engine.device.arrays import Array
 from npu_engine.device.runtime import LoadedProgram
-from npu_engine.scheduling.cache_groups import PagedCache
+from npu_engine.tasks.adapters.store import AdapterStore
 from npu_engine.tasks.generation.request import Request
 from npu_engine.tasks.generation.results import TokenLogprob
 
@@ -42,24 +41,34 @@ class Choice(NamedTuple):
 
 
 class Runner:
-    def __init__(self, programs: Mapping[str, LoadedProgram], table_width: int) -> None:
+    def __init__(
+        self,
+        programs: Mapping[str, LoadedProgram],
+        table_widths: Mapping[str, int],
+        adapters: AdapterStore | None,
+    ) -> None:
         # Called when a program's inputs are ready.
         self.before_running: Callable[[], None] = lambda: None
         self._prefill = programs["prefill"]
         self._head = programs["head"]
         decoders = [program for name, program in programs.items() if name.startswith("decode")]
         self._decoders = sorted(decoders, key=lambda program: program.rows)
-        self._table_width = table_width
+        self._table_widths = table_widths
+        self._adapters = adapters
         # The last decode step's requests and blocks. Most steps have the same, and each write
         # saved counts: Python runs slowly after the weights have swept through the caches.
         self._last_requests: list[Request] = []
-        self._last_blocks: list[list[int]] = []
+        self._last_blocks: dict[str, list[list[int]]] = {}
 
     def prefill(self, request: Request, start: int, end: int, wanted: range) -> list[Choice]:
         """Compute a chunk, and run the head on the `wanted` positions of it."""
         self._prefill.write("tokens", np.array(request.tokens[start:end], np.int32))
         self._prefill.write("positions", np.arange(start, end, dtype=np.int32))
-        self._prefill.write("block_table", self._table([request.blocks[PagedCache.name]]))
+        self._write_tables(self._prefill, self._blocks_of([request]))
+        self._write_adapters(self._prefill, [request] * (end - start))
+        # Every admission starts with a chunk, so decode steps find their adapters in place.
+        if self._adapters and request.adapter:
+            self._adapters.install(request.adapter, request.adapter_id - 1)
         self.before_running()
         self._prefill.run(end - start)
 
@@ -70,6 +79,7 @@ class Runner:
             rows = [Row(request, position) for position in positions]
             self._head.write("hidden", hidden[positions.start - start : positions.stop - start])
             _write_settings(self._head, rows)
+            self._write_adapters(self._head, [request] * len(rows))
             choices += self._choose(self._head, rows)
         return choices
 
@@ -77,20 +87,29 @@ class Runner:
         """Compute each row's token, in the smallest bucket that fits."""
         program = next(program for program in self._decoders if program.rows >= len(rows))
         requests = [row.request for row in rows]
-        blocks = [request.blocks[PagedCache.name].copy() for request in requests]
+        blocks = self._blocks_of(requests)
         if requests != self._last_requests:
             _write_settings(program, rows)
         if blocks != self._last_blocks:
-            program.write("block_table", self._table(blocks))
+            self._write_tables(program, blocks)
         self._last_requests, self._last_blocks = requests, blocks
+        self._write_adapters(program, requests)
         program.write("tokens", np.array(tokens, np.int32))
         return self._choose(program, rows)
 
-    def _table(self, blocks: Sequence[list[int]]) -> Array:
-        table = np.zeros((len(blocks), self._table_width), np.int32)
-        for row, ids in zip(table, blocks, strict=True):
-            row[: len(ids)] = ids
-        return table
+    def _blocks_of(self, requests: Sequence[Request]) -> dict[str, list[list[int]]]:
+        return {name: [r.blocks[name].copy() for r in requests] for name in self._table_widths}
+
+    def _write_tables(self, program: LoadedProgram, blocks: Mapping[str, list[list[int]]]) -> None:
+        for name, width in self._table_widths.items():
+            table = np.zeros((len(blocks[name]), width), np.int32)
+            for row, ids in zip(table, blocks[name], strict=True):
+                row[: len(ids)] = ids
+            program.write(name, table)
+
+    def _write_adapters(self, program: LoadedProgram, requests: Sequence[Request]) -> None:
+        if self._adapters:
+            program.write("adapters", np.array([r.adapter_id for r in requests], np.int32))
 
     def _choose(self, program: LoadedProgram, rows: Sequence[Row]) -> list[Choice]:
         """Run a program that ends in the head."""

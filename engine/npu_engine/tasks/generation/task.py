@@ -1,11 +1,12 @@
 """One model's share of the engine's loop. A step is: schedule, run, record."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from npu_engine.config import ModelConfig
 from npu_engine.errors import GenerationError, summarize
+from npu_engine.scheduling.adapter_slots import AdapterSlots
 from npu_engine.scheduling.cache_groups import PagedCache
 from npu_engine.scheduling.scheduler import Decode, Prefill, Scheduler
 from npu_engine.tasks.generation.drafts import MAX_DRAFT
@@ -20,11 +21,14 @@ Update = tuple[Request, Completion]
 
 @dataclass(frozen=True)
 class ModelStats:
-    """The first three describe this moment; the rest count from the start."""
+    """The fields above `preemptions` describe this moment; the rest count from the start."""
 
     running: int
     waiting: int
     kv_cache_usage: float  # From 0 to 1. Blocks that only the prefix cache holds count as free.
+    adapter_slots: int  # 0 unless LoRA is enabled.
+    running_adapters: list[str]
+    waiting_adapters: list[str]
     preemptions: int
     prefix_cache_queries: int  # In tokens, as are all below.
     prefix_cache_hits: int
@@ -35,22 +39,28 @@ class ModelStats:
 
 
 class GenerationTask:
-    def __init__(self, runner: Runner, config: ModelConfig, blocks: int) -> None:
+    def __init__(self, runner: Runner, config: ModelConfig, caches: list[PagedCache]) -> None:
         self._runner = runner
         self._speculates = config.speculative_ngram
-        self._cache = PagedCache(blocks, config.block_size, config.enable_prefix_caching)
+        self._pools = [cache.pool for cache in caches]
+        self._adapter_slots = config.max_loras if config.enable_lora else 0
         self.scheduler: Scheduler[Request] = Scheduler(
-            [self._cache], config.max_num_seqs, config.prefill_chunk_size
+            [*caches, AdapterSlots(self._adapter_slots)],
+            config.max_num_seqs,
+            config.prefill_chunk_size,
         )
         self._prompt_tokens = self._generated = self._drafted = self._accepted = 0
 
     def stats(self, arrived: int) -> ModelStats:
         """Any thread may ask. `arrived` requests are on their way to the scheduler."""
-        scheduler, pool = self.scheduler, self._cache.pool
+        scheduler = self.scheduler
         return ModelStats(
             running=len(scheduler.running),
             waiting=len(scheduler.waiting) + arrived,
-            kv_cache_usage=1 - pool.free / pool.size,
+            kv_cache_usage=max(1 - pool.free / pool.size for pool in self._pools),
+            adapter_slots=self._adapter_slots,
+            running_adapters=_adapter_names(scheduler.running),
+            waiting_adapters=_adapter_names(scheduler.waiting),
             preemptions=scheduler.preemptions,
             prefix_cache_queries=scheduler.prefix_queries,
             prefix_cache_hits=scheduler.prefix_hits,
@@ -144,6 +154,11 @@ class GenerationTask:
                 break
             self._accepted += 1
         return part
+
+
+def _adapter_names(requests: Iterable[Request]) -> list[str]:
+    snapshot = list(requests)  # One step under the GIL, while the engine's thread changes them.
+    return sorted({request.adapter.name for request in snapshot if request.adapter})
 
 
 def _unsound() -> GenerationError:

@@ -1,0 +1,67 @@
+"""Finds each of a decoder's parameters in a checkpoint, by its family's names."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from npu_engine.errors import LoadError
+from npu_engine.models.checkpoint import Checkpoint
+from npu_engine.models.decoder import Decoder
+from npu_engine.models.family import Family
+from npu_engine.models.layers import Norm
+
+_NUMBER = re.compile(r"\d+")
+
+
+class Sources:
+    def __init__(self, checkpoint: Checkpoint, family: Family, decoder: Decoder) -> None:
+        self.checkpoint = checkpoint
+        self.decoder = decoder
+        self._family = family
+        # A linear layer of the checkpoint's -> the decoder's layers in it, and the rows of each.
+        self.linears = self._linears(family.other_names) | self._linears(family.modules)
+
+    def read(self, parameter: str) -> Tensor:
+        decoder = self.decoder
+        if parameter == "head.logits.weight" and decoder.spec.tied_head:
+            parameter = "embed.table.weight"
+        module, _, kind = parameter.rpartition(".")
+        source = _translate(module, self._family.modules)
+        if reader := self._family.readers.get(_NUMBER.sub("{}", module)):
+            with self.checkpoint.reading(f"the tensors of {source}"):
+                tensor = reader(self.checkpoint, source, kind, decoder.spec)
+        else:
+            tensor = self.checkpoint.tensor(f"{source}.{kind}")
+
+        shape = list(decoder.get_parameter(parameter).shape)
+        rows = slice(None)
+        if parts := self.linears.get(source):
+            rows, shape[0] = parts[module], max(part.stop for part in parts.values())
+            if decoder.linears[module].bias is None and self.checkpoint.has(f"{source}.bias"):
+                raise self._mismatch(f"{source} has a bias, but config.json implies none")
+        if list(tensor.shape) != shape or not tensor.is_floating_point():
+            found = f"{source}.{kind} is {tensor.dtype} {list(tensor.shape)}"
+            raise self._mismatch(f"{found}, but config.json implies floats of {shape}")
+        owner = decoder.get_submodule(module)
+        if isinstance(owner, Norm) and kind == "weight":
+            return tensor.float() + owner.spec.offset
+        return tensor[rows]
+
+    def _linears(self, names: Mapping[str, str]) -> dict[str, dict[str, slice]]:
+        linears: defaultdict[str, dict[str, slice]] = defaultdict(dict)
+        for module, linear in self.decoder.linears.items() if names else ():
+            parts = linears[_translate(module, names)]
+            start = max((part.stop for part in parts.values()), default=0)
+            parts[module] = slice(start, start + len(linear.weight))
+        return dict(linears)
+
+    def _mismatch(self, problem: str) -> LoadError:
+        return LoadError(
+            f"In {self.checkpoint.name}, {problem}; check that the two belong together."
+        )
+
+
+def _translate(module: str, names: Mapping[str, str]) -> str:
+    return names[_NUMBER.sub("{}", module)].format(*_NUMBER.findall(module))

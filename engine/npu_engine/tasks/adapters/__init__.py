@@ -1,0 +1,1 @@
+"""LoRA adapters: reading them, and keeping them in the device's slots."""
