@@ -431,6 +431,12 @@ components:
             minimum: 1.0
           - type: 'null'
           title: N
+        best_of:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Best Of
+          description: Only 1 or `n`, which change nothing.
         stream:
           anyOf:
           - type: boolean
@@ -684,6 +690,12 @@ components:
             minimum: 1.0
           - type: 'null'
           title: N
+        best_of:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Best Of
+          description: Only 1 or `n`, which change nothing.
         stream:
           anyOf:
           - type: boolean

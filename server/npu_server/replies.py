@@ -4,7 +4,7 @@ import asyncio
 import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic_core import to_json
@@ -12,10 +12,12 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from npu_engine import Completion, Request, TextModel
+from npu_engine import Completion, InvalidRequestError, Request, TextModel
 from npu_server.bridge import Bridge, Parts
 from npu_server.errors import describe
 from npu_server.schemas.common import Envelope, GenerationBody, Usage
+
+MAX_LOGPROBS = 3_000_000  # Each takes about 200 bytes until the reply is sent.
 
 Json = Mapping[str, Any]
 
@@ -63,6 +65,12 @@ class Answer(ABC):
 class Reply(Response):
     def __init__(self, bridge: Bridge, answer: Answer) -> None:
         super().__init__()
+        if (count := sum(map(_most_logprobs, answer.requests))) > MAX_LOGPROBS:
+            raise InvalidRequestError(
+                f"The answer could hold {count:,} logprobs, and the limit is {MAX_LOGPROBS:,}; "
+                "ask for fewer alternatives, choices or tokens.",
+                "logprobs",
+            )
         self._bridge = bridge
         self._answer = answer
 
@@ -110,13 +118,22 @@ class Reply(Response):
         await send({"type": "http.response.start", "status": 200, "headers": [*_EVENT_HEADERS]})
         try:
             async for index, part in self._follow(parts):
-                for chunk in self._answer.chunks(index, part):
-                    await send_event(to_json(chunk))
+                events: Iterable[bytes] = map(to_json, self._answer.chunks(index, part))
+                if part.prompt_logprobs:  # Too long to word while other streams wait.
+                    events = await run_in_threadpool(list, events)
+                for event in events:
+                    await send_event(event)
             if self._answer.options.wants_usage:
                 await send_event(to_json(self._answer.usage_chunk()))
         except Exception as error:  # A stream that just stops raises nothing in the SDK.
             await send_event(to_json(describe(error)[1]))
         await send_event(b"[DONE]", more=False)
+
+
+def _most_logprobs(request: Request) -> int:
+    if request.params.logprobs is None:
+        return 0
+    return (len(request.unscored_prompt) + request.max_tokens) * (request.params.logprobs + 1)
 
 
 async def _until_disconnect(receive: Receive) -> None:

@@ -1,5 +1,6 @@
 """From settings to a listening server. What can fail quickly is tried first."""
 
+import asyncio
 import errno
 import gc
 import logging
@@ -15,11 +16,23 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_SHUTDOWN_SECONDS = 30
+DRAIN_SECONDS = 30
 
 
 class StartupError(Exception):
     """One line, with the cause and the remedy."""
+
+
+class DrainingServer(uvicorn.Server):
+    """On a signal, lets requests finish for a while, and then ends the rest with an error."""
+
+    def __init__(self, config: uvicorn.Config, engine: "Engine") -> None:
+        super().__init__(config)
+        self._engine = engine
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().call_later(DRAIN_SECONDS, self._engine.close)
+        await super().shutdown(sockets)
 
 
 def serve(settings: Settings) -> None:
@@ -37,22 +50,22 @@ def serve(settings: Settings) -> None:
         host = f"[{settings.host}]" if listener.family == socket.AF_INET6 else settings.host
         logger.info("Serving at http://%s:%d/v1", host, listener.getsockname()[1])
         config = uvicorn.Config(
-            app, log_config=None, ws="none", timeout_graceful_shutdown=_SHUTDOWN_SECONDS
+            app, log_config=None, ws="none", timeout_graceful_shutdown=DRAIN_SECONDS + 5
         )
-        uvicorn.Server(config).run([listener])
+        DrainingServer(config, engine).run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family)
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
+    except (OSError, TypeError) as error:  # The latter is for a name that cannot be encoded.
+        if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
             raise StartupError(
                 f"Port {port} is already in use; stop what holds it, or choose another with --port."
             ) from error
         raise StartupError(
-            f"Cannot listen on {host} port {port}: {error.strerror}; check --host and --port."
+            f"Cannot listen on {host} port {port}: {error}; check --host and --port."
         ) from error
 
 

@@ -118,6 +118,7 @@ def with_tensors(changes):
             for kind in ("pissa", "pissa_niter_4", "olora", "loftq", "corda")
         ),
         (configured(r=0), "r: Input should be greater than 0"),
+        (configured(r=10**400), "r: Input should be less"),
         (configured(r=8), r"lora_A .* is \[4, \d+\]"),
         (configured(r=32), "--max-lora-rank 16"),
         (configured(lora_alpha=1e300), "not finite"),

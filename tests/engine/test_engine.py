@@ -10,8 +10,10 @@ from npu_engine import (
     ContextLengthError,
     Engine,
     GenerationError,
+    InvalidRequestError,
     LoadError,
     ModelConfig,
+    OverloadedError,
     SamplingParams,
 )
 from npu_engine.tasks.generation.runner import Runner
@@ -57,6 +59,29 @@ def test_a_request_may_fill_the_whole_pool_but_no_more(tiny):
 def test_sizes_that_happen_to_be_equal_are_not_confused(tiny, engine, context, chunk):
     with Engine(ModelConfig(tiny, max_model_len=context, prefill_chunk_size=chunk)) as other:
         assert other.generate("hello world", SEEDED) == engine.generate("hello world", SEEDED)
+
+
+def test_a_callers_mistake_harms_nobody_else(engine):
+    request = engine.model().request([5], SEEDED)
+    mistakes = [
+        lambda: engine.generate([5.0] * 40),
+        lambda: SamplingParams(max_tokens=2.5),
+        lambda: engine.submit([request, request], print),
+        lambda: [run_together(engine, [request]) for _ in range(2)],
+    ]
+    for mistake in mistakes:
+        with pytest.raises(InvalidRequestError):
+            mistake()
+    assert engine.generate(torch.tensor([5, 6]).numpy(), SEEDED) == engine.generate([5, 6], SEEDED)
+
+
+def test_the_queue_counts_every_choice(tiny):
+    with Engine(ModelConfig(tiny, max_num_seqs=1), max_queued_requests=300) as engine:
+        params = SamplingParams(ignore_eos=True)
+        first, second = ([engine.model().request([5], params) for _ in range(299)] for _ in "12")
+        engine.submit(first, len)
+        with pytest.raises(OverloadedError):
+            engine.submit(second, len)
 
 
 def test_threads_share_an_engine(engine):

@@ -62,6 +62,7 @@ def test_too_little_memory(tiny):
         ([], {"NPUSERVE_MODELS": "it's"}, "NPUSERVE_MODELS"),
         (["--lora-modules", "nameless"], {}, "NAME=PATH"),
         (["--lora-dir", "/no/such/folder"], {}, "--lora-dir"),
+        (["--host", "é..é"], {}, "check --host"),
         (["--dtype", "half"], {}, "--dtype"),
         (["--served-model-name", "a", "b"], {}, "2 names for 1 models"),
     ],
@@ -88,6 +89,12 @@ def test_flags_and_variables_reach_the_engine(tiny, tmp_path):
 def test_the_flags_mirror_the_engines_settings():
     defaults = {field.name: field.default for field in dataclasses.fields(ModelConfig)[2:]}
     assert ModelSettings().model_dump() | {"enable_lora": False} == defaults
+
+
+@pytest.mark.parametrize("arguments", [["http://127.0.0.1:99999"], ["--api-key", "é", "{url}"]])
+def test_bench_refuses_a_bad_address_or_key(server, arguments):
+    with pytest.raises(SystemExit, match="not valid"):
+        main(["bench", *(each.format(url=server.url) for each in arguments), "tiny"])
 
 
 def test_bench_measures_each_workload(server, capsys):

@@ -44,6 +44,15 @@ def test_every_form_of_prompt_with_n(server, complete):
     assert complete(ids[0]).choices[0].token_ids == singles[0]
 
 
+def test_values_that_ask_for_nothing(complete):
+    inert = {
+        "logprobs": False,
+        "best_of": 2,
+        "response_format": {"type": "text", "json_schema": None},
+    }
+    assert complete(n=2, **inert).choices == complete(n=2).choices
+
+
 def test_ids_are_taken_as_they_are(complete):
     assert complete([5, 6, 7]).usage.prompt_tokens == 3
 

@@ -54,6 +54,7 @@ BAD_ANYWHERE = [
     ("stop", 5),
     ("stop", ["x"] * 65),
     ("stop_token_ids", [333]),
+    ("stop_token_ids", [5] * 1025),
     ("stream_options", "yes"),
     ("best_of", 3),
     ("use_beam_search", True),
@@ -133,6 +134,11 @@ def test_text_far_too_long_is_never_tokenized(server, monkeypatch, path):
     text = "word " * 1_000_000
     reply = post(server, path, prompt=text, messages=user_says(text))
     assert error_of(reply)["code"] == "context_length_exceeded"
+
+
+def test_an_answer_with_too_many_logprobs(server):
+    reply = post(server, COMPLETIONS, prompt=[[5] * 600] * 2, n=128, echo=True, logprobs=20)
+    assert error_of(reply)["param"] == "logprobs"
 
 
 def test_template_errors(server):

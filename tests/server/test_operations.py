@@ -3,11 +3,13 @@ import socket
 import threading
 from pathlib import Path
 
+import openai
 import pytest
 import yaml
 
 from npu_engine import Engine, ModelConfig
 from npu_engine.tasks.generation.runner import Runner
+from npu_server import startup
 from npu_server.app import describe_app
 from tests.support.oracle import random_prompt
 from tests.support.servers import serve_in_thread, wait_until
@@ -97,6 +99,17 @@ def test_overload_and_then_disconnects(gated, stream):
     wait_until(lambda: not any(map(gated.metric, gauges)))
     assert gated.metric("generation_tokens_total") == 2
     assert gated.metric("request_success_total") == 2
+
+
+def test_a_stream_that_outlasts_the_drain_ends_with_an_error(gated, monkeypatch):
+    monkeypatch.setattr(startup, "DRAIN_SECONDS", 0)
+    options = {"max_tokens": 600, "stream": True, "extra_body": {"ignore_eos": True}}
+    stream = gated.sdk.completions.create(model=None, prompt="hello", **options)
+    gated.uvicorn.should_exit = True
+    wait_until(lambda: not gated.engine.healthy)
+    gated.gate.release()
+    with pytest.raises(openai.APIError, match="engine stopped"):
+        list(stream)
 
 
 def test_health_follows_the_engine(gated):

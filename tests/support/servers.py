@@ -15,6 +15,7 @@ import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
 from npu_server.app import create_app
+from npu_server.startup import DrainingServer
 
 COMMAND = [sys.executable, "-m", "npu_server"]
 
@@ -52,11 +53,14 @@ def wait_until(condition, seconds=60):
 @contextmanager
 def serve_in_thread(engine):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = uvicorn.Server(uvicorn.Config(create_app(engine), log_config=None, ws="none"))
+        config = uvicorn.Config(create_app(engine), log_config=None, ws="none")
+        server = DrainingServer(config, engine)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
-            yield Server(f"http://127.0.0.1:{listener.getsockname()[1]}", engine)
+            served = Server(f"http://127.0.0.1:{listener.getsockname()[1]}", engine)
+            served.uvicorn = server
+            yield served
         finally:
             server.should_exit = True
             thread.join()

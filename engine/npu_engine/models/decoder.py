@@ -1,5 +1,7 @@
 """The generic decoder. Its three parts are traced apart, and joined into programs by name."""
 
+from typing import cast
+
 from torch import Tensor, nn
 
 from npu_engine.device import ops
@@ -35,7 +37,7 @@ class Layer(nn.Module):
         else:
             x = x + self.attention_output_norm(self.attention(self.attention_norm(x), step))
             x = x + self.mlp_output_norm(self.mlp(self.mlp_norm(x), step.adapters))
-        return x
+        return cast(Tensor, x)
 
 
 class Embed(nn.Module):

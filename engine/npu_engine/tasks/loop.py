@@ -5,7 +5,7 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from npu_engine.errors import GenerationError, OverloadedError
+from npu_engine.errors import GenerationError, InvalidRequestError, OverloadedError
 from npu_engine.tasks.generation.request import Request
 from npu_engine.tasks.generation.results import Completion
 from npu_engine.tasks.generation.task import GenerationTask, ModelStats, Update
@@ -39,8 +39,15 @@ class EngineLoop:
             if self._closed:
                 raise GenerationError("The engine has stopped.")
             queued = sum(stats.waiting for stats in self.stats().values())
-            if queued >= self._max_queued:
+            # An empty queue takes any one call, which could otherwise never be served.
+            if queued and queued + len(requests) > self._max_queued:
                 raise OverloadedError(f"The queue is full, with {queued} requests waiting.")
+            if len({r for r in requests if not r.submitted and r.model in self._tasks}) < len(
+                requests
+            ):
+                raise InvalidRequestError("A request can be submitted once, to its model's engine.")
+            for request in requests:
+                request.submitted = True
             self._arrivals += [(request, listener) for request in requests]
             self._mail.notify()
 

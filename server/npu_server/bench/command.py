@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx
 from rich.console import Console
@@ -125,6 +126,7 @@ async def _measure(
     seed: str,
 ) -> dict[str, float | None]:
     try:
+        _ = urlsplit(root).port  # Raises if it is out of range, which httpx does not check.
         http = httpx.AsyncClient(
             base_url=root,
             headers={"authorization": f"Bearer {key}"} if key else {},
@@ -132,8 +134,8 @@ async def _measure(
             # A cap would throttle arrivals, and some servers drop idle connections.
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
         )
-    except httpx.InvalidURL as error:
-        raise BenchError(f"{root!r} is not a URL: {error}.") from error
+    except (httpx.InvalidURL, ValueError) as error:
+        raise BenchError(f"The URL or the key is not valid: {error}.") from error
     console = Console(stderr=True)
     # Redrawn only as requests end: the server may share this machine's cores.
     bar = Progress(

@@ -52,7 +52,10 @@ class Body(BaseModel):
     def _refuse_unsupported(cls, fields: Any) -> Any:
         if isinstance(fields, dict):
             for name, inert in cls.unsupported.items():
-                if fields.get(name) not in (None, *inert):
+                value = fields.get(name)
+                if isinstance(value, dict):
+                    value = {key: item for key, item in value.items() if item is not None}
+                if value not in (None, *inert):
                     raise InvalidRequestError(f"{name} is not supported.", name)
         return fields
 
@@ -86,7 +89,6 @@ class GenerationBody(SamplingFields):
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "allowed_token_ids": (),
         "bad_words": ([],),
-        "best_of": (1,),
         "guided_choice": (),
         "guided_grammar": (),
         "guided_json": (),
@@ -103,6 +105,7 @@ class GenerationBody(SamplingFields):
     model: str | None = Field(None, description="By default, the first model served.")
     max_tokens: int | None = None
     n: int | None = Field(None, ge=1, le=MAX_N)
+    best_of: int | None = Field(None, description="Only 1 or `n`, which change nothing.")
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     return_token_ids: bool | None = None
@@ -116,6 +119,8 @@ class GenerationBody(SamplingFields):
         return bool(self.stream_options and self.stream_options.include_usage)
 
     def sampling_params(self, **route_specific: Any) -> SamplingParams:
+        if self.best_of not in (None, 1, self.n):
+            raise InvalidRequestError("best_of is not supported, unless it equals n.", "best_of")
         shared = self.model_dump(include=set(SamplingFields.model_fields), exclude_none=True)
         return SamplingParams(**shared, **route_specific)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, NotRequired, cast
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from typing_extensions import TypedDict
 
 from npu_server.schemas.common import (
@@ -31,7 +31,8 @@ class CompletionBody(GenerationBody):
         expecting("a string, a list of strings, a list of token ids, or a list of such lists"),
     ]
     echo: bool | None = None
-    logprobs: int | None = None
+    # Clients that share code with chat send false, which must not become 0.
+    logprobs: Annotated[int | None, BeforeValidator(lambda v: None if v is False else v)] = None
     add_special_tokens: bool | None = None
 
     @property

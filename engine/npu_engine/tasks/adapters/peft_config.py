@@ -4,7 +4,7 @@ import math
 from typing import Annotated, Any
 
 import regex
-from pydantic import BaseModel, Field, FiniteFloat, PositiveInt, model_validator
+from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
 # Each changes what the adapter computes, if it is set at all.
 _UNSUPPORTED = (
@@ -25,12 +25,14 @@ _UNSUPPORTED = (
 _PLAIN_INITIALIZATIONS = (None, True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
 _MATCH_SECONDS = 0.2
 
+_Rank = Annotated[int, Field(gt=0, le=1 << 20)]
+
 
 class PeftConfig(BaseModel):
-    r: PositiveInt = 8
+    r: _Rank = 8
     lora_alpha: FiniteFloat = 8
     use_rslora: bool = False
-    rank_pattern: Annotated[dict[str, PositiveInt], Field(max_length=4096)] = {}
+    rank_pattern: Annotated[dict[str, _Rank], Field(max_length=4096)] = {}
     alpha_pattern: Annotated[dict[str, FiniteFloat], Field(max_length=4096)] = {}
 
     @model_validator(mode="before")

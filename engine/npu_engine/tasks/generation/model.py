@@ -1,6 +1,7 @@
 """A served decoder as callers see it: it checks what they ask, and makes requests of it."""
 
 import copy
+import operator
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Self
 
@@ -46,10 +47,10 @@ class TextModel:
 
     def request(self, prompt: Sequence[int], params: SamplingParams, choice: int = 0) -> Request:
         """With one seed, each `choice` gives a different answer, and always the same one."""
-        if not prompt:
+        if len(prompt) == 0:
             raise InvalidRequestError("The prompt is empty.", "prompt")
         max_tokens = self._tokens_to_generate(len(prompt), params)
-        self.check_ids(prompt, "prompt")
+        tokens = self.check_ids(prompt, "prompt")
         self.check_ids(params.logit_bias, "logit_bias")
         self.check_ids(params.stop_token_ids, "stop_token_ids")
         stop_tokens = {*params.stop_token_ids, *(() if params.ignore_eos else self._end_tokens)}
@@ -57,7 +58,7 @@ class TextModel:
             raise InvalidRequestError("min_tokens needs a token that does not stop.", "min_tokens")
         return Request(
             self.base_name,
-            list(prompt),
+            tokens,
             params,
             choice=choice,
             max_tokens=max_tokens,
@@ -67,13 +68,17 @@ class TextModel:
             adapter=self.adapter,
         )
 
-    def check_ids(self, tokens: Iterable[int], param: str) -> None:
-        for token in tokens:
+    def check_ids(self, tokens: Iterable[int], param: str) -> list[int]:
+        """As plain ints, whatever kind of integer they were."""
+        try:
+            ids = list(map(operator.index, tokens))
+        except TypeError as error:
+            raise InvalidRequestError(f"{param} must hold whole numbers.", param) from error
+        for token in (min(ids, default=0), max(ids, default=0)):
             if not 0 <= token < self.vocab_size:
-                raise InvalidRequestError(
-                    f"{param} holds the token id {token}, outside 0 to {self.vocab_size - 1}.",
-                    param,
-                )
+                message = f"{param} holds the token id {token}, outside 0 to {self.vocab_size - 1}."
+                raise InvalidRequestError(message, param)
+        return ids
 
     def _encode(self, text: str, add_special_tokens: bool, param: str) -> list[int]:
         if len(text) > self.max_model_len * self.tokenizer.longest_token:

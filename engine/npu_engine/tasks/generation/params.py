@@ -3,12 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 
 from npu_engine.errors import InvalidRequestError
 from npu_engine.models.decoder import MAX_TOP_LOGPROBS
 
 MAX_STOP_STRINGS = 64
 MAX_STOP_LENGTH = 1024
+MAX_STOP_TOKENS = 1024
+
+_WHOLE_NUMBERS = ("max_tokens", "min_tokens", "top_k", "seed", "logprobs", "prompt_logprobs")
 
 _RANGES = {
     "max_tokens": (0, math.inf),
@@ -53,6 +57,12 @@ class SamplingParams:
     cache_salt: str | None = None
 
     def __post_init__(self) -> None:
+        for name in _WHOLE_NUMBERS:
+            if not isinstance(getattr(self, name), Integral | None):
+                raise InvalidRequestError(f"{name} must be a whole number.", name)
+        if len(self.stop_token_ids) > MAX_STOP_TOKENS:
+            message = f"stop_token_ids takes up to {MAX_STOP_TOKENS} ids."
+            raise InvalidRequestError(message, "stop_token_ids")
         for name, (lowest, highest) in _RANGES.items():
             value = getattr(self, name)
             if value is not None and not lowest <= value <= highest:

@@ -35,6 +35,7 @@ class Request(Sequence):
         self.model = model  # The base model's name.
         self.adapter = adapter
         self.params = params
+        self.submitted = False
         self.prompt_tokens = len(prompt)
         self.max_tokens = max_tokens
         self.prompt_logprobs: list[TokenLogprob] = []
