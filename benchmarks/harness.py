@@ -54,11 +54,28 @@ def running(command: str) -> Iterator[Server]:
 
 
 def report(
-    name: str, changed: Callable[[], float], plain: Callable[[], float], repeats: int
+    name: str,
+    changed: Callable[[], float],
+    plain: Callable[[], float],
+    repeats: int,
+    unit: str = "tokens/s",
 ) -> None:
     """The two take turns, since the machine's speed drifts."""
     ours, base = map(median, zip(*((changed(), plain()) for _ in range(repeats)), strict=True))
-    print(f"{name}: {ours:.0f} against {base:.0f} tokens/s, {ours / base:.2f}x", flush=True)
+    print(f"{name}: {ours:.1f} against {base:.1f} {unit}, {ours / base:.2f}x", flush=True)
+
+
+def rate(amount: float, work: Callable[[], object]) -> Callable[[], float]:
+    """Warms `work` up, and gives a function that times it."""
+    work()
+
+    def measure() -> float:
+        time.sleep(0.3)  # The other side's threads may still be spinning.
+        start = time.perf_counter()
+        work()
+        return amount / (time.perf_counter() - start)
+
+    return measure
 
 
 def _is_ready(client: httpx.Client, url: str) -> bool:

@@ -1,4 +1,4 @@
-"""npuserve's engine: language models on an emulated NPU, with no HTTP. Start with `Engine`."""
+"""npuserve's engine: models on an emulated NPU, with no HTTP. Start with `Engine`."""
 
 from npu_engine.config import ModelConfig
 from npu_engine.engine import Engine
@@ -15,22 +15,40 @@ from npu_engine.tasks.generation.model import TextModel
 from npu_engine.tasks.generation.params import SamplingParams
 from npu_engine.tasks.generation.request import Request
 from npu_engine.tasks.generation.results import Completion, TokenLogprob
-from npu_engine.tasks.generation.task import ModelStats
+from npu_engine.tasks.job import Job, ModelStats
+from npu_engine.tasks.pooling.labels import Classification, MaskFill, TokenLabel
+from npu_engine.tasks.pooling.model import EncoderJob, EncoderModel, TokenStates
+from npu_engine.tasks.served import ServedModel
+from npu_engine.tasks.speech.results import Segment, Transcript, TranscriptionParams, Word
+from npu_engine.tasks.speech.transcription import Transcription
 
 __all__ = [
+    "Classification",
     "Completion",
     "ContextLengthError",
+    "EncoderJob",
+    "EncoderModel",
     "Engine",
     "EngineError",
     "GenerationError",
     "InvalidRequestError",
+    "Job",
     "LoadError",
+    "MaskFill",
     "ModelConfig",
     "ModelStats",
     "OverloadedError",
     "Request",
     "SamplingParams",
+    "Segment",
+    "ServedModel",
     "TextModel",
+    "TokenLabel",
     "TokenLogprob",
+    "TokenStates",
+    "Transcript",
+    "Transcription",
+    "TranscriptionParams",
     "UnknownModelError",
+    "Word",
 ]

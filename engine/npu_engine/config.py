@@ -40,6 +40,9 @@ class ModelConfig:
     enable_lora: bool = False
     max_loras: int = 8
     max_lora_rank: int = 16
+    auto_truncate: bool = False
+    output_hidden_states: bool = False
+    output_attentions: bool = False
 
     def __post_init__(self) -> None:
         for field, largest in _LARGEST.items():

@@ -6,7 +6,7 @@ import queue
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self, TypeVar
 
 from npu_engine.compiler.cache import CompileCache
 from npu_engine.config import ModelConfig
@@ -14,20 +14,26 @@ from npu_engine.device import host
 from npu_engine.device.executors import ExecutorName, create_executor
 from npu_engine.device.ledger import Ledger
 from npu_engine.device.runtime import Device
-from npu_engine.errors import LoadError, UnknownModelError
+from npu_engine.errors import InvalidRequestError, LoadError, UnknownModelError
 from npu_engine.tasks.adapters.registry import AdapterRegistry
 from npu_engine.tasks.generation.model import TextModel
 from npu_engine.tasks.generation.params import SamplingParams
-from npu_engine.tasks.generation.request import Request
 from npu_engine.tasks.generation.results import Completion
-from npu_engine.tasks.generation.task import ModelStats, Update
+from npu_engine.tasks.job import J, Job, Listener, ModelStats, Update
 from npu_engine.tasks.loading import load_models
-from npu_engine.tasks.loop import EngineLoop, Listener
+from npu_engine.tasks.loop import EngineLoop
+from npu_engine.tasks.pooling.model import EncoderJob, EncoderModel, Result
+from npu_engine.tasks.served import Ability, ServedModel, TokenModel
+from npu_engine.tasks.speech.results import Transcript, TranscriptionParams
+from npu_engine.tasks.speech.transcription import SpeechModel, Transcription
 from npu_engine.tasks.tokenizer import Message
 
 logger = logging.getLogger(__name__)
 
 MAX_THREADS = 1024
+SPEECH_ALIAS = "whisper-1"  # All that many clients can ask for. It names the first speech model.
+
+Kind = TypeVar("Kind", bound=ServedModel)
 
 
 class Engine:
@@ -59,7 +65,7 @@ class Engine:
         loaded = load_models(configs, device, CompileCache(cache_dir))
         logger.info("Executor: %s", device.executor.description)
 
-        self.models: Mapping[str, TextModel] = {model.name: model for model, _ in loaded}
+        self.models: Mapping[str, ServedModel] = {model.name: model for model, _ in loaded}
         self._registry = AdapterRegistry(self.models)
         self._loop = EngineLoop({model.name: task for model, task in loaded}, max_queued_requests)
         # Also at exit: the thread must not be inside the core while the interpreter shuts down.
@@ -70,13 +76,21 @@ class Engine:
         return self._registry.adapters
 
     def model(self, name: str | None = None) -> TextModel:
-        """The model or adapter served under `name`, or the first model."""
-        if name is None:
-            return next(iter(self.models.values()))
-        if found := self.models.get(name) or self.adapters.get(name):
-            return found
-        served = ", ".join([*self.models, *self.adapters][:20])
-        raise UnknownModelError(f"The model {name[:200]!r} is not served; use {served}.", "model")
+        """The text model or adapter served under `name`, or the first."""
+        return self._find(name, TextModel, "generate")
+
+    def speech_model(self, name: str | None = None) -> SpeechModel:
+        return self._find(name, SpeechModel, "transcribe")  # type: ignore[type-abstract]
+
+    def encoder(self, name: str | None = None, ability: Ability = "embed") -> EncoderModel:
+        """The encoder served under `name`, or the first with that ability."""
+        return self._find(name, EncoderModel, ability)
+
+    def token_model(self, name: str | None = None) -> TokenModel:
+        return self._find(name, TokenModel, None)
+
+    def any_model(self, name: str | None = None) -> ServedModel:
+        return self._find(name, ServedModel, None)
 
     def load_adapter(
         self,
@@ -94,7 +108,8 @@ class Engine:
         """
         if model is not None and model not in self.models:
             raise UnknownModelError(f"No base model is called {model!r:.200}.", "base_model_name")
-        bases = [self.models[model]] if model is not None else list(self.models.values())
+        named = [each for each in self.models.values() if model in (None, each.name)]
+        bases = [each for each in named if isinstance(each, TextModel)]
         folder = None if within is None else Path(within)
         self._registry.load(name, os.fspath(source), bases, folder, replace)
 
@@ -134,14 +149,45 @@ class Engine:
         tokens = served.encode(prompt) if isinstance(prompt, str) else prompt
         return self._follow(served.request(tokens, params or SamplingParams()))
 
-    def submit(self, requests: Sequence[Request], listener: Listener) -> None:
+    def transcribe(
+        self,
+        audio: str | os.PathLike[str] | BinaryIO,
+        params: TranscriptionParams | None = None,
+        *,
+        model: str | None = None,
+    ) -> Transcript:
+        """A recording's text, from a path or a seekable file."""
+        if isinstance(audio, str | os.PathLike):
+            with Path(audio).open("rb") as file:
+                return self.transcribe(file, params, model=model)
+        transcription = self.transcription(audio, params, model=model)
+        list(transcription)
+        return transcription.transcript
+
+    def transcription(
+        self,
+        file: BinaryIO,
+        params: TranscriptionParams | None = None,
+        *,
+        model: str | None = None,
+    ) -> Transcription:
+        """The same, to be iterated over for its segments as they come."""
+        served = self.speech_model(model)
+        return Transcription(served, file, params or TranscriptionParams(), self._loop)
+
+    def run(self, job: EncoderJob[Result]) -> list[Result]:
+        """Wait for an encoder's job: `engine.run(engine.encoder().embed(["a text"]))`."""
+        list(self._follow(job))
+        return job.results()
+
+    def submit(self, requests: Sequence[J], listener: Listener[J]) -> None:
         """Queue all the requests, or none. `listener` gets `(request, part)` pairs, once a step.
 
         It runs on the engine's thread, so it should only hand them over.
         """
         self._loop.submit(requests, listener)
 
-    def abort(self, requests: Iterable[Request]) -> None:
+    def abort(self, requests: Iterable[Job]) -> None:
         """Free the requests' work within a step. Finished ones are ignored."""
         self._loop.abort(requests)
 
@@ -162,8 +208,27 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _follow(self, request: Request) -> Iterator[Completion]:
-        steps: queue.SimpleQueue[list[Update]] = queue.SimpleQueue()
+    def _find(self, name: str | None, kind: type[Kind], ability: Ability | None) -> Kind:
+        served = {**self.models, **self.adapters}
+        able = [
+            each
+            for each in served.values()
+            if isinstance(each, kind) and ability in (None, *each.abilities)
+        ]
+        if name == SPEECH_ALIAS and name not in served:
+            name = next((n for n, each in served.items() if isinstance(each, SpeechModel)), name)
+        if found := next((each for each in able if name in (None, each.name)), None):
+            return found
+        names = ", ".join(each.name for each in able[:20])
+        action = ability or "take text"
+        advice = f"use {names}" if able else f"no model here can {action}"
+        if name is not None and name not in served:
+            raise UnknownModelError(f"The model {name[:200]!r} is not served; {advice}.", "model")
+        problem = "The request names no model" if name is None else f"{name} cannot {action}"
+        raise InvalidRequestError(f"{problem}; {advice}.", "model")
+
+    def _follow(self, request: Job) -> Iterator[Completion]:
+        steps: queue.SimpleQueue[list[Update[Job]]] = queue.SimpleQueue()
         self.submit([request], steps.put)
         try:
             while True:

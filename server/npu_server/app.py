@@ -9,13 +9,30 @@ from npu_engine import Engine
 from npu_server import errors
 from npu_server.bridge import Bridge
 from npu_server.middleware import BodyLimit, RequestId
-from npu_server.routes import adapters, chat, completions, models, operations, tokens
+from npu_server.routes import (
+    adapters,
+    audio,
+    chat,
+    classify,
+    completions,
+    embeddings,
+    models,
+    operations,
+    rerank,
+    tokens,
+)
+from npu_server.settings import Limits
 
 
-def create_app(engine: Engine, lora_dir: Path | None = None) -> FastAPI:
+def create_app(
+    engine: Engine, lora_dir: Path | None = None, limits: Limits | None = None
+) -> FastAPI:
+    limits = limits or Limits()
     app = describe_app(adapter_routes=lora_dir is not None)
     app.state.lora_dir = lora_dir
-    app.state.bridge = Bridge(engine)
+    app.state.bridge = Bridge(engine, limits)
+    app.add_middleware(BodyLimit, limits)
+    app.add_middleware(RequestId)
     return app
 
 
@@ -31,11 +48,19 @@ def describe_app(adapter_routes: bool = True) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    for routes in (chat, completions, models, tokens, operations):
+    for routes in (
+        chat,
+        completions,
+        audio,
+        embeddings,
+        rerank,
+        classify,
+        models,
+        tokens,
+        operations,
+    ):
         app.include_router(routes.router)
     if adapter_routes:
         app.include_router(adapters.router)
     errors.install(app)
-    app.add_middleware(BodyLimit)
-    app.add_middleware(RequestId)
     return app

@@ -4,12 +4,14 @@ import argparse
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic import ValidationError
 
 from npu_server.bench import command as bench
-from npu_server.settings import Settings
+from npu_server.config_file import read_config
+from npu_server.settings import DEFAULT_MODELS, Settings, from_environment
 from npu_server.startup import StartupError, serve
 
 
@@ -43,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     for name, field in Settings.model_fields.items():
-        default = " ".join(field.default) if isinstance(field.default, list) else field.default
+        default = " ".join(DEFAULT_MODELS) if name == "models" else field.default
         text = f"{field.description} (default: {default})" if default else field.description
         if name == "models":
             serving.add_argument(name, nargs="*", metavar="MODEL", help=text)
@@ -67,13 +69,25 @@ def _argument_form(annotation: Any) -> dict[str, Any]:
 
 
 def _settings(flags: dict[str, Any]) -> Settings:
+    """A flag overrides a variable, and a variable the config file."""
+    variables = from_environment()
+    path = (variables | flags).get("config")
     try:
-        return Settings(**flags)
+        in_file = read_config(Path(path)) if path else {}
+    except ValueError as error:
+        raise StartupError(f"Cannot read {path}: {error}.") from error
+    # Not left to pydantic-settings, which takes keys such as _env_file as orders to itself.
+    if unknown := sorted(in_file.keys() - (Settings.model_fields.keys() - {"config"})):
+        raise StartupError(f"{path} has the unknown key {unknown[0]!r:.100}; see the flags.")
+    try:
+        return Settings(**in_file | variables | flags)
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
-        source = _flag(name) if name in flags else f"NPUSERVE_{name.upper()}"
-        raise StartupError(f"{source} is {problem['input']!r}: {problem['msg']}.") from error
+        source = f"In {path}, {'.'.join(map(str, problem['loc']))}"
+        source = f"NPUSERVE_{name.upper()}" if name in variables else source
+        source = _flag(name) if name in flags else source
+        raise StartupError(f"{source} is {problem['input']!r:.200}: {problem['msg']}.") from error
 
 
 def _flag(name: str) -> str:

@@ -56,9 +56,29 @@ class Metrics:
             ["model_name", "finished_reason"],
             registry=self.registry,
         )
-        for model in engine.models:
+        self._audio = Counter(
+            PREFIX + "audio_seconds", "Audio transcribed.", ["model_name"], registry=self.registry
+        )
+        self._real_time_factor = Histogram(
+            PREFIX + "audio_real_time_factor",
+            "A transcription's time over its recording's length; below 1 is faster than speech.",
+            ["model_name"],
+            registry=self.registry,
+            buckets=_SECONDS[:16],
+        )
+        for name, model in engine.models.items():
             for outcome in _OUTCOMES:
-                self.ended.labels(model, outcome)
+                self.ended.labels(name, outcome)
+            if "transcribe" in model.abilities:
+                self._audio.labels(name)
+                self._real_time_factor.labels(name)
+
+    def record_audio(self, model: str, outcome: str, seconds: float, audio_seconds: float) -> None:
+        self.ended.labels(model, outcome).inc()
+        if outcome == "stop":
+            self.end_to_end.labels(model).observe(seconds)
+            self._audio.labels(model).inc(audio_seconds)
+            self._real_time_factor.labels(model).observe(seconds / audio_seconds)
 
 
 class RequestTimer:

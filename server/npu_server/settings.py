@@ -1,13 +1,27 @@
-"""The settings of `npuserve serve`. Each is a flag and, below that, an NPUSERVE_* variable."""
+"""The settings of `npuserve serve`. Each is a flag, a NPUSERVE_* variable and a key of --config."""
 
 import json
 import shlex
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, DirectoryPath, Field, model_validator
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    DirectoryPath,
+    Field,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
-DEFAULT_MODELS = ["HuggingFaceTB/SmolLM2-360M-Instruct"]
+DEFAULT_MODELS = [
+    "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "openai/whisper-small",
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "cross-encoder/ms-marco-MiniLM-L6-v2",
+]
 
 # A variable holds a list as the shell would: words, quoted where they hold a space.
 _SPLIT = BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value)
@@ -54,12 +68,38 @@ class ModelSettings(BaseModel):
     )
     max_loras: int = Field(8, description="adapters that a model runs at once; more take turns")
     max_lora_rank: int = Field(16, description="the highest rank that an adapter may have")
+    auto_truncate: bool = Field(False, description="cut an encoder's long inputs, not refuse them")
+    output_hidden_states: bool = Field(False, description="let /pooling give all layers' states")
+    output_attentions: bool = Field(False, description="let /pooling give attention weights")
 
 
-class Settings(BaseSettings, ModelSettings):
+class ModelEntry(ModelSettings):
+    """A model to serve. In a config file, it may have a name and settings of its own."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    model: str
+    name: str | None = Field(None, validation_alias=AliasChoices("served_model_name", "name"))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _parse(cls, entry: Any) -> Any:
+        return {"model": entry} if isinstance(entry, str) else entry
+
+
+class Limits(BaseModel):
+    max_queued_requests: int = Field(1024, description="waiting requests before a 429")
+    max_audio_megabytes: float = Field(200, gt=0, le=1e6, description="the largest upload")
+    max_audio_seconds: float = Field(14400, gt=0, description="the longest recording")
+
+
+class Settings(BaseSettings, ModelSettings, Limits):
     model_config = SettingsConfigDict(env_prefix="NPUSERVE_", env_ignore_empty=True)
 
-    models: Words = Field(DEFAULT_MODELS, description="hub ids or folders")
+    models: Annotated[list[ModelEntry], NoDecode, _SPLIT, Field(min_length=1)] = Field(
+        [ModelEntry(model=model) for model in DEFAULT_MODELS], description="hub ids or folders"
+    )
+    config: Path | None = Field(None, description="a YAML file of these settings, and of models")
     served_model_name: Words = Field([], description="a name for each model, in order")
     lora_modules: Annotated[list[LoraModule], NoDecode, _SPLIT] = Field(
         [], description="adapters to serve, each as NAME=PATH or as vLLM's JSON"
@@ -73,7 +113,18 @@ class Settings(BaseSettings, ModelSettings):
     executor: Literal["native", "reference"] = Field(
         "native", description="the C++ core, or the slow PyTorch definitions that check it"
     )
-    max_queued_requests: int = Field(1024, description="waiting requests before a 429")
     cache_dir: str | None = Field(
         None, description="where compiled models are kept; by default, ~/.cache/npuserve"
     )
+
+    def own_settings(self, entry: ModelEntry) -> dict[str, Any]:
+        """An entry's own come before the shared ones, but the shared context is still a cap."""
+        names = set(ModelSettings.model_fields)
+        own = self.model_dump(include=names) | entry.model_dump(include=names, exclude_unset=True)
+        if self.max_model_len is not None:
+            own["max_model_len"] = min(own["max_model_len"], self.max_model_len)
+        return own
+
+
+def from_environment() -> dict[str, Any]:
+    return EnvSettingsSource(Settings)()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import uvicorn
 
-from npu_server.settings import ModelSettings, Settings
+from npu_server.settings import Settings
 
 if TYPE_CHECKING:
     from npu_engine import Engine
@@ -43,7 +43,7 @@ def serve(settings: Settings) -> None:
     with _listen(settings.host, settings.port) as listener, _load_engine(settings) as engine:
         from npu_server.app import create_app
 
-        app = create_app(engine, settings.lora_dir)
+        app = create_app(engine, settings.lora_dir, settings)
         # Torch and transformers leave a million objects, and a full collection would stall streams.
         gc.freeze()
         gc.enable()
@@ -70,7 +70,10 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _load_engine(settings: Settings) -> "Engine":
-    names = settings.served_model_name or settings.models
+    names = [entry.name or entry.model for entry in settings.models]
+    if given := settings.served_model_name:
+        # Of the default models, it may name just the first few.
+        names = given + ([] if "models" in settings.model_fields_set else names[len(given) :])
     if len(names) != len(settings.models):
         raise StartupError(
             f"--served-model-name has {len(names)} names for {len(settings.models)} models; "
@@ -79,12 +82,11 @@ def _load_engine(settings: Settings) -> "Engine":
     gc.disable()  # Collecting while the libraries import costs a second, and frees nothing.
     from npu_engine import Engine, EngineError, ModelConfig
 
-    shared = settings.model_dump(include=set(ModelSettings.model_fields))
-    shared["enable_lora"] = bool(settings.lora_modules or settings.lora_dir)
+    takes_adapters = bool(settings.lora_modules or settings.lora_dir)
     try:
         engine = Engine(
             *(
-                ModelConfig(m, name=n, **shared)
+                ModelConfig(m.model, name=n, enable_lora=takes_adapters, **settings.own_settings(m))
                 for m, n in zip(settings.models, names, strict=True)
             ),
             threads=settings.threads,

@@ -7,6 +7,7 @@ import pytest
 from npu_engine import Engine, ModelConfig, SamplingParams
 from npu_engine.compiler import cache as cache_module
 from npu_engine.compiler.cache import CompileCache
+from npu_engine.tasks import compiled
 from npu_engine.tasks.generation import loader
 from tests.support.checkpoints import edit_json, save_checkpoint
 
@@ -83,7 +84,7 @@ def answer(folder, cache_dir, executor="native", **settings):
 def test_a_second_start_compiles_and_converts_nothing(tiny, tmp_path, monkeypatch):
     first = answer(tiny, tmp_path)
     monkeypatch.delattr(loader, "compile_programs")
-    monkeypatch.delattr(loader, "convert_weights")
+    monkeypatch.delattr(compiled, "convert_weights")
     assert answer(tiny, tmp_path, num_kv_blocks=9) == first
 
 

@@ -10,6 +10,7 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 from npu_engine import Engine, ModelConfig, SamplingParams
 from npu_engine.device import host
 from npu_engine.models.families import FAMILIES as SUPPORTED
+from tests.support import encoders
 from tests.support.adapters import adapted_oracle, save_adapter
 from tests.support.batches import run_together
 from tests.support.checkpoints import edit_json
@@ -28,7 +29,8 @@ def family(request, tmp_path_factory):
 
 
 def test_every_family_is_tested():
-    assert {kind for kind, _ in FAMILIES.values()} | {"midm-bitext-S"} == SUPPORTED.keys()
+    decoders = {kind for kind, _ in FAMILIES.values()} | {"midm-bitext-S"}
+    assert decoders | encoders.SIZES.keys() == SUPPORTED.keys()
 
 
 @pytest.mark.parametrize("executor", ["native", "reference"])

@@ -1,7 +1,7 @@
-from npu_engine.scheduling.adapter_slots import AdapterSlots
 from npu_engine.scheduling.cache_groups import PagedCache
 from npu_engine.scheduling.scheduler import Prefill, Scheduler
 from npu_engine.scheduling.sequence import Sequence
+from npu_engine.scheduling.slots import Slots
 
 
 def make(blocks=100, max_running=8, **options):
@@ -69,11 +69,11 @@ def test_a_ring_stops_growing():
 
 
 def test_the_least_recently_used_adapter_gives_up_its_slot():
-    slots, ids = AdapterSlots(2), []
+    slots, ids = Slots("adapter", 2), []
     for key in "abacab":
-        sequence = Sequence([1], adapter_key=key)
+        sequence = Sequence([1], slot_keys={"adapter": key})
         slots.admit(sequence)
-        ids.append(sequence.adapter_id)
+        ids.append(sequence.blocks["adapter"][0] + 1)
         slots.release(sequence)
     assert ids == [1, 2, 1, 2, 1, 2]
 

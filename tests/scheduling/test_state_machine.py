@@ -10,10 +10,10 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from npu_engine.scheduling.adapter_slots import AdapterSlots
 from npu_engine.scheduling.cache_groups import PagedCache
 from npu_engine.scheduling.scheduler import Prefill, Scheduler
 from npu_engine.scheduling.sequence import Sequence
+from npu_engine.scheduling.slots import Slots
 
 BLOCK, BLOCKS = 2, 7
 CAPACITY = BLOCK * BLOCKS
@@ -23,7 +23,7 @@ class SchedulerMachine(RuleBasedStateMachine):
     @initialize(max_running=st.integers(1, 5), chunk=st.integers(1, 5))
     def start(self, max_running, chunk):
         self.cache = PagedCache(BLOCKS, BLOCK)
-        self.scheduler = Scheduler([self.cache, AdapterSlots(2)], max_running, chunk)
+        self.scheduler = Scheduler([self.cache, Slots("adapter", 2)], max_running, chunk)
         self.max_running, self.chunk = max_running, chunk
         self.final_length = {}  # Of each unfinished sequence, oldest first.
         self.slots = {}
@@ -35,7 +35,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         key=st.sampled_from([None, None, "a", "b", "c"]),
     )
     def arrive(self, prompt, new_tokens, key):
-        sequence = Sequence(prompt, adapter_key=key)
+        sequence = Sequence(prompt, slot_keys={"adapter": key} if key else {})
         self.final_length[sequence] = min(len(prompt) + new_tokens, CAPACITY)
         self.scheduler.add(sequence)
 
@@ -103,7 +103,10 @@ class SchedulerMachine(RuleBasedStateMachine):
 
     @invariant()
     def each_running_adapter_has_a_slot_of_its_own(self):
-        pairs = {(each.adapter_key, each.adapter_id) for each in self.scheduler.running}
+        pairs = {
+            (each.slot_keys.get("adapter"), each.blocks.get("adapter", [-1])[0] + 1)
+            for each in self.scheduler.running
+        }
         keys, ids = {key for key, _ in pairs}, {id_ for _, id_ in pairs}
         assert len(pairs) == len(keys) == len(ids)
         assert all(id_ in ((1, 2) if key else (0,)) for key, id_ in pairs)

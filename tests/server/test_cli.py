@@ -64,7 +64,7 @@ def test_too_little_memory(tiny):
         (["--lora-dir", "/no/such/folder"], {}, "--lora-dir"),
         (["--host", "é..é"], {}, "check --host"),
         (["--dtype", "half"], {}, "--dtype"),
-        (["--served-model-name", "a", "b"], {}, "2 names for 1 models"),
+        (["model", "--served-model-name", "a", "b"], {}, "2 names for 1 models"),
     ],
 )
 def test_a_bad_setting(arguments, variables, named):

@@ -1,4 +1,4 @@
-// Causal attention over the paged cache, for prefill and decode alike.
+// Attention over the paged cache, for prefill, decode, encoders and cross-attention alike.
 //
 // Positions are cut into fixed partitions. Each has a softmax of its own, and they are merged in
 // order of position, so a query's result is the same in any tile and on any number of threads.
@@ -44,7 +44,8 @@ class Attention final : public Kernel {
         group_(queries_.width / (cache_.heads * cache_.head_dim)),
         scale_(operands.number("scale")),
         softcap_(operands.number("softcap")),
-        sinks_(operands.optional_vector<float>("sinks", group_ * cache_.heads)) {
+        sinks_(operands.optional_vector<float>("sinks", group_ * cache_.heads)),
+        bias_(operands, group_ * cache_.heads) {
     operands.require(group_ * cache_.heads * cache_.head_dim == queries_.width,
                      "the query heads must be a multiple of the KV heads");
   }
@@ -65,12 +66,12 @@ class Attention final : public Kernel {
   }
 
  private:
-  // Whether `row` is the next token of the row before it, in a chunk or in a draft.
+  // Whether `row` sees what the row before it sees, and at most one position more.
   bool continues(int64_t row) const {
-    const int32_t position = cache_.position(row);
-    if (position != cache_.position(row - 1) + 1) return false;
+    const int32_t horizon = cache_.horizon(row), further = horizon - cache_.horizon(row - 1);
+    if (further != 0 && further != 1) return false;
     const int32_t *table = cache_.table(row), *previous = cache_.table(row - 1);
-    const int64_t bytes = cache_.entries_up_to(position) * sizeof *table;
+    const int64_t bytes = cache_.entries_up_to(horizon) * sizeof *table;
     return table == previous || std::memcmp(table, previous, bytes) == 0;
   }
 
@@ -82,8 +83,8 @@ class Attention final : public Kernel {
       for (int64_t head = 0; head < cache_.heads; ++head) {
         for (int64_t i = 0; i < cut.count; ++i) {
           const int64_t query = first * group_ + cut.first_row(i);
-          const int32_t start = cache_.first_visible(cache_.position(query / group_));
-          const int32_t last = cache_.position((query + cut.rows_in(i) - 1) / group_);
+          const int32_t start = cache_.first_visible(cache_.horizon(query / group_));
+          const int32_t last = cache_.horizon((query + cut.rows_in(i) - 1) / group_);
           tiles[count] = {query, cut.rows_in(i), head, start, last + 1, i == 0, tasks};
           tasks += tiles[count++].partitions();
         }
@@ -134,11 +135,14 @@ class Attention final : public Kernel {
     step.parallel(count, conclude);
   }
 
+  int64_t head_of(const QueryTile& tile, int row) const {
+    return tile.kv_head * group_ + (tile.first_query + row) % group_;
+  }
+
   // Where a tile's `row` starts, in `queries_` and in `out_`.
   int64_t offset_of(const QueryTile& tile, int row) const {
-    const int64_t query = tile.first_query + row;
-    return query / group_ * queries_.width +
-           (tile.kv_head * group_ + query % group_) * cache_.head_dim;
+    return (tile.first_query + row) / group_ * queries_.width +
+           head_of(tile, row) * cache_.head_dim;
   }
 
   template <class Inputs>
@@ -153,19 +157,14 @@ class Attention final : public Kernel {
   // `partition` counts from the tile's first.
   Pages pages_of(const QueryTile& tile, int partition) const {
     const int32_t boundary = (tile.start / kPartition + partition) * kPartition;
-    const int32_t* table = cache_.table(tile.first_query / group_);
-    Pages pages;
-    pages.start = max(boundary, tile.start / kPage * kPage);
-    pages.count = ceil_div(min(tile.end, boundary + kPartition) - pages.start, kPage);
-    for (int i = 0; i < pages.count; ++i)
-      pages.keys[i] = cache_.keys(table, tile.kv_head, pages.start + i * kPage);
-    return pages;
+    return Pages(cache_, cache_.table(tile.first_query / group_), tile.kv_head,
+                 max(boundary, tile.start / kPage * kPage), tile.end);
   }
 
   // What this thread will most likely read next, if that is worth fetching.
   Pages pages_after(const QueryTile* tile, const QueryTile* end, int partition) const {
     if (++partition == tile->partitions()) ++tile, partition = 0;
-    return tile < end && tile->cold ? pages_of(*tile, partition) : Pages{};
+    return tile < end && tile->cold ? pages_of(*tile, partition) : Pages();
   }
 
   template <class Format>
@@ -180,14 +179,22 @@ class Attention final : public Kernel {
     });
     for (int row = 0; row < tile.rows; ++row) {
       const int length = pages.count * kPage;
-      for (int i = 0; softcap_ != 0 && i < length; i += kLanes) {
-        store(scores[row] + i, softcap(load(scores[row] + i) * scale_, softcap_));
+      const int64_t token = (tile.first_query + row) / group_;
+      float scale = scale_;  // What is still to be applied.
+      if (softcap_ != 0) {
+        for (int i = 0; i < length; i += kLanes)
+          store(scores[row] + i, softcap(load(scores[row] + i) * scale, softcap_));
+        scale = 1;
       }
-      const int32_t position = cache_.position((tile.first_query + row) / group_);
-      out.moments[row] =
-          soften<Format>(scores[row], length, cache_.first_visible(position) - pages.start,
-                         position + 1 - pages.start, (softcap_ != 0 ? 1 : scale_) * kLog2E,
-                         weights + row * kPage, tile.rows * kPage);
+      if (bias_.table) {
+        const int64_t distance = int64_t{pages.start} - cache_.position(token);
+        bias_.apply(scores[row], length, scale, head_of(tile, row), distance);
+        scale = 1;
+      }
+      const int32_t horizon = cache_.horizon(token);
+      out.moments[row] = soften<Format>(
+          scores[row], length, cache_.first_visible(horizon) - pages.start,
+          horizon + 1 - pages.start, scale * kLog2E, weights + row * kPage, tile.rows * kPage);
     }
     with_height(tile.rows, [&]<int Rows>() {
       weigh<Format, Rows>(cache_, weights, pages, upcoming, out.sums);
@@ -215,7 +222,7 @@ class Attention final : public Kernel {
       float* out = out_.data + offset_of(tile, row);
       float weight = total.moments[row].weight;
       if (sinks_) {
-        const float sink = sinks_[tile.kv_head * group_ + (tile.first_query + row) % group_];
+        const float sink = sinks_[head_of(tile, row)];
         weight += exp2(splat(min(127.f, sink * kLog2E - total.moments[row].peak)))[0];
       }
       const float inverse = 1 / weight;
@@ -231,6 +238,7 @@ class Attention final : public Kernel {
   int64_t group_;  // Query heads to a KV head.
   float scale_, softcap_;
   const float* sinks_;
+  DistanceBias bias_;
 };
 
 }  // namespace

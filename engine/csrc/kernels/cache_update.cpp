@@ -11,7 +11,9 @@ class CacheUpdate final : public Kernel {
       : Kernel(operands.tensor("keys").rows),
         cache_(operands),
         keys_(operands.matrix<float>("keys", cache_.rows(), cache_.heads * cache_.head_dim)),
-        values_(operands.matrix<float>("values", keys_.rows, keys_.width)) {}
+        values_(operands.matrix<float>("values", keys_.rows, keys_.width)) {
+    operands.require(!operands.has("horizons"), "a write has no horizons");
+  }
 
   void run(const Step& step) const override {
     cache_.check(step.rows);

@@ -158,7 +158,7 @@ class Experts final : public Kernel {
         alignas(kCacheLine) TileSums sums[Count];
         for (int i = 0; i < Count; ++i) {
           multiply_tile(stacks[i]->weight, bucket.key * panels + panel,
-                        inputs + bucket.first * row_bytes, tiles, tile, sums[i]);
+                        inputs + bucket.first * row_bytes, tiles, tile, tiles.count, sums[i]);
         }
         for (int row = 0; row < tiles.rows_in(tile); ++row) {
           float* to = out[by_expert.items[bucket.first + tiles.first_row(tile) + row]];

@@ -7,6 +7,7 @@
   X(activate)          \
   X(add)               \
   X(attention)         \
+  X(attention_weights) \
   X(cache_update)      \
   X(embedding)         \
   X(experts)           \
@@ -18,7 +19,8 @@
   X(route)             \
   X(sample)            \
   X(sigmoid_gate)      \
-  X(softcap)
+  X(softcap)           \
+  X(timestamp_filter)
 
 namespace npu::NPU_ISA {
 

@@ -19,6 +19,11 @@ inline bool all_finite(const float* values, int64_t count) {
   return !any(failed);
 }
 
+// For the vector at `i`, which lanes a mask of one bit a token has set.
+NPU_INLINE Ints bits_at(const int32_t* mask, int64_t i) {
+  return (mask[i / 32] >> i % 32 >> lane_numbers() & 1) != 0;
+}
+
 // Calls `visit(index)` in order for each value that is at least `floor`, until it returns false.
 // `visit` may raise the floor.
 template <class Visit>

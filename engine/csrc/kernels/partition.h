@@ -13,6 +13,14 @@ struct Pages {
   int32_t start = 0;  // The first page's first position.
   int count = 0;
   const std::byte* keys[kPartition / kPage];
+
+  Pages() = default;
+  // From `start`, a page's first position, up to `end` or the end of its partition.
+  Pages(const PagedCache& cache, const int32_t* table, int64_t head, int32_t start, int32_t end)
+      : start(start),
+        count(ceil_div(min(end, (start / kPartition + 1) * kPartition) - start, kPage)) {
+    for (int i = 0; i < count; ++i) keys[i] = cache.keys(table, head, start + i * kPage);
+  }
 };
 
 // Of a weighted sum of values: each weight is 2^(score - peak), and `weight` is their total.
@@ -52,6 +60,24 @@ template <class Format, int Rows>
     store_sums(&scores[0][first], kPartition, sums);
   }
 }
+
+// A score for each head and each distance from query to key. The furthest stand for all beyond.
+struct DistanceBias {
+  Matrix<float> table;  // [heads, 2 * reach + 1], or absent.
+
+  DistanceBias(const Operands& operands, int64_t heads)
+      : table(operands.optional_matrix<float>("distance_bias", heads)) {
+    operands.require(!table || table.width % 2 == 1, "distance_bias must have a middle");
+  }
+
+  // scores = scores * scale + bias, where the first score's key lies `distance` after the query.
+  void apply(float* scores, int length, float scale, int64_t head, int64_t distance) const {
+    const int64_t reach = table.width / 2;
+    const float* middle = table[head] + reach;
+    for (int i = 0; i < length; ++i)
+      scores[i] = scores[i] * scale + middle[max(-reach, min(distance + i, reach))];
+  }
+};
 
 // Turns one query's scores into narrow weights, zero outside `first` up to `end`.
 template <class Format>

@@ -19,18 +19,18 @@ NPU_INLINE void narrow_row(Inputs* to, int height, int64_t groups, const Read& r
   }
 }
 
-// sums = one tile of the narrowed `inputs` · one panel.
+// sums = one tile of the narrowed `inputs` · one panel, which `run` tiles in a row will read.
 inline void multiply_tile(const Panels& weight, int64_t panel, const void* inputs,
-                          const RowTiles& tiles, int64_t tile, TileSums& sums) {
+                          const RowTiles& tiles, int64_t tile, int64_t run, TileSums& sums) {
   constexpr int64_t kStreamAheadBytes = 4096;  // When a single pass reads the panel.
   with_format(weight.dtype, [&]<class Format>() {
     with_height(tiles.rows_in(tile), [&]<int Rows>() {
       // The tiles of one panel share out the fetching of the next, which this thread takes next.
       constexpr int kPasses = kPanel / (kPassVectors<Rows> * kLanes);
-      const int lines = ceil_div(kGroupBytes<Format> / kCacheLine, tiles.count * kPasses);
-      const int64_t ahead = tiles.count * kPasses == 1
+      const int lines = ceil_div(kGroupBytes<Format> / kCacheLine, run * kPasses);
+      const int64_t ahead = run * kPasses == 1
                                 ? kStreamAheadBytes
-                                : weight.panel_bytes + tile * weight.panel_bytes / tiles.count;
+                                : weight.panel_bytes + tile % run * weight.panel_bytes / run;
       const auto* first = static_cast<const InputsFor<Format>*>(inputs);
       multiply<Format, Rows>(first + tiles.first_row(tile) * weight.groups, weight[panel],
                              weight.groups, {weight[panel] + ahead, lines}, sums);

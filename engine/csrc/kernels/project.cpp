@@ -7,6 +7,8 @@ namespace npu::NPU_ISA {
 namespace {
 
 constexpr int kMaxLayers = 4;
+// An encoder's rows outgrow the cache, so all panels pass over one band of them before the next.
+constexpr int64_t kBandRows = 128;
 
 struct Layer {
   Panels weight;
@@ -75,20 +77,25 @@ class Project final : public Kernel {
 
     int64_t panels = 0;
     for (int i = 0; i < output_count_; ++i) panels += layers_[i].weight.count;
-    step.parallel(panels, [&](int64_t panel, int thread) {
+    const int64_t bands = all_updates ? 1 : max<int64_t>(1, step.rows / kBandRows);
+    step.parallel(bands * panels, [&](int64_t task, int thread) {
+      const int64_t band = task / panels, first_tile = band * tiles.count / bands;
+      const int64_t end_tile = (band + 1) * tiles.count / bands;
+      int64_t panel = task % panels;
       const Layer* layer = layers_;
       for (; panel >= layer->weight.count; ++layer) panel -= layer->weight.count;
       Update* updates = all_updates ? all_updates + thread * 2 * step.rows : nullptr;  // [2][rows]
       for (int i = 0; updates && i <= gated_; ++i)
         lora.expand(layer - layers_ + i, panel, updates + i * step.rows);
 
-      for (int64_t tile = 0; tile < tiles.count; ++tile) {
+      for (int64_t tile = first_tile; tile < end_tile; ++tile) {
         const int64_t first_row = tiles.first_row(tile);
         const int rows = tiles.rows_in(tile);
         alignas(kCacheLine) TileSums sums[2];
         prefetch_outputs(layer, panel, first_row, rows);
         for (int i = 0; i <= gated_; ++i) {
-          multiply_tile(layer[i].weight, panel, inputs, tiles, tile, sums[i]);
+          multiply_tile(layer[i].weight, panel, inputs, tiles, tile, end_tile - first_tile,
+                        sums[i]);
           if (updates) add_updates(updates + i * step.rows, first_row, rows, sums[i]);
         }
         finish(layer, panel, first_row, rows, sums);

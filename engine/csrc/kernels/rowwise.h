@@ -46,10 +46,10 @@ struct Norm {
   }
 };
 
-enum class Activation { identity, silu, gelu, gelu_tanh, relu };
+enum class Activation { identity, silu, gelu, gelu_tanh, relu, tanh };
 
 inline Activation read_activation(const Operands& operands) {
-  constexpr const char* kNames[] = {"identity", "silu", "gelu", "gelu_tanh", "relu"};
+  constexpr const char* kNames[] = {"identity", "silu", "gelu", "gelu_tanh", "relu", "tanh"};
   int index = 0;
   for (const char* name : kNames) {
     if (operands.equals("activation", name)) return static_cast<Activation>(index);
@@ -72,6 +72,8 @@ NPU_INLINE Vec activate(Activation kind, Vec x) {
       return x * sigmoid(1.595769122f * (x + 0.044715f * x * x * x));
     case Activation::relu:
       return max(Vec{}, x);
+    case Activation::tanh:
+      return softcap(x, 1);
   }
   return x;
 }

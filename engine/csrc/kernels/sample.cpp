@@ -101,14 +101,11 @@ class Sample final : public Kernel {
     const int64_t size = logits_.width;
     const float penalty = repetition_penalty_[row];
     for (int64_t i = 0; i < size; i += kLanes) {
-      const auto is_set = [&](const int32_t* bits) {
-        return (bits[i / 32] >> i % 32 >> lane_numbers() & 1) != 0;
-      };
       const Vec logit = load_first(logits_[row] + i, size - i);
       const Vec penalized = logit > 0 ? logit / penalty : logit * penalty;
       const Vec biased =
-          (is_set(seen_[row]) ? penalized : logit) + load_first(bias_[row] + i, size - i);
-      store_first(out + i, is_set(allowed_[row]) ? biased : splat(-kInfinity), size - i);
+          (bits_at(seen_[row], i) ? penalized : logit) + load_first(bias_[row] + i, size - i);
+      store_first(out + i, bits_at(allowed_[row], i) ? biased : splat(-kInfinity), size - i);
     }
     return out;
   }

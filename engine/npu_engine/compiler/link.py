@@ -9,27 +9,42 @@ from npu_engine.device.arrays import CACHE_LINE, Buffer, round_up
 from npu_engine.device.program import Instruction, Program
 
 
-def link(name: str, segments: Sequence[Segment], sizes: Sizes) -> Program:
-    """What no segment gives is an input of the program; the last one's results are its outputs."""
+def link(name: str, segments: Sequence[Segment], sizes: Sizes, pausing: bool = False) -> Program:
+    """What no segment gives is an input of the program, and what none takes is an output.
+
+    A `pausing` program is cut further, so that it can return before each layer's attention and
+    each host instruction.
+    """
     shapes: dict[str, Buffer] = {}
-    lowered = {}
+    lowered: dict[str, list[Instruction]] = {}
     for segment in segments:
         instructions, buffers = segment.lower(sizes)
-        lowered[segment.name] = fuse(instructions, buffers, keep=segment.outputs)
+        fused = fuse(instructions, buffers, keep=segment.outputs)
+        lowered |= _cut(segment.name, fused) if pausing else {segment.name: fused}
         shapes |= buffers
-    given = {output for segment in segments for output in segment.outputs}
-    inputs = {n: spec for each in segments for n, spec in each.inputs.items() if n not in given}
-    outputs = segments[-1].outputs
+    given = [output for segment in segments for output in segment.outputs]
+    taken = {n: spec for segment in segments for n, spec in segment.inputs.items()}
+    inputs = {n: spec for n, spec in taken.items() if n not in given}
+    outputs = tuple(output for output in given if output not in taken)
     flat = [instruction for instructions in lowered.values() for instruction in instructions]
     return Program(
         name=name,
         rows=sizes["batch"] * sizes["tokens"],
         inputs=tuple(inputs),
         outputs=outputs,
-        per_sequence=tuple(name for name, spec in inputs.items() if "tokens" not in spec.shape),
+        per_sequence=tuple(name for name, spec in inputs.items() if not spec.per_token),
         buffers=plan_memory(flat, shapes, pinned=(*inputs, *outputs)),
         segments=lowered,
     )
+
+
+def _cut(name: str, instructions: list[Instruction]) -> dict[str, list[Instruction]]:
+    pieces: list[list[Instruction]] = []
+    for instruction in instructions:
+        if not pieces or instruction.on_host or instruction.op == "cache_update":
+            pieces.append([])
+        pieces[-1].append(instruction)
+    return {f"{name}/{index}": piece for index, piece in enumerate(pieces)}
 
 
 def plan_memory(

@@ -23,6 +23,10 @@ class Input:
     shape: tuple[int | str, ...]
     dtype: torch.dtype
 
+    @property
+    def per_token(self) -> bool:
+        return "tokens" in self.shape
+
 
 class Segment:
     """A submodule of `model`, traced. Segments of a program meet at tensors of the same name."""

@@ -1,6 +1,6 @@
 """Loads programs onto the device and runs them, refusing whatever real hardware would."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +25,7 @@ class LoadedProgram:
         """`shared` holds weights and caches; an input in `id_limits` must stay below its limit."""
         self.name = program.name
         self.rows = program.rows
+        self.inputs, self.outputs = program.inputs, program.outputs
         self._id_limits = id_limits
         arena = allocate(program.arena_bytes)
         buffers = {name: buffer.view(arena) for name, buffer in program.buffers.items()}
@@ -74,6 +75,13 @@ class LoadedProgram:
                     routine(rows)
         except ValueError as error:
             raise DeviceError(f"{self.name}: {error}") from error
+
+    def run_in_segments(self, rows: int) -> Iterator[None]:
+        """Run it all, yielding wherever other programs may run."""
+        for index, segment in enumerate(self._segments):
+            if index:
+                yield
+            self.run(rows, segment)
 
     def read(self, name: str) -> Array:
         """An output, valid until the program runs again."""

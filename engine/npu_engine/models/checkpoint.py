@@ -19,8 +19,13 @@ from npu_engine.errors import LoadError, summarize
 from npu_engine.models.spec import MAX_LAYERS
 
 _MODEL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.safetensors"]
-# Some repositories hold their weights twice.
-_OTHER_COPIES = ["*/*", "consolidated*"]
+# Some repositories hold their weights twice. Numbered folders are sentence-transformers' modules.
+_OTHER_COPIES = ["[!0-9]*/*", "consolidated*"]
+_LAYER_COUNTS = (
+    *("num_hidden_layers", "num_layers", "n_layer", "n_layers"),
+    *("encoder_layers", "decoder_layers", "num_decoder_layers"),
+)
+_OLD_NAMES = {"LayerNorm.weight": "LayerNorm.gamma", "LayerNorm.bias": "LayerNorm.beta"}
 
 
 class Checkpoint:
@@ -37,15 +42,41 @@ class Checkpoint:
             with self._downloading():
                 path = Path(huggingface_hub.hf_hub_download(model, "config.json"))
         self.raw_config = self.read_json(path)
+        self.settings_read: dict[str, Any] = {"config.json": self.raw_config}
 
     @cached_property
     def folder(self) -> Path:
+        return self._holding(_MODEL_FILES)
+
+    def settings(self, name: str) -> Any:
+        """Another JSON file's content, or None if there is no such file."""
+        if name not in self.settings_read:
+            path = self._settings_folder / name
+            with self.reading(name):
+                self.settings_read[name] = json.loads(path.read_bytes()) if path.exists() else None
+        return self.settings_read[name]
+
+    @property
+    def architecture(self) -> str:
+        with self.reading("config.json"):
+            return str((self.raw_config.get("architectures") or [""])[0])
+
+    @property
+    def has_modules(self) -> bool:
+        """Whether it is a sentence-transformers model."""
+        return self.settings("modules.json") is not None
+
+    @cached_property
+    def _settings_folder(self) -> Path:
+        return self._holding(["*.json"])
+
+    def _holding(self, patterns: list[str]) -> Path:
         if self._local.is_dir():
             return self._local.resolve()
         with self._downloading():
             return Path(
                 huggingface_hub.snapshot_download(
-                    self.name, allow_patterns=_MODEL_FILES, ignore_patterns=_OTHER_COPIES
+                    self.name, allow_patterns=patterns, ignore_patterns=_OTHER_COPIES
                 )
             )
 
@@ -56,16 +87,16 @@ class Checkpoint:
         )
         with self.reading("config.json"):
             # Config classes build lists of this length.
-            layers = max(
-                fields.get(name, 1) for name in ("num_hidden_layers", "num_layers", "n_layer")
-            )
-            if layers > MAX_LAYERS:
+            if max(fields.get(name) or 1 for name in _LAYER_COUNTS) > MAX_LAYERS:
                 raise ValueError(f"it has more than {MAX_LAYERS} layers")
             config: PreTrainedConfig = AutoConfig.for_model(**fields)
         return config
 
     @cached_property
     def weight_files(self) -> list[Path]:
+        return [*self._main_files(), *sorted(self.folder.glob("[0-9]*/model.safetensors"))]
+
+    def _main_files(self) -> list[Path]:
         index = self.folder / "model.safetensors.index.json"
         if index.exists():
             with self.reading(index.name):
@@ -80,34 +111,37 @@ class Checkpoint:
 
     @cached_property
     def tensor_files(self) -> dict[str, Path]:
+        """A tensor in a module's folder is called "folder/name"."""
         files: dict[str, Path] = {}
         for path in self.weight_files:
+            prefix = "" if path.parent == self.folder else f"{path.parent.name}/"
             with self.reading(path.name), safe_open(path, "pt") as file:
-                files |= dict.fromkeys(file.keys(), path)
+                files |= {prefix + name: path for name in file.keys()}  # noqa: SIM118
         return files
 
     def has(self, name: str) -> bool:
-        return self._stored_name(name) in self.tensor_files
+        return self._stored_name(name) is not None
 
-    def _stored_name(self, name: str) -> str:
-        """A checkpoint that was saved without its head lacks the first part of each name."""
-        return name if name in self.tensor_files else name.partition(".")[2]
+    def _stored_name(self, name: str) -> str | None:
+        # A checkpoint that was saved without its head lacks the first part of each name.
+        names = [name, name.partition(".")[2]]
+        names += [each.replace(new, old) for each in names for new, old in _OLD_NAMES.items()]
+        return next((each for each in names if each in self.tensor_files), None)
 
     def tensor(self, name: str) -> Tensor:
-        if not self.has(name):
+        if (stored := self._stored_name(name)) is None:
             raise LoadError(f"{self.name} lacks the tensor {name}; check that it is complete.")
-        name = self._stored_name(name)
-        path = self.tensor_files[name]
+        path = self.tensor_files[stored]
         # Opened for each tensor, so that the file's pages do not pile up in this process.
         with self.reading(path.name), safe_open(path, "pt") as file:
-            tensor: Tensor = file.get_tensor(name)
+            tensor: Tensor = file.get_tensor(stored.rpartition("/")[2])
         return tensor
 
     def fingerprint(self) -> object:
-        """Changes whenever the config or the weights do."""
+        """Changes whenever the settings or the weights do."""
         with self.reading("its weights"):
             stats = [path.stat() for path in self.weight_files]
-        return self.raw_config, [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats]
+        return self.settings_read, [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats]
 
     def read_json(self, path: Path) -> dict[str, Any]:
         with self.reading(path.name):

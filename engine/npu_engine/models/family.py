@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeVar
 
 from torch import Tensor
 
 from npu_engine.errors import LoadError
 from npu_engine.models.checkpoint import Checkpoint
-from npu_engine.models.spec import DecoderSpec
+from npu_engine.models.spec import DenseSpec, ModelSpec
 
 _ACTIVATIONS = {
     "silu": "silu",
@@ -20,18 +21,20 @@ _ACTIVATIONS = {
     "relu": "relu",
 }
 
+T = TypeVar("T")
+
 # Takes the checkpoint, the module's name there, "weight" or "bias", and the spec.
-Reader = Callable[[Checkpoint, str, str, DecoderSpec], Tensor]
+Reader = Callable[[Checkpoint, str, str, ModelSpec], Tensor]
 
 
 @dataclass(frozen=True)
 class Family:
     # Takes the config, and the context that the model is compiled for.
-    describe: Callable[[Any, int], DecoderSpec]
-    # The decoder's module -> the checkpoint's; "{}" stands for a layer's number. Linear layers
-    # with the same name there are fused, and take its rows in the decoder's order.
+    describe: Callable[[Any, int], ModelSpec]
+    # The network's module -> the checkpoint's; "{}" stands for a layer's number. Linear layers
+    # with the same name there are fused, and take its rows in the network's order.
     modules: Mapping[str, str]
-    # For the modules that are not simply stored under that name.
+    # For the modules that are not simply stored under that name. A head's go by their source.
     readers: Mapping[str, Reader] = field(default_factory=dict)
     # Names that its adapters may use instead.
     other_names: Mapping[str, str] = field(default_factory=dict)
@@ -39,11 +42,37 @@ class Family:
     config_type: str | None = None
     # The `quant_method` of stored weights that its readers understand.
     reads_quantized: str | None = None
+    # The longest context that a config allows.
+    context: Callable[[Any], int] = attrgetter("max_position_embeddings")
+    # How the names of the architectures that it serves end.
+    architectures: tuple[str, ...] = ("ForCausalLM", "LMHeadModel")
+    # An encoder's head for such an ending, given the config.
+    heads: Mapping[str, Callable[[Any], list[DenseSpec]]] = field(default_factory=dict)
 
 
 def in_layers(prefix: str, names: Mapping[str, str]) -> dict[str, str]:
     """Names within a layer, spelled out. `prefix` is the checkpoint's list of layers."""
     return {f"body.layers.{{}}.{ours}": f"{prefix}.{{}}.{theirs}" for ours, theirs in names.items()}
+
+
+def in_encoder(names: Mapping[str, T]) -> dict[str, T]:
+    """An encoder's table, for when a decoder holds that encoder."""
+    return {f"encoder.{ours}": theirs for ours, theirs in names.items()}
+
+
+def skipping_rows(count: int) -> Reader:
+    """For a table of positions that does not start at the first."""
+    return lambda checkpoint, source, kind, _: checkpoint.tensor(f"{source}.{kind}")[count:]
+
+
+def stored_as(*names: str) -> Reader:
+    """For a tied tensor, which a checkpoint holds under any one of its names."""
+
+    def read(checkpoint: Checkpoint, source: str, kind: str, _: ModelSpec) -> Tensor:
+        spellings = [f"{name}.{kind}" for name in (source, *names)]
+        return checkpoint.tensor(next(filter(checkpoint.has, spellings), spellings[0]))
+
+    return read
 
 
 def activation_named(name: str) -> str:
@@ -55,7 +84,7 @@ def activation_named(name: str) -> str:
 
 
 def require(config: Any, **expected: object) -> None:
-    """Refuse a variant that the decoder does not implement. An unset option counts as False."""
+    """Refuse a variant that the networks do not implement. An unset option counts as False."""
     for name, value in expected.items():
         if (actual := getattr(config, name, None) or False) != value:
             raise LoadError(f"{name} = {actual!r} is not supported; use a model with {value!r}.")

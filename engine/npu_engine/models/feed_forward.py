@@ -4,11 +4,11 @@ from torch import Tensor, nn
 
 from npu_engine.device import ops
 from npu_engine.models.layers import Linear, placeholder
-from npu_engine.models.spec import DecoderSpec, ExpertsSpec
+from npu_engine.models.spec import ExpertsSpec, ModelSpec
 
 
 class Mlp(nn.Module):
-    def __init__(self, spec: DecoderSpec, inner: int) -> None:
+    def __init__(self, spec: ModelSpec, inner: int) -> None:
         super().__init__()
         self.activation = spec.activation
         self.gate = Linear(spec.width, inner, spec.mlp_bias) if spec.gated_mlp else None
@@ -38,7 +38,7 @@ class ExpertStack(Affine):
 
 
 class Experts(nn.Module):
-    def __init__(self, spec: DecoderSpec, experts: ExpertsSpec) -> None:
+    def __init__(self, spec: ModelSpec, experts: ExpertsSpec) -> None:
         super().__init__()
         self.activation, self.spec = spec.activation, experts
         self.router = Affine(experts.count, spec.width, bias=experts.bias)

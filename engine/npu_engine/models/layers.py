@@ -61,6 +61,20 @@ def norm_if(present: bool, width: int, spec: NormSpec) -> nn.Module:
     return Norm(width, spec) if present else nn.Identity()
 
 
+class Convolution(nn.Module):
+    """Along time, on [1, channels, time]. The device has none, so it is a host instruction."""
+
+    def __init__(self, *shape: int, stride: int = 1, groups: int = 1, bias: bool = True) -> None:
+        """`shape` is the weight's: output channels, input channels of a group, kernel."""
+        super().__init__()
+        self.weight = placeholder(*shape)
+        self.bias = placeholder(shape[0]) if bias else None
+        self.stride, self.groups = stride, groups
+
+    def forward(self, x: Tensor, padding: int = 0) -> Tensor:
+        return torch.conv1d(x, self.weight, self.bias, [self.stride], [padding], [1], self.groups)
+
+
 class RotaryAngles(nn.Module):
     def __init__(self, rope: Rope) -> None:
         super().__init__()

@@ -1,25 +1,26 @@
-"""Which format each of a decoder's matrices is stored in."""
+"""Which format each of a network's matrices is stored in."""
 
 from npu_engine.device.formats import WeightFormat
-from npu_engine.models.decoder import Decoder
 from npu_engine.models.feed_forward import ExpertStack
 from npu_engine.models.layers import Embedding, Linear
-from npu_engine.models.spec import DecoderSpec
+from npu_engine.models.spec import ModelSpec
+from npu_engine.models.stack import Network
 
 
-def matrix_formats(decoder: Decoder, weight_format: WeightFormat) -> dict[str, WeightFormat]:
+def matrix_formats(network: Network, weight_format: WeightFormat) -> dict[str, WeightFormat]:
     """By parameter name. What is left out is not a matrix."""
     return {
-        f"{name}.weight": _format_of(name, decoder.spec, weight_format)
-        for name, module in decoder.named_modules()
+        f"{name}.weight": _format_of(name, network.spec, weight_format)
+        for name, module in network.named_modules()
         if isinstance(module, Linear | Embedding | ExpertStack)
     }
 
 
-def _format_of(module: str, spec: DecoderSpec, usual: WeightFormat) -> WeightFormat:
+def _format_of(module: str, spec: ModelSpec, usual: WeightFormat) -> WeightFormat:
     is_head = module == "head.logits" or (module == "embed.table" and spec.tied_head)
-    # A step reads only a few rows of the positions, so their width costs no time.
-    if module == "embed.positions" or (is_head and spec.float32_head):
+    # These are small, or a step reads only a few rows of them, so their width costs no time.
+    is_cheap = module.endswith(("embed.positions", "embed.types")) or module.startswith("readout.")
+    if is_cheap or (is_head and spec.float32_head):
         return "float32"
     return "int8" if usual == "int4" and _is_sensitive(module, len(spec.layers)) else usual
 

@@ -1,4 +1,4 @@
-"""Finds each of a decoder's parameters in a checkpoint, by its family's names."""
+"""Finds each of a network's parameters in a checkpoint, by its family's names."""
 
 import re
 from collections import defaultdict
@@ -8,50 +8,54 @@ from torch import Tensor
 
 from npu_engine.errors import LoadError
 from npu_engine.models.checkpoint import Checkpoint
-from npu_engine.models.decoder import Decoder
 from npu_engine.models.family import Family
 from npu_engine.models.layers import Norm
+from npu_engine.models.stack import Network
 
 _NUMBER = re.compile(r"\d+")
 
 
 class Sources:
-    def __init__(self, checkpoint: Checkpoint, family: Family, decoder: Decoder) -> None:
+    def __init__(self, checkpoint: Checkpoint, family: Family, network: Network) -> None:
         self.checkpoint = checkpoint
-        self.decoder = decoder
-        self._family = family
-        # A linear layer of the checkpoint's -> the decoder's layers in it, and the rows of each.
-        self.linears = self._linears(family.other_names) | self._linears(family.modules)
+        self.network = network
+        self._readers = family.readers
+        self._names = dict(family.modules)
+        for index, dense in enumerate(network.spec.readout):
+            self._names[f"readout.layers.{index}.linear"] = dense.source
+            self._names[f"readout.layers.{index}.norm"] = dense.norm_source or ""
+        # A linear layer of the checkpoint's -> the network's layers in it, and the rows of each.
+        self.linears = self._linears(family.other_names) | self._linears(self._names)
 
     def read(self, parameter: str) -> Tensor:
-        decoder = self.decoder
-        if parameter == "head.logits.weight" and decoder.spec.tied_head:
+        network = self.network
+        if parameter == "head.logits.weight" and network.spec.tied_head:
             parameter = "embed.table.weight"
         module, _, kind = parameter.rpartition(".")
-        source = _translate(module, self._family.modules)
-        if reader := self._family.readers.get(_NUMBER.sub("{}", module)):
+        source = _translate(module, self._names)
+        if reader := self._readers.get(_NUMBER.sub("{}", module)) or self._readers.get(source):
             with self.checkpoint.reading(f"the tensors of {source}"):
-                tensor = reader(self.checkpoint, source, kind, decoder.spec)
+                tensor = reader(self.checkpoint, source, kind, network.spec)
         else:
             tensor = self.checkpoint.tensor(f"{source}.{kind}")
 
-        shape = list(decoder.get_parameter(parameter).shape)
+        shape = list(network.get_parameter(parameter).shape)
         rows = slice(None)
         if parts := self.linears.get(source):
             rows, shape[0] = parts[module], max(part.stop for part in parts.values())
-            if decoder.linears[module].bias is None and self.checkpoint.has(f"{source}.bias"):
+            if network.linears[module].bias is None and self.checkpoint.has(f"{source}.bias"):
                 raise self._mismatch(f"{source} has a bias, but config.json implies none")
         if list(tensor.shape) != shape or not tensor.is_floating_point():
             found = f"{source}.{kind} is {tensor.dtype} {list(tensor.shape)}"
             raise self._mismatch(f"{found}, but config.json implies floats of {shape}")
-        owner = decoder.get_submodule(module)
+        owner = network.get_submodule(module)
         if isinstance(owner, Norm) and kind == "weight":
             return tensor.float() + owner.spec.offset
         return tensor[rows]
 
     def _linears(self, names: Mapping[str, str]) -> dict[str, dict[str, slice]]:
         linears: defaultdict[str, dict[str, slice]] = defaultdict(dict)
-        for module, linear in self.decoder.linears.items() if names else ():
+        for module, linear in self.network.linears.items() if names else ():
             parts = linears[_translate(module, names)]
             start = max((part.stop for part in parts.values()), default=0)
             parts[module] = slice(start, start + len(linear.weight))
@@ -64,4 +68,4 @@ class Sources:
 
 
 def _translate(module: str, names: Mapping[str, str]) -> str:
-    return names[_NUMBER.sub("{}", module)].format(*_NUMBER.findall(module))
+    return names.get(module) or names[_NUMBER.sub("{}", module)].format(*_NUMBER.findall(module))

@@ -1,5 +1,6 @@
-"""All that the generic decoder needs to know about a model. A family fills it in from a config."""
+"""All that the generic networks need to know about a model. A family fills it in from a config."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -44,6 +45,8 @@ class LayerSpec:
     scale: float  # Of attention scores.
     rope: Rope | None
     window: int | None = None
+    # Heads whose weights are an output: those of its cross-attention, if it has any.
+    watched_heads: Sequence[int] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,8 +62,44 @@ class ExpertsSpec:
     alpha: float = 0.0
 
 
+@dataclass(frozen=True)
+class DenseSpec:
+    """One layer of an encoder's head, with the checkpoint's names for its parts."""
+
+    source: str
+    columns: int
+    activation: str = "identity"
+    norm_source: str | None = None
+    bias: bool = True
+    tied: bool = False  # To the embedding table.
+
+
 @dataclass(frozen=True, kw_only=True)
-class DecoderSpec:
+class WaveformSpec:
+    """The convolutions that turn samples into frames, and the one that gives them positions."""
+
+    channels: Sequence[int]
+    kernels: Sequence[int]
+    strides: Sequence[int]
+    bias: bool
+    norm_each_frame: bool  # After every convolution; or else over time, after the first alone.
+    position_kernel: int
+    position_groups: int
+
+    @property
+    def hop(self) -> int:
+        return math.prod(self.strides)
+
+    def samples_for(self, frames: int) -> int:
+        for kernel, stride in zip(self.kernels[::-1], self.strides[::-1], strict=True):
+            frames = (frames - 1) * stride + kernel
+        return frames
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec:
+    """One stack of layers, with what comes before and after it."""
+
     context: int
     vocab_size: int
     width: int
@@ -71,7 +110,8 @@ class DecoderSpec:
     mlp_width: int
     activation: str
     norm: NormSpec
-    tied_head: bool
+    tied_head: bool = False
+    causal: bool = True
     norm_place: NormPlace = "input"
     final_norm: bool = True
     qk_norm: bool = False
@@ -88,6 +128,19 @@ class DecoderSpec:
     embedding_scale: float = 1.0
     embedding_width: int | None = None  # If it is not `width`, projections join the two.
     learned_positions: int = 0
+    segment_types: int = 0
+    embedding_norm: bool = False
+    distance_reach: int = 0  # If not 0, scores have a bias by distance, the same from here on.
+
+    # For a decoder that attends to an encoder.
+    encoder: "ModelSpec | None" = None
+    first_timestamp: int = 0  # If not 0, the tokens from here on are a transcript's times.
+
+    # For an encoder: what it takes, if not tokens, and what it gives besides its last states.
+    mel_bins: int = 0
+    waveform: WaveformSpec | None = None
+    readout: Sequence[DenseSpec] = ()
+    keeps_states: bool = False
 
     def __post_init__(self) -> None:
         for name, largest in _LARGEST.items():

@@ -57,6 +57,11 @@ class Scheduler(Generic[S]):
         else:
             self.waiting.remove(sequence)
 
+    def restart(self, sequence: S) -> None:
+        """Compute a running sequence afresh. It is admitted next, so its slots stay filled."""
+        self._evict(sequence)
+        self.waiting.appendleft(sequence)
+
     def schedule(self) -> Prefill[S] | Decode[S] | None:
         """The next piece of work; None only when there are no sequences."""
         if self._prefilling is None:
@@ -111,8 +116,7 @@ class Scheduler(Generic[S]):
 
     def _preempt(self, sequence: S) -> None:
         """It will be computed again, from whatever of it the prefix cache still holds."""
-        self._evict(sequence)
-        self.waiting.appendleft(sequence)
+        self.restart(sequence)
         self.preemptions += 1
 
     def _evict(self, sequence: S) -> None:

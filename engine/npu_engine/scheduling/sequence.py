@@ -1,6 +1,6 @@
 """A run of tokens, as the scheduler sees it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 class Sequence:
@@ -8,19 +8,18 @@ class Sequence:
         self,
         tokens: Iterable[int],
         cache_keys: tuple[str | None, ...] = (),
-        adapter_key: str | None = None,
+        slot_keys: Mapping[str, str] | None = None,
     ) -> None:
         self.tokens = list(tokens)
-        self.adapter_key = adapter_key
-        # While it runs with an adapter, one more than the adapter's slot.
-        self.adapter_id = 0
+        # What it needs in a slot, by the name of the group of slots.
+        self.slot_keys = slot_keys or {}
         # Whatever else its KV depends on. Sequences share blocks only if these are equal.
-        self.cache_keys = (adapter_key, *cache_keys)
+        self.cache_keys = (*self.slot_keys.values(), *cache_keys)
         # The leading tokens whose KV is in the cache.
         self.computed = 0
         # Of its first admission, the tokens that the prefix cache supplied.
         self.cached_tokens: int | None = None
-        # Its blocks in each cache group, by the group's name.
+        # Its blocks, or its slot, in each cache group, by the group's name.
         self.blocks: dict[str, list[int]] = {}
         # The hashes of its full blocks, as far as they have been needed.
         self.block_hashes: list[bytes] = []

@@ -1,4 +1,4 @@
-"""Loads several models into one device's memory."""
+"""Loads several models, of any kinds, into one device's memory."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -8,9 +8,13 @@ from npu_engine.compiler.cache import CompileCache
 from npu_engine.config import ModelConfig
 from npu_engine.device.runtime import Device
 from npu_engine.errors import DeviceError, LoadError, OutOfMemoryError
+from npu_engine.tasks.compiled import Origin
 from npu_engine.tasks.generation.loader import DecoderLoader
-from npu_engine.tasks.generation.model import TextModel
-from npu_engine.tasks.generation.task import GenerationTask
+from npu_engine.tasks.job import Task
+from npu_engine.tasks.pooling.loader import EncoderLoader, PoolingLoader
+from npu_engine.tasks.served import ServedModel
+from npu_engine.tasks.speech.ctc import CtcLoader
+from npu_engine.tasks.speech.whisper import WhisperLoader
 
 # Of the memory that the weights leave: what the pools take by default, since the prefix cache
 # fills them in time, and what they may take so that one full context fits.
@@ -20,7 +24,7 @@ _LARGEST_SHARE = 0.75
 
 def load_models(
     configs: Sequence[ModelConfig], device: Device, cache: CompileCache
-) -> list[tuple[TextModel, GenerationTask]]:
+) -> list[tuple[ServedModel, Task]]:
     names = [config.served_name for config in configs]
     if repeated := next((name for name in names if names.count(name) > 1), None):
         raise LoadError(f"Two models are called {repeated}; name them with --served-model-name.")
@@ -28,21 +32,37 @@ def load_models(
     loaders = []
     for config in configs:
         with _advising(config, "choose a smaller model or --quantization, or free some memory"):
-            loaders.append(DecoderLoader(config, device, cache))
+            loaders.append(_loader_for(Origin(config), device))
     for loader in loaders:
-        with _advising(loader.config, "lower --max-num-seqs, --prefill-chunk-size or --max-loras"):
-            loader.compile()
+        remedy = "lower --max-model-len, --max-num-seqs, --prefill-chunk-size or --max-loras"
+        with _advising(loader.config, remedy):
+            loader.compile(cache)
 
-    stated = sum(each.kv.nbytes(each.config.num_kv_blocks or 0) for each in loaders)
-    sharing = sum(each.config.num_kv_blocks is None for each in loaders)
+    decoders = [loader for loader in loaders if isinstance(loader, DecoderLoader)]
+    stated = sum(each.kv.nbytes(pool) for each in decoders if (pool := each.config.num_kv_blocks))
+    sharing = sum(each.config.num_kv_blocks is None for each in decoders)
     share = (device.ledger.free - stated) // max(sharing, 1)
-    models = []
+    models: list[tuple[ServedModel, Task]] = []
     for loader in loaders:
         with _advising(loader.config, "lower --num-kv-blocks, or free some memory"):
-            models.append(
-                loader.start(loader.config.num_kv_blocks or _default_blocks(loader, share))
-            )
+            if isinstance(loader, DecoderLoader):
+                pool = loader.config.num_kv_blocks or _default_blocks(loader, share)
+                models.append(loader.start(pool))
+            else:
+                models.append(loader.start())
     return models
+
+
+def _loader_for(origin: Origin, device: Device) -> DecoderLoader | EncoderLoader:
+    """The task is read from the model."""
+    spec = origin.describe()
+    if spec.waveform:
+        return CtcLoader(origin, spec, device)
+    if spec.encoder and spec.encoder.mel_bins:
+        return WhisperLoader(origin, spec, device)
+    if not spec.causal or (origin.checkpoint.has_modules and not spec.encoder):
+        return PoolingLoader(origin, device)
+    return DecoderLoader(origin, spec, device)
 
 
 def _default_blocks(loader: DecoderLoader, share: int) -> int:

@@ -3,29 +3,26 @@
 import logging
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from npu_engine.errors import GenerationError, InvalidRequestError, OverloadedError
-from npu_engine.tasks.generation.request import Request
 from npu_engine.tasks.generation.results import Completion
-from npu_engine.tasks.generation.task import GenerationTask, ModelStats, Update
+from npu_engine.tasks.job import Job, Listener, ModelStats, Task, Update
 
 logger = logging.getLogger(__name__)
 
-# Called on the engine's thread, once a step, with all that the step made for it. It must be quick.
-Listener = Callable[[list[Update]], object]
-
 
 class EngineLoop:
-    def __init__(self, tasks: Mapping[str, GenerationTask], max_queued: int) -> None:
+    def __init__(self, tasks: Mapping[str, Task], max_queued: int) -> None:
         self._tasks = tasks
         self._max_queued = max_queued
-        self._listeners: dict[Request, Listener] = {}  # Of each request that a scheduler holds.
-        self._outbox: list[tuple[Listener, list[Update]]] = []
+        self._listeners: dict[Job, Listener[Any]] = {}  # Of each job that a task holds.
+        self._outbox: list[tuple[Listener[Any], list[Update[Any]]]] = []
         # Other threads touch only these, under the lock.
         self._mail = threading.Condition()
-        self._arrivals: list[tuple[Request, Listener]] = []
-        self._aborts: list[Request] = []
+        self._arrivals: list[tuple[Job, Listener[Any]]] = []
+        self._aborts: list[Job] = []
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="npuserve-engine", daemon=True)
         self._thread.start()
@@ -34,31 +31,31 @@ class EngineLoop:
     def alive(self) -> bool:
         return not self._closed
 
-    def submit(self, requests: Sequence[Request], listener: Listener) -> None:
+    def submit(self, jobs: Sequence[Job], listener: Listener[Any], *, owed: bool = False) -> None:
+        """Jobs that are `owed` continue a request which was accepted, so no queue is too full."""
         with self._mail:
             if self._closed:
                 raise GenerationError("The engine has stopped.")
             queued = sum(stats.waiting for stats in self.stats().values())
             # An empty queue takes any one call, which could otherwise never be served.
-            if queued and queued + len(requests) > self._max_queued:
+            if not owed and queued and queued + len(jobs) > self._max_queued:
                 raise OverloadedError(f"The queue is full, with {queued} requests waiting.")
-            if len({r for r in requests if not r.submitted and r.model in self._tasks}) < len(
-                requests
-            ):
+            fresh = {job for job in jobs if not job.submitted and job.model in self._tasks}
+            if len(fresh) < len(jobs):
                 raise InvalidRequestError("A request can be submitted once, to its model's engine.")
-            for request in requests:
-                request.submitted = True
-            self._arrivals += [(request, listener) for request in requests]
+            for job in jobs:
+                job.submitted = True
+            self._arrivals += [(job, listener) for job in jobs]
             self._mail.notify()
 
     def stats(self) -> dict[str, ModelStats]:
         with self._mail:
-            arrived = Counter(request.model for request, _ in self._arrivals)
+            arrived = Counter(job.model for job, _ in self._arrivals)
             return {name: task.stats(arrived[name]) for name, task in self._tasks.items()}
 
-    def abort(self, requests: Iterable[Request]) -> None:
+    def abort(self, jobs: Iterable[Job]) -> None:
         with self._mail:
-            self._aborts += requests
+            self._aborts += jobs
             self._mail.notify()
 
     def close(self) -> None:
@@ -81,17 +78,17 @@ class EngineLoop:
                 self._closed = True
                 self._listeners |= self._arrivals
             error = GenerationError("The engine stopped before the request finished.")
-            self._post([(request, Completion(error=error)) for request in self._listeners])
+            self._post([(job, Completion(error=error)) for job in self._listeners])
             self._deliver()
 
     def _take_mail(self) -> None:
         with self._mail:
-            for request, listener in self._arrivals:
-                self._listeners[request] = listener
-                self._tasks[request.model].scheduler.add(request)
-            for request in self._aborts:
-                if self._listeners.pop(request, None) is not None:
-                    self._tasks[request.model].scheduler.remove(request)
+            for job, listener in self._arrivals:
+                self._listeners[job] = listener
+                self._tasks[job.model].add(job)
+            for job in self._aborts:
+                if self._listeners.pop(job, None) is not None:
+                    self._tasks[job.model].remove(job)
             self._arrivals.clear()
             self._aborts.clear()
 
@@ -101,11 +98,11 @@ class EngineLoop:
             with self._mail:
                 self._mail.wait_for(lambda: self._arrivals or self._aborts or self._closed)
 
-    def _post(self, updates: list[Update]) -> None:
-        batches: defaultdict[Listener, list[Update]] = defaultdict(list)
-        for request, part in updates:
-            listener = self._listeners.pop(request) if part.is_last else self._listeners[request]
-            batches[listener].append((request, part))
+    def _post(self, updates: list[Update[Any]]) -> None:
+        batches: defaultdict[Listener[Any], list[Update[Any]]] = defaultdict(list)
+        for job, part in updates:
+            listener = self._listeners.pop(job) if part.is_last else self._listeners[job]
+            batches[listener].append((job, part))
         self._outbox += batches.items()
 
     def _deliver(self) -> None:
@@ -116,4 +113,4 @@ class EngineLoop:
                 listener(batch)
             except Exception:
                 logger.exception("A listener failed, so its requests are aborted.")
-                self.abort(request for request, _ in batch)
+                self.abort(job for job, _ in batch)

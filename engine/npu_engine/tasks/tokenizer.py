@@ -38,6 +38,8 @@ class Tokenizer:
         self._backend.no_truncation()
         self._backend.no_padding()
         self.end_token: int | None = self._templates.eos_token_id
+        self.mask_token: int | None = self._templates.mask_token_id
+        self.stated_length: int = self._templates.model_max_length
         self.special_tokens = frozenset(id_ for id_, token in added.items() if token.special)
         self.longest_token = max(map(len, vocabulary))  # In characters, or more.
 
@@ -49,6 +51,19 @@ class Tokenizer:
     def encode(self, text: str, add_special_tokens: bool = True) -> tokenizers.Encoding:
         # Only the batch call releases the GIL.
         return self._backend.encode_batch([text], add_special_tokens=add_special_tokens)[0]
+
+    def encode_bare(self, texts: list[str]) -> list[tokenizers.Encoding]:
+        """With no special tokens, so that they can be cut before `frame` adds those."""
+        return list(self._backend.encode_batch(texts, add_special_tokens=False))
+
+    def frame(
+        self, first: tokenizers.Encoding, second: tokenizers.Encoding | None = None
+    ) -> tokenizers.Encoding:
+        """A text or a pair, as the model takes it."""
+        return self._backend.post_process(first, second)
+
+    def frame_length(self, parts: int) -> int:
+        return int(self._backend.num_special_tokens_to_add(parts == 2))
 
     def render_chat(self, messages: Sequence[Message], **options: Any) -> str:
         """`options` are those of transformers' `apply_chat_template`, and the template's own."""
@@ -79,6 +94,15 @@ class Tokenizer:
         if token not in self._bytes:
             self._bytes[token] = self._spell(token)
         return self._bytes[token]
+
+    def opening_bytes(self, token: int) -> bytes:
+        """What a token adds to an empty text. SentencePiece drops its leading space there."""
+        data = self.token_bytes(token)
+        return data if self.decode([token]).startswith(" ") else data.removeprefix(b" ")
+
+    def token_id(self, piece: str) -> int | None:
+        found: int | None = self._backend.token_to_id(piece)
+        return found
 
     def token_label(self, token: int) -> str:
         """Its text or, if it holds part of a character, its bytes as OpenAI writes them."""

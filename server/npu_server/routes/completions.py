@@ -94,6 +94,7 @@ class ChoiceWriter:
         self._request = request
         self._echo = echo
         self._offset = len(echo.text) if echo else 0
+        self._written = 0
         self._characters = codecs.getincrementaldecoder("utf-8")("replace")
 
     def write(self, part: Completion) -> tuple[str, CompletionLogprobs | None]:
@@ -105,7 +106,9 @@ class ChoiceWriter:
         offsets = list(echo.offsets) if echo else []
         for token in part.token_ids:
             offsets.append(self._offset)
-            self._offset += len(self._characters.decode(self._request.visible_bytes(token)))
+            visible = self._request.visible_bytes(token, self._written)
+            self._offset += len(self._characters.decode(visible))
+            self._written += 1
         unscored = self._request.tokens[:1] if echo else []  # Nothing predicts the first token.
         scored = part.prompt_logprobs + part.logprobs
         return text, {

@@ -6,7 +6,7 @@ from typing import Literal
 from fastapi import APIRouter
 from typing_extensions import TypedDict
 
-from npu_engine import TextModel
+from npu_engine import ServedModel
 from npu_server.bridge import BridgeDependency
 
 router = APIRouter()
@@ -38,15 +38,15 @@ async def list_models(bridge: BridgeDependency) -> ModelList:
 @router.get("/v1/models/{model:path}")
 async def retrieve_model(model: str, bridge: BridgeDependency) -> ModelCard:
     """One model. Its id may hold slashes."""
-    return _card(bridge.engine.model(model))
+    return _card(bridge.engine.any_model(model))
 
 
-def _card(model: TextModel) -> ModelCard:
+def _card(model: ServedModel) -> ModelCard:
     return {
         "id": model.name,
         "object": "model",
         "created": _STARTED,
         "owned_by": "npuserve",
         "max_model_len": model.max_model_len,
-        "parent": model.base_name if model.adapter else None,
+        "parent": model.base_name if model.base_name != model.name else None,
     }

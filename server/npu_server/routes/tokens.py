@@ -43,14 +43,14 @@ class DetokenizeReply(TypedDict):
 @router.post("/tokenize")
 def tokenize(body: TokenizeBody, bridge: BridgeDependency) -> TokenizeReply:
     """The ids that a prompt, or a conversation, would be given."""
-    model = bridge.engine.model(body.model)
+    model = bridge.engine.token_model(body.model)
     if body.prompt is not None and body.messages is None:
         tokens = model.encode(body.prompt, body.add_special_tokens is not False)
     elif body.messages is not None and body.prompt is None:
         if body.add_special_tokens:
             message = "add_special_tokens is not supported with messages: the template adds them."
             raise InvalidRequestError(message, "add_special_tokens")
-        tokens = body.encode(model, body.messages)
+        tokens = body.encode(bridge.engine.model(model.name), body.messages)
     else:
         raise InvalidRequestError("Give either prompt or messages.", "prompt")
     labels = list(map(model.tokenizer.token_label, tokens)) if body.return_token_strs else None
@@ -65,6 +65,6 @@ def tokenize(body: TokenizeBody, bridge: BridgeDependency) -> TokenizeReply:
 @router.post("/detokenize")
 def detokenize(body: DetokenizeBody, bridge: BridgeDependency) -> DetokenizeReply:
     """The text of some ids, special tokens included."""
-    model = bridge.engine.model(body.model)
+    model = bridge.engine.token_model(body.model)
     model.check_ids(body.tokens, "tokens")
     return {"prompt": model.tokenizer.decode(body.tokens)}

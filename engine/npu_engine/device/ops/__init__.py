@@ -6,6 +6,7 @@ Activations are float32 [batch, tokens, width]. Only weights, matrix inputs and 
 from npu_engine.device.ops.attention import (
     PAGE,
     attention,
+    attention_weights,
     cache_shape,
     cache_update,
     rotary,
@@ -15,7 +16,7 @@ from npu_engine.device.ops.experts import experts, route
 from npu_engine.device.ops.matrices import embedding, linear, lora_shapes, project
 from npu_engine.device.ops.registry import NAMESPACE, OPS
 from npu_engine.device.ops.rowwise import activate, add, norm, sigmoid_gate, softcap
-from npu_engine.device.ops.sampling import logprobs, sample
+from npu_engine.device.ops.sampling import logprobs, sample, timestamp_filter
 
 __all__ = [
     "NAMESPACE",
@@ -24,6 +25,7 @@ __all__ = [
     "activate",
     "add",
     "attention",
+    "attention_weights",
     "cache_shape",
     "cache_update",
     "embedding",
@@ -39,4 +41,5 @@ __all__ = [
     "sample",
     "sigmoid_gate",
     "softcap",
+    "timestamp_filter",
 ]

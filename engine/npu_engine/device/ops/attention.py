@@ -1,13 +1,15 @@
 """Rotary positions, and attention over the paged cache.
 
 `positions` is [batch, tokens]. `block_table` is [batch, blocks]: the blocks of each sequence, in
-order. Sequences of a batch may share a table, which is how a decode step checks drafted tokens.
+order. Sequences of a batch may share a table, which is how a decode step checks drafted tokens
+and how an encoder packs inputs of different lengths.
 
 With a `window` other than 0, a query sees only that many positions, and the table is a ring.
 """
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from npu_engine.device.arrays import round_up
 from npu_engine.device.ops.registry import device_op, like_first, rows_of
@@ -56,7 +58,7 @@ def cache_update(
     cache[blocks, :, :, slots, :head_dim] = torch.stack(heads, dim=-2).to(cache.dtype)
 
 
-@device_op(like_first, shared=("cache", "block_table", "sinks"))
+@device_op(like_first, shared=("cache", "block_table", "sinks", "distance_bias"))
 def attention(
     queries: Tensor,
     cache: Tensor,
@@ -67,29 +69,86 @@ def attention(
     scale: float,
     softcap: float,
     sinks: Tensor | None,
+    horizons: Tensor | None = None,
+    distance_bias: Tensor | None = None,
 ) -> Tensor:
-    """Each query attends to its sequence up to its own position, as the cache holds it.
+    """Each query attends to its sequence as the cache holds it, up to its horizon.
 
-    A `softcap` other than 0 squeezes the scores. A sink is one more score a head, with no value.
+    That is its own position, unless `horizons` says otherwise. A `softcap` other than 0 squeezes
+    the scores. A sink is one more score a head, with no value. `distance_bias` is
+    [heads, 2 * reach + 1]: a score for keys from `reach` or more before the query to as far after.
     """
     results = []
-    for query, at, table in zip(queries, positions, block_table, strict=False):
-        reach = window or int(at.max()) + 1
-        seen = torch.arange(max(0, int(at.min()) + 1 - reach), int(at.max()) + 1)
-        blocks, slots = _locate(cache, seen, table)
-        keys, values = cache[blocks, :, :, slots, :head_dim].float().unbind(2)  # [seen, kv, dim]
-        grouped = query.to(cache.dtype).float().unflatten(-1, (keys.shape[1], -1, head_dim))
-        scores = torch.einsum("tkgd,skd->kgts", grouped, keys) * scale
-        if softcap:
-            scores = softcap * torch.tanh(scores / softcap)
-        distance = at[:, None] - seen
-        scores = scores.masked_fill((distance < 0) | (distance >= reach), -torch.inf)
+    ends = positions if horizons is None else horizons
+    for query, at, end, table in zip(queries, positions, ends, block_table, strict=False):
+        scoring = (head_dim, window, scale, softcap, distance_bias)
+        scores, values = _score(query, cache, at, end, table, *scoring)
         if sinks is not None:
             extra = sinks.view(*scores.shape[:2], 1, 1).expand(*scores.shape[:3], 1)
             scores = torch.cat([scores, extra], dim=-1)
-        weights = scores.softmax(-1)[..., : len(seen)]
+        weights = scores.softmax(-1)[..., : len(values)]
         results.append(torch.einsum("kgts,skd->tkgd", weights, values).flatten(1))
     return torch.stack(results)
+
+
+@device_op(
+    lambda watched, heads, span, *_: rows_of(watched, len(heads) * span),
+    shared=("heads", "cache", "block_table", "distance_bias"),
+)
+def attention_weights(
+    watched: Tensor,
+    heads: Tensor,
+    span: int,
+    queries: Tensor,
+    cache: Tensor,
+    positions: Tensor,
+    block_table: Tensor,
+    head_dim: int,
+    window: int,
+    scale: float,
+    horizons: Tensor | None,
+    distance_bias: Tensor | None,
+) -> Tensor:
+    """For each of `heads`, the weights that `attention` gives the first `span` positions.
+
+    The window must be 0. The results of a row that is not `watched` are undefined.
+    """
+    results = []
+    ends = positions if horizons is None else horizons
+    for query, at, end, table in zip(queries, positions, ends, block_table, strict=False):
+        scores, _ = _score(query, cache, at, end, table, head_dim, window, scale, 0, distance_bias)
+        weights = scores.flatten(0, 1)[heads.long()].softmax(-1)
+        results.append(pad(weights, (0, span - weights.shape[-1])).transpose(0, 1).flatten(1))
+    return torch.stack(results)
+
+
+def _score(
+    query: Tensor,
+    cache: Tensor,
+    at: Tensor,
+    end: Tensor,
+    table: Tensor,
+    head_dim: int,
+    window: int,
+    scale: float,
+    softcap: float,
+    distance_bias: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    """One sequence's scores [kv heads, group, tokens, seen] and values [seen, kv heads, dim]."""
+    reach = window or int(end.max()) + 1
+    seen = torch.arange(max(0, int(end.min()) + 1 - reach), int(end.max()) + 1)
+    blocks, slots = _locate(cache, seen, table)
+    keys, values = cache[blocks, :, :, slots, :head_dim].float().unbind(2)
+    grouped = query.to(cache.dtype).float().unflatten(-1, (keys.shape[1], -1, head_dim))
+    scores = torch.einsum("tkgd,skd->kgts", grouped, keys) * scale
+    if softcap:
+        scores = softcap * torch.tanh(scores / softcap)
+    if distance_bias is not None:
+        middle = distance_bias.shape[1] // 2
+        entries = (seen - at[:, None]).clamp(-middle, middle) + middle
+        scores = scores + distance_bias[:, entries].view(scores.shape)
+    behind = end[:, None] - seen
+    return scores.masked_fill((behind < 0) | (behind >= reach), -torch.inf), values
 
 
 def _locate(cache: Tensor, positions: Tensor, block_table: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from npu_engine.device.ops.registry import device_op, rows_of
+from npu_engine.device.ops.registry import device_op, like_first, rows_of
 
 
 @device_op(lambda _, positions, *__: (torch.empty_like(positions), torch.empty_like(positions)))
@@ -47,12 +47,13 @@ def sample(
 
 
 def _adjust(logits: Tensor, penalty: Tensor, seen: Tensor, bias: Tensor, allowed: Tensor) -> Tensor:
-    def unpack(words: Tensor) -> Tensor:
-        return (words[:, None] >> torch.arange(32) & 1).flatten()[: len(logits)].bool()
-
     penalized = torch.where(logits > 0, logits / penalty, logits * penalty)
-    biased = torch.where(unpack(seen), penalized, logits) + bias
-    return biased.masked_fill(~unpack(allowed), -torch.inf)
+    biased = torch.where(_bits(seen, len(logits)), penalized, logits) + bias
+    return biased.masked_fill(~_bits(allowed, len(logits)), -torch.inf)
+
+
+def _bits(words: Tensor, count: int) -> Tensor:
+    return (words[..., None] >> torch.arange(32) & 1).flatten(-2)[..., :count].bool()
 
 
 def _filter(weights: Tensor, top_k: int, top_p: float, min_p: float) -> Tensor:
@@ -71,6 +72,18 @@ def _uniform(seed: int, counter: int) -> float:
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 % 2**64
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EB % 2**64
     return ((bits ^ bits >> 31) >> 11) / 2**53
+
+
+@device_op(like_first)
+def timestamp_filter(logits: Tensor, allowed: Tensor, first_timestamp: int) -> Tensor:
+    """Hides the tokens that are not `allowed`, as a logit of -1e30.
+
+    If the timestamps are then together likelier than any one other token, it hides those too.
+    """
+    kept = logits.masked_fill(~_bits(allowed, logits.shape[-1]), -1e30)
+    text, times = kept[..., :first_timestamp], kept[..., first_timestamp:]
+    time_is_due = times.logsumexp(-1, keepdim=True) > text.amax(-1, keepdim=True)
+    return torch.cat([text.masked_fill(time_is_due, -1e30), times], dim=-1)
 
 
 def _scores(logits: Tensor, tokens: Tensor, _: Tensor, count: int) -> tuple[Tensor, ...]:

@@ -3,6 +3,9 @@
 from npu_engine.errors import LoadError
 from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.families import (
+    bart,
+    bert,
+    distilbert,
     exaone,
     gemma,
     gpt2,
@@ -14,10 +17,17 @@ from npu_engine.models.families import (
     phi,
     qwen,
     qwen_moe,
+    roberta,
+    t5,
+    wav2vec2,
+    whisper,
 )
 from npu_engine.models.family import Family
 
 FAMILIES = {
+    "bart": bart.BART,
+    "bert": bert.BERT,
+    "distilbert": distilbert.DISTILBERT,
     "exaone": exaone.EXAONE3,
     "exaone4": exaone.EXAONE4,
     "gemma": gemma.GEMMA,
@@ -28,13 +38,20 @@ FAMILIES = {
     "llama": llama.LLAMA,
     "midm-bitext-S": midm.MIDM,
     "mistral": mistral.MISTRAL,
+    "mpnet": roberta.MPNET,
     "opt": opt.OPT,
+    "pegasus": bart.PEGASUS,
     "phi": phi.PHI,
     "phi3": phi.PHI3,
     "qwen2": qwen.QWEN2,
     "qwen2_moe": qwen_moe.QWEN2_MOE,
     "qwen3": qwen.QWEN3,
     "qwen3_moe": qwen_moe.QWEN3_MOE,
+    "roberta": roberta.ROBERTA,
+    "t5": t5.T5,
+    "wav2vec2": wav2vec2.WAV2VEC2,
+    "whisper": whisper.WHISPER,
+    "xlm-roberta": roberta.ROBERTA,
 }
 
 
@@ -42,14 +59,22 @@ def family_of(checkpoint: Checkpoint) -> Family:
     config = checkpoint.raw_config
     with checkpoint.reading("config.json"):
         family = FAMILIES.get(config.get("model_type", ""))
-        architecture = (config.get("architectures") or [""])[0]
-        generates = architecture.endswith(("ForCausalLM", "LMHeadModel")) or not architecture
+        architecture = checkpoint.architecture
         quantized = (config.get("quantization_config") or {}).get("quant_method")
-    if family is None or not generates:
+    if family is None:
         raise LoadError(
             f"{checkpoint.name} has the unsupported architecture "
             f"{architecture or config.get('model_type')!r}; "
-            f"use a causal language model of type {', '.join(FAMILIES)}."
+            f"use a model of type {', '.join(FAMILIES)}."
+        )
+    if family is t5.T5 and (checkpoint.has_modules or architecture.endswith("EncoderModel")):
+        family = t5.T5_ENCODER
+    # sentence-transformers takes any architecture's hidden states.
+    endings = (*family.architectures, *(["Model"] if checkpoint.has_modules else []))
+    if architecture and not architecture.endswith(endings):
+        raise LoadError(
+            f"{checkpoint.name} has the unsupported architecture {architecture!r}; "
+            f"use one whose name ends in {' or '.join(family.architectures)}."
         )
     if quantized not in (None, family.reads_quantized):
         raise LoadError(

@@ -5,7 +5,7 @@ from typing import Any
 
 from npu_engine.models.families import llama
 from npu_engine.models.family import Family, in_layers
-from npu_engine.models.spec import DecoderSpec
+from npu_engine.models.spec import ModelSpec
 
 _EXAONE3 = {
     "embed.table": "transformer.wte",
@@ -35,7 +35,7 @@ _EXAONE4 = llama.MODULES | in_layers(
 )
 
 
-def describe_exaone4(config: Any, context: int) -> DecoderSpec:
+def describe_exaone4(config: Any, context: int) -> ModelSpec:
     spec = llama.like_llama(config, context, sliding=True, qk_norm=True, norm_place="output")
     if config.sliding_window is None:
         return spec

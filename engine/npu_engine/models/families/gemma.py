@@ -5,7 +5,7 @@ from typing import Any
 
 from npu_engine.models.families import llama
 from npu_engine.models.family import Family, activation_named, in_layers, require
-from npu_engine.models.spec import DecoderSpec, NormSpec
+from npu_engine.models.spec import ModelSpec, NormSpec
 
 _FOUR_NORMS = llama.MODULES | in_layers(
     "model.layers",
@@ -17,7 +17,7 @@ _FOUR_NORMS = llama.MODULES | in_layers(
 )
 
 
-def describe_gemma(config: Any, context: int, **differences: Any) -> DecoderSpec:
+def describe_gemma(config: Any, context: int, **differences: Any) -> ModelSpec:
     require(config, use_bidirectional_attention=False)
     return llama.like_llama(
         config,
@@ -29,7 +29,7 @@ def describe_gemma(config: Any, context: int, **differences: Any) -> DecoderSpec
     )
 
 
-def describe_gemma2(config: Any, context: int) -> DecoderSpec:
+def describe_gemma2(config: Any, context: int) -> ModelSpec:
     return describe_gemma(
         config,
         context,
@@ -42,7 +42,7 @@ def describe_gemma2(config: Any, context: int) -> DecoderSpec:
     )
 
 
-def describe_gemma3(config: Any, context: int) -> DecoderSpec:
+def describe_gemma3(config: Any, context: int) -> ModelSpec:
     return replace(describe_gemma2(config, context), qk_norm=True, attention_softcap=0.0)
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.family import Family, activation_named, in_layers
-from npu_engine.models.spec import DecoderSpec, LayerSpec, NormSpec
+from npu_engine.models.spec import LayerSpec, ModelSpec, NormSpec
 
 _LINEARS = in_layers(
     "transformer.h",
@@ -27,11 +27,11 @@ MODULES = {
 }
 
 
-def describe(config: Any, context: int) -> DecoderSpec:
+def describe(config: Any, context: int) -> ModelSpec:
     head_dim = config.n_embd // config.n_head
     scale = head_dim**-0.5 if config.scale_attn_weights else 1.0
     divides = config.scale_attn_by_inverse_layer_idx
-    return DecoderSpec(
+    return ModelSpec(
         context=context,
         vocab_size=config.vocab_size,
         width=config.n_embd,
@@ -53,7 +53,7 @@ def describe(config: Any, context: int) -> DecoderSpec:
     )
 
 
-def _transposed(checkpoint: Checkpoint, source: str, kind: str, _: DecoderSpec) -> Tensor:
+def _transposed(checkpoint: Checkpoint, source: str, kind: str, _: ModelSpec) -> Tensor:
     return checkpoint.tensor(f"{source}.{kind}").t()
 
 

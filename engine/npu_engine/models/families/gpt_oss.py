@@ -9,7 +9,7 @@ from torch import Tensor
 from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.families import llama
 from npu_engine.models.family import Family, in_layers
-from npu_engine.models.spec import DecoderSpec, ExpertsSpec
+from npu_engine.models.spec import ExpertsSpec, ModelSpec
 
 _MODULES = llama.MODULES | in_layers(
     "model.layers",
@@ -25,7 +25,7 @@ _FP4_MAGNITUDES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], dtype=torch.bfloat1
 _FP4 = torch.cat([_FP4_MAGNITUDES, -_FP4_MAGNITUDES])
 
 
-def describe(config: Any, context: int) -> DecoderSpec:
+def describe(config: Any, context: int) -> ModelSpec:
     experts = ExpertsSpec(
         layers=range(config.num_hidden_layers),
         count=config.num_local_experts,
@@ -41,7 +41,7 @@ def describe(config: Any, context: int) -> DecoderSpec:
 
 
 def _experts(
-    columns: slice, checkpoint: Checkpoint, source: str, kind: str, _: DecoderSpec
+    columns: slice, checkpoint: Checkpoint, source: str, kind: str, _: ModelSpec
 ) -> Tensor:
     if kind == "bias":
         return checkpoint.tensor(f"{source}_bias")[:, columns]

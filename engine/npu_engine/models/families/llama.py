@@ -4,7 +4,7 @@ from typing import Any
 
 from npu_engine.models.family import Family, activation_named, in_layers
 from npu_engine.models.rope import rope_for
-from npu_engine.models.spec import DecoderSpec, LayerSpec, NormSpec
+from npu_engine.models.spec import LayerSpec, ModelSpec, NormSpec
 
 MODULES = {
     "embed.table": "model.embed_tokens",
@@ -36,7 +36,7 @@ def like_llama(
     sliding: bool = False,
     scale: float | None = None,
     **differences: Any,
-) -> DecoderSpec:
+) -> ModelSpec:
     """`sliding` says that the family honours `sliding_window` and `layer_types`."""
     head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     window = config.sliding_window if sliding else None
@@ -59,14 +59,14 @@ def like_llama(
         "norm": differences.get("norm") or NormSpec(config.rms_norm_eps),
         "tied_head": config.tie_word_embeddings,
     }
-    return DecoderSpec(**fields | differences)
+    return ModelSpec(**fields | differences)
 
 
 def attention_biases(config: Any) -> dict[str, Any]:
     return {"qkv_bias": config.attention_bias, "output_bias": config.attention_bias}
 
 
-def describe(config: Any, context: int) -> DecoderSpec:
+def describe(config: Any, context: int) -> ModelSpec:
     return like_llama(config, context, mlp_bias=config.mlp_bias, **attention_biases(config))
 
 

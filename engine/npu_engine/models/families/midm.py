@@ -6,10 +6,10 @@ from typing import Any
 from npu_engine.models.families import gpt2
 from npu_engine.models.family import Family, require
 from npu_engine.models.rope import plain_rope
-from npu_engine.models.spec import DecoderSpec
+from npu_engine.models.spec import ModelSpec
 
 
-def describe(config: Any, context: int) -> DecoderSpec:
+def describe(config: Any, context: int) -> ModelSpec:
     require(config, activation_function="silu", scale_attn_by_inverse_layer_idx=False)
     spec = gpt2.describe(config, context)
     rope = None

@@ -2,11 +2,8 @@
 
 from typing import Any
 
-from torch import Tensor
-
-from npu_engine.models.checkpoint import Checkpoint
-from npu_engine.models.family import Family, activation_named, in_layers, require
-from npu_engine.models.spec import DecoderSpec, LayerSpec, NormSpec
+from npu_engine.models.family import Family, activation_named, in_layers, require, skipping_rows
+from npu_engine.models.spec import LayerSpec, ModelSpec, NormSpec
 
 _MODULES = {
     "embed.table": "model.decoder.embed_tokens",
@@ -31,11 +28,11 @@ _MODULES = {
 }
 
 
-def describe(config: Any, context: int) -> DecoderSpec:
+def describe(config: Any, context: int) -> ModelSpec:
     require(config, layer_norm_elementwise_affine=True)
     width, narrow = config.hidden_size, config.word_embed_proj_dim
     head_dim = width // config.num_attention_heads
-    return DecoderSpec(
+    return ModelSpec(
         context=context,
         vocab_size=config.vocab_size,
         width=width,
@@ -58,8 +55,4 @@ def describe(config: Any, context: int) -> DecoderSpec:
     )
 
 
-def _from_third_row(checkpoint: Checkpoint, source: str, kind: str, _: DecoderSpec) -> Tensor:
-    return checkpoint.tensor(f"{source}.{kind}")[2:]
-
-
-OPT = Family(describe, _MODULES, {"embed.positions": _from_third_row})
+OPT = Family(describe, _MODULES, {"embed.positions": skipping_rows(2)})

@@ -5,7 +5,7 @@ from typing import Any
 
 from npu_engine.models.families import llama
 from npu_engine.models.family import Family, in_layers
-from npu_engine.models.spec import DecoderSpec, NormSpec
+from npu_engine.models.spec import ModelSpec, NormSpec
 
 _PHI = {
     **llama.MODULES,
@@ -28,7 +28,7 @@ _PHI3 = llama.MODULES | in_layers(
 )
 
 
-def describe_phi(config: Any, context: int) -> DecoderSpec:
+def describe_phi(config: Any, context: int) -> ModelSpec:
     return llama.like_llama(
         config,
         context,

@@ -8,7 +8,7 @@ import torch
 from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.families import llama, qwen
 from npu_engine.models.family import Family, in_layers
-from npu_engine.models.spec import DecoderSpec, ExpertsSpec
+from npu_engine.models.spec import ExpertsSpec, ModelSpec
 
 _STACKS = in_layers(
     "model.layers",
@@ -36,16 +36,16 @@ def _experts(config: Any, shared_width: int = 0) -> ExpertsSpec:
     )
 
 
-def describe_qwen2_moe(config: Any, context: int) -> DecoderSpec:
+def describe_qwen2_moe(config: Any, context: int) -> ModelSpec:
     experts = _experts(config, config.shared_expert_intermediate_size)
     return replace(qwen.describe_qwen2(config, context), experts=experts)
 
 
-def describe_qwen3_moe(config: Any, context: int) -> DecoderSpec:
+def describe_qwen3_moe(config: Any, context: int) -> ModelSpec:
     return replace(qwen.describe_qwen3(config, context), experts=_experts(config))
 
 
-def _stacked(checkpoint: Checkpoint, source: str, kind: str, spec: DecoderSpec) -> torch.Tensor:
+def _stacked(checkpoint: Checkpoint, source: str, kind: str, spec: ModelSpec) -> torch.Tensor:
     names = (source.replace("*", str(n)) for n in range(spec.experts.count if spec.experts else 0))
     return torch.stack([checkpoint.tensor(f"{name}.{kind}") for name in names])
 

@@ -7,13 +7,14 @@ from pathlib import Path
 from npu_engine.errors import InvalidRequestError, UnknownModelError
 from npu_engine.tasks.adapters.peft_files import read_files, refusing
 from npu_engine.tasks.generation.model import TextModel
+from npu_engine.tasks.served import ServedModel
 
 MAX_ADAPTERS = 1024
 MAX_NAME_LENGTH = 256
 
 
 class AdapterRegistry:
-    def __init__(self, models: Mapping[str, TextModel]) -> None:
+    def __init__(self, models: Mapping[str, ServedModel]) -> None:
         self._models = models
         self._changing = threading.Lock()
         # Replaced, never changed, so that any thread can read it. A request keeps its own adapter.

@@ -38,7 +38,7 @@ class AdapterStore:
         self._resident: dict[int, str] = {}
 
         buffers = {}
-        for name, linear in sources.decoder.linears.items():
+        for name, linear in sources.network.linears.items():
             a, b = ops.lora_shapes(config.max_loras, self._max_rank, *linear.weight.shape)
             buffers[f"{name}.lora_a"] = Buffer(a, dtype_name(self._dtype))
             buffers[f"{name}.lora_b"] = Buffer(b, dtype_name(self._dtype))
@@ -73,7 +73,7 @@ class AdapterStore:
         if self._resident.get(slot) == adapter.key:
             return
         self._resident[slot] = adapter.key
-        for module in self._sources.decoder.linears:
+        for module in self._sources.network.linears:
             rank = 0
             if module in adapter.layers:
                 rank, a, b = adapter.layers[module]
@@ -93,7 +93,7 @@ class AdapterStore:
             raise ValueError(f"{module} has rank {rank}, above --max-lora-rank {self._max_rank}")
         parts = self._parts(module)
         last, last_rows = list(parts.items())[-1]
-        depth = self._sources.decoder.linears[last].weight.shape[1]
+        depth = self._sources.network.linears[last].weight.shape[1]
         for letter, shape in (("A", [rank, depth]), ("B", [last_rows.stop, rank])):
             found = list(pair[letter].shape) if letter in pair else "missing"
             if found != shape or not pair[letter].is_floating_point():
@@ -119,7 +119,7 @@ class AdapterStore:
         copy = _BASE_COPY.fullmatch(key)
         if not copy or list(self._parts(copy[1])) != ["head.logits"]:
             return False
-        if getattr(self._sources.decoder.head.logits, copy[2]) is None:
+        if getattr(self._sources.network.linears["head.logits"], copy[2]) is None:
             return False
         base = self._sources.read(f"head.logits.{copy[2]}")
         return torch.equal(base.to(tensor.dtype), tensor)

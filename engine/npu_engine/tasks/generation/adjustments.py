@@ -58,6 +58,14 @@ class Adjustments:
 
 
 def _mask(tokens: Iterable[int], vocab_size: int) -> Array:
-    flags = np.zeros(32 * mask_words(vocab_size), bool)
+    flags = blank_flags(vocab_size)
     flags[list(tokens)] = True
+    return pack_flags(flags)
+
+
+def blank_flags(vocab_size: int) -> Array:
+    return np.zeros(32 * mask_words(vocab_size), bool)
+
+
+def pack_flags(flags: Array) -> Array:
     return np.packbits(flags, bitorder="little").view(np.uint32)

@@ -8,14 +8,14 @@ from npu_engine.compiler.link import link
 from npu_engine.compiler.trace import Input, Segment
 from npu_engine.config import ModelConfig
 from npu_engine.device.program import Program
+from npu_engine.models.attention import GLOBAL_TABLE, SOURCE_TABLE
 from npu_engine.models.decoder import Decoder
+from npu_engine.models.spec import ModelSpec
 from npu_engine.tasks.generation.adjustments import mask_words
 from npu_engine.tasks.generation.drafts import MAX_DRAFT
+from npu_engine.tasks.segments import FLOAT, INT, ROWS, body_segment, vectors
 
 HEAD_ROWS = 32  # Prompt logprobs are found in slices, so logits are never [prompt, vocabulary].
-
-_ROWS = ("batch", "tokens")
-_INT, _FLOAT = Input(_ROWS, torch.int32), Input(_ROWS, torch.float32)
 
 
 def decode_buckets(config: ModelConfig) -> list[int]:
@@ -28,28 +28,26 @@ def compile_programs(
     decoder: Decoder, config: ModelConfig, table_widths: Mapping[str, int]
 ) -> list[Program]:
     spec = decoder.spec
-    states = Input((*_ROWS, spec.width), torch.float32)
-    mask = Input((*_ROWS, mask_words(spec.vocab_size)), torch.int32)
-    everywhere = {"positions": _INT, **({"adapters": _INT} if config.enable_lora else {})}
-    tables = {name: Input(("batch", width), torch.int32) for name, width in table_widths.items()}
+    mask = Input((*ROWS, mask_words(spec.vocab_size)), torch.int32)
+    everywhere = {"positions": INT, **({"adapters": INT} if decoder.takes_adapters else {})}
     head_inputs = {
-        "hidden": states,
-        "scored": _INT,
+        "hidden": vectors(spec.width),
+        "scored": INT,
         **everywhere,
-        "seed": Input(_ROWS, torch.int64),
-        "temperature": _FLOAT,
-        "top_k": _INT,
-        "top_p": _FLOAT,
-        "min_p": _FLOAT,
-        "forced": _INT,
-        "adjusted": _INT,
-        "repetition_penalty": _FLOAT,
+        "seed": Input(ROWS, torch.int64),
+        "temperature": FLOAT,
+        "top_k": INT,
+        "top_p": FLOAT,
+        "min_p": FLOAT,
+        "forced": INT,
+        "adjusted": INT,
+        "repetition_penalty": FLOAT,
         "seen": mask,
-        "bias": Input((*_ROWS, spec.vocab_size), torch.float32),
+        "bias": vectors(spec.vocab_size),
         "allowed": mask,
     }
-    embed = Segment(decoder, "embed", {"tokens": _INT, **everywhere}, ["embeddings"])
-    body = Segment(decoder, "body", {"embeddings": states, **everywhere, **tables}, ["hidden"])
+    embed = Segment(decoder, "embed", {"tokens": INT, **everywhere}, ["embeddings"])
+    body = body_segment(decoder, "body", spec, table_widths, everywhere)
     results = ["logits", "chosen", "sound", "logprob", "top_ids", "top"]
     head = Segment(decoder, "head", head_inputs, results)
     return [
@@ -59,4 +57,22 @@ def compile_programs(
             link(f"decode_{rows}", [embed, body, head], {"batch": rows, "tokens": 1})
             for rows in decode_buckets(config)
         ),
+        *([_encoder_program(decoder, spec.encoder)] if spec.encoder else []),
     ]
+
+
+def _encoder_program(decoder: Decoder, spec: ModelSpec) -> Program:
+    """One source, to its slot."""
+    spectrogram = Input((1, spec.mel_bins, 2 * spec.context), torch.float32)
+    if spec.mel_bins:
+        given = {"spectrogram": spectrogram, "positions": Input((1, spec.context), torch.int32)}
+    else:
+        given = {"tokens": INT, "positions": INT}
+    slot = Input(("batch", 1), torch.int32)
+    written = {"hidden": vectors(spec.width), "positions": INT, SOURCE_TABLE: slot}
+    segments = [
+        Segment(decoder, "encoder.embed", given, ["embeddings"]),
+        body_segment(decoder, "encoder.body", spec, {GLOBAL_TABLE: 1}),
+        Segment(decoder, "memorize", written, []),
+    ]
+    return link("encode", segments, {"batch": 1, "tokens": spec.context}, pausing=True)

@@ -2,21 +2,31 @@
 
 import hashlib
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
+from npu_engine.device.arrays import Array
+from npu_engine.models.attention import SOURCE_TABLE
 from npu_engine.scheduling.sequence import Sequence
 from npu_engine.tasks.adapters.store import Adapter
 from npu_engine.tasks.generation.adjustments import Adjustments, needs_adjustments
 from npu_engine.tasks.generation.drafts import NgramDrafter
 from npu_engine.tasks.generation.params import SamplingParams
 from npu_engine.tasks.generation.results import Completion, TokenLogprob
+from npu_engine.tasks.generation.sources import Source
 from npu_engine.tasks.generation.text_stream import TextStream
+from npu_engine.tasks.job import Job
 from npu_engine.tasks.tokenizer import Tokenizer
 
+ADAPTER_SLOTS = "adapters"
 
-class Request(Sequence):
-    """Made by `TextModel.request`. Once it is submitted, only the engine's thread may change it."""
+
+class Request(Sequence, Job):
+    """Made by `TextModel.request`."""
+
+    observes = False  # Whether it wants `observe` called.
+    watches_attention = False
+    starts_over = False  # Set by `append`, when it has put other tokens in place of its own.
 
     def __init__(
         self,
@@ -29,14 +39,17 @@ class Request(Sequence):
         stop_tokens: Collection[int],
         tokenizer: Tokenizer,
         vocab_size: int,
-        adapter: Adapter | None,
+        adapter: Adapter | None = None,
+        source: Source | None = None,
     ) -> None:
-        super().__init__(prompt, (params.cache_salt,), adapter.key if adapter else None)
-        self.model = model  # The base model's name.
+        held = {ADAPTER_SLOTS: adapter, SOURCE_TABLE: source}
+        super().__init__(prompt, (params.cache_salt,), {n: h.key for n, h in held.items() if h})
+        self.model = model
+        self.source = source
         self.adapter = adapter
         self.params = params
-        self.submitted = False
-        self.prompt_tokens = len(prompt)
+        self.prompt_tokens = source.length if source else len(prompt)
+        self.answer_start = len(prompt)
         self.max_tokens = max_tokens
         self.prompt_logprobs: list[TokenLogprob] = []
         self.drafter = NgramDrafter()
@@ -50,14 +63,19 @@ class Request(Sequence):
         self._text = TextStream(params.stop_strings, params.include_stop_str_in_output)
 
     @property
+    def adapter_id(self) -> int:
+        """While it runs: 0 with no adapter, or else one more than the adapter's slot."""
+        return self.blocks[ADAPTER_SLOTS][0] + 1 if self.adapter else 0
+
+    @property
     def generated(self) -> int:
-        return len(self.tokens) - self.prompt_tokens
+        return len(self.tokens) - self.answer_start
 
     @property
     def unscored_prompt(self) -> range:
         """The positions whose next token is in the prompt, and still needs its logprob."""
         wanted = self.params.prompt_logprobs is not None
-        return range(len(self.prompt_logprobs), self.prompt_tokens - 1 if wanted else 0)
+        return range(len(self.prompt_logprobs), self.answer_start - 1 if wanted else 0)
 
     @property
     def reusable_tokens(self) -> int:
@@ -67,8 +85,15 @@ class Request(Sequence):
     @cached_property
     def adjustments(self) -> Adjustments:
         """Built when first needed, since it is too large to hold for a long queue."""
-        prompt = self.tokens[: self.prompt_tokens]
+        prompt = self.tokens[: self.answer_start]
         return Adjustments(self.params, self._vocab_size, prompt, self._stop_tokens)
+
+    def wide_inputs(self) -> dict[str, Array]:
+        """If it `is_adjusted`, the head's inputs for its next token that span the vocabulary."""
+        return self.adjustments.inputs()
+
+    def observe(self, position: int, outputs: Mapping[str, Array]) -> None:
+        """See one position's row of a program's outputs, before `append`. They do not last."""
 
     def start_part(self) -> Completion:
         """An empty part of the answer, for a step to fill."""
@@ -86,7 +111,7 @@ class Request(Sequence):
             part.logprobs.append(logprob)
 
         may_stop = self.generated >= self.params.min_tokens
-        part.text += self._text.push(self.visible_bytes(token), may_stop)
+        part.text += self._text.push(self.visible_bytes(token, self.generated - 1), may_stop)
         if token in self._stop_tokens or self._text.stopped:
             part.finish_reason = "stop"
         elif self.generated == self.max_tokens:
@@ -94,10 +119,12 @@ class Request(Sequence):
         if part.finish_reason:
             part.text += self._text.flush()
 
-    def visible_bytes(self, token: int) -> bytes:
-        """What a generated token adds to the text."""
+    def visible_bytes(self, token: int, index: int | None = None) -> bytes:
+        """What a generated token adds to the text, at that index of the answer."""
         params = self.params
         hidden = (token in self._stop_tokens and not params.include_stop_str_in_output) or (
             token in self._tokenizer.special_tokens and params.skip_special_tokens
         )
-        return b"" if hidden else self._tokenizer.token_bytes(token)
+        opens_a_text = self.source is not None and index == 0
+        spell = self._tokenizer.opening_bytes if opens_a_text else self._tokenizer.token_bytes
+        return b"" if hidden else spell(token)

@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_engine.device.runtime import LoadedProgram
+from npu_engine.models.attention import SOURCE_TABLE
 from npu_engine.tasks.adapters.store import AdapterStore
 from npu_engine.tasks.generation.request import Request
 from npu_engine.tasks.generation.results import TokenLogprob
+from npu_engine.tasks.generation.sources import SourceEncoder
 
 _NOT_FORCED = -1
 
@@ -22,7 +24,7 @@ class Row(NamedTuple):
     @property
     def in_prompt(self) -> bool:
         """Whether the next token is given, and is only to be scored."""
-        return self.position + 1 < self.request.prompt_tokens
+        return self.position + 1 < self.request.answer_start
 
     @property
     def is_adjusted(self) -> bool:
@@ -53,6 +55,7 @@ class Runner:
         self._head = programs["head"]
         decoders = [program for name, program in programs.items() if name.startswith("decode")]
         self._decoders = sorted(decoders, key=lambda program: program.rows)
+        self._encoder = SourceEncoder(programs["encode"]) if "encode" in programs else None
         self._table_widths = table_widths
         self._adapters = adapters
         # The last decode step's requests and blocks. Most steps have the same, and each write
@@ -60,17 +63,32 @@ class Runner:
         self._last_requests: list[Request] = []
         self._last_blocks: dict[str, list[list[int]]] = {}
 
+    def encode(self, request: Request) -> bool:
+        """Spend a turn on its source, if the encoder has not finished that. False if it has."""
+        if not (self._encoder and request.source):
+            return False
+        (slot,) = request.blocks[SOURCE_TABLE]
+        if self._encoder.holds(request.source, slot):
+            return False
+        self.before_running()
+        self._encoder.advance(request.source, slot)
+        return True
+
     def prefill(self, request: Request, start: int, end: int, wanted: range) -> list[Choice]:
         """Compute a chunk, and run the head on the `wanted` positions of it."""
         self._prefill.write("tokens", np.array(request.tokens[start:end], np.int32))
         self._prefill.write("positions", np.arange(start, end, dtype=np.int32))
         self._write_tables(self._prefill, self._blocks_of([request]))
-        self._write_adapters(self._prefill, [request] * (end - start))
+        self._write_holdings(self._prefill, [request] * (end - start))
         # Every admission starts with a chunk, so decode steps find their adapters in place.
         if self._adapters and request.adapter:
             self._adapters.install(request.adapter, request.adapter_id - 1)
         self.before_running()
         self._prefill.run(end - start)
+        if request.observes:
+            _show(self._prefill, [Row(request, position) for position in range(start, end)])
+        if end == len(request.tokens):
+            self._last_requests = []  # One that starts over has new settings.
 
         hidden = self._prefill.read("hidden")
         choices = []
@@ -79,7 +97,7 @@ class Runner:
             rows = [Row(request, position) for position in positions]
             self._head.write("hidden", hidden[positions.start - start : positions.stop - start])
             _write_settings(self._head, rows)
-            self._write_adapters(self._head, [request] * len(rows))
+            self._write_holdings(self._head, [request] * len(rows))
             choices += self._choose(self._head, rows)
         return choices
 
@@ -93,7 +111,7 @@ class Runner:
         if blocks != self._last_blocks:
             self._write_tables(program, blocks)
         self._last_requests, self._last_blocks = requests, blocks
-        self._write_adapters(program, requests)
+        self._write_holdings(program, requests)
         program.write("tokens", np.array(tokens, np.int32))
         return self._choose(program, rows)
 
@@ -107,19 +125,26 @@ class Runner:
                 row[: len(ids)] = ids
             program.write(name, table)
 
-    def _write_adapters(self, program: LoadedProgram, requests: Sequence[Request]) -> None:
+    def _write_holdings(self, program: LoadedProgram, requests: Sequence[Request]) -> None:
+        """What each row's slots hold."""
         if self._adapters:
             program.write("adapters", np.array([r.adapter_id for r in requests], np.int32))
+        if "source_ends" in program.inputs:
+            ends = [r.source.length - 1 for r in requests if r.source]
+            program.write("source_ends", np.array(ends, np.int32))
+        if "watched" in program.inputs:
+            program.write("watched", np.array([r.watches_attention for r in requests], np.int32))
 
     def _choose(self, program: LoadedProgram, rows: Sequence[Row]) -> list[Choice]:
         """Run a program that ends in the head."""
         program.write("positions", np.array([row.position for row in rows], np.int32))
         for index, row in enumerate(rows):
             if row.is_adjusted:
-                for name, wide in row.request.adjustments.inputs().items():
+                for name, wide in row.request.wide_inputs().items():
                     program.write(name, wide, index)
         self.before_running()
         program.run(len(rows))
+        _show(program, rows)
 
         tokens = program.read("chosen")[: len(rows)].tolist()
         sound = program.read("sound")[: len(rows)].tolist()
@@ -127,6 +152,12 @@ class Runner:
             Choice(token, _read_logprob(program, index, token, row.top_count), bool(sound[index]))
             for index, (row, token) in enumerate(zip(rows, tokens, strict=True))
         ]
+
+
+def _show(program: LoadedProgram, rows: Sequence[Row]) -> None:
+    for index, (request, position) in enumerate(rows):
+        if request.observes:
+            request.observe(position, {name: program.read(name)[index] for name in program.outputs})
 
 
 def _read_logprob(

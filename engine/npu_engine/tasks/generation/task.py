@@ -2,57 +2,46 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 from npu_engine.config import ModelConfig
-from npu_engine.errors import GenerationError, summarize
-from npu_engine.scheduling.adapter_slots import AdapterSlots
 from npu_engine.scheduling.cache_groups import PagedCache
 from npu_engine.scheduling.scheduler import Decode, Prefill, Scheduler
+from npu_engine.scheduling.slots import Slots
 from npu_engine.tasks.generation.drafts import MAX_DRAFT
-from npu_engine.tasks.generation.request import Request
+from npu_engine.tasks.generation.request import ADAPTER_SLOTS, Request
 from npu_engine.tasks.generation.results import Completion
 from npu_engine.tasks.generation.runner import Choice, Row, Runner
+from npu_engine.tasks.job import ModelStats, Update, failed_step, unsound
 
 logger = logging.getLogger(__name__)
 
-Update = tuple[Request, Completion]
-
-
-@dataclass(frozen=True)
-class ModelStats:
-    """The fields above `preemptions` describe this moment; the rest count from the start."""
-
-    running: int
-    waiting: int
-    kv_cache_usage: float  # From 0 to 1. Blocks that only the prefix cache holds count as free.
-    adapter_slots: int  # 0 unless LoRA is enabled.
-    running_adapters: list[str]
-    waiting_adapters: list[str]
-    preemptions: int
-    prefix_cache_queries: int  # In tokens, as are all below.
-    prefix_cache_hits: int
-    prompt_tokens: int
-    generated_tokens: int
-    drafted_tokens: int
-    accepted_draft_tokens: int
-
 
 class GenerationTask:
-    def __init__(self, runner: Runner, config: ModelConfig, caches: list[PagedCache]) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        config: ModelConfig,
+        caches: list[PagedCache | Slots],
+        adapter_slots: int,
+    ) -> None:
         self._runner = runner
         self._speculates = config.speculative_ngram
-        self._pools = [cache.pool for cache in caches]
-        self._adapter_slots = config.max_loras if config.enable_lora else 0
+        self._pools = [cache.pool for cache in caches if isinstance(cache, PagedCache)]
+        self._adapter_slots = adapter_slots
         self.scheduler: Scheduler[Request] = Scheduler(
-            [*caches, AdapterSlots(self._adapter_slots)],
+            [*caches, Slots(ADAPTER_SLOTS, adapter_slots)],
             config.max_num_seqs,
             config.prefill_chunk_size,
         )
         self._prompt_tokens = self._generated = self._drafted = self._accepted = 0
 
+    def add(self, job: Request) -> None:
+        self.scheduler.add(job)
+
+    def remove(self, job: Request) -> None:
+        self.scheduler.remove(job)
+
     def stats(self, arrived: int) -> ModelStats:
-        """Any thread may ask. `arrived` requests are on their way to the scheduler."""
         scheduler = self.scheduler
         return ModelStats(
             running=len(scheduler.running),
@@ -70,8 +59,7 @@ class GenerationTask:
             accepted_draft_tokens=self._accepted,
         )
 
-    def step(self, before_running: Callable[[], None]) -> list[Update]:
-        """Do one piece of work. If it fails, so do its requests, and no others."""
+    def step(self, before_running: Callable[[], None]) -> list[Update[Request]]:
         work = self.scheduler.schedule()
         if work is None:
             return []
@@ -80,17 +68,21 @@ class GenerationTask:
             updates = self._prefill(work) if isinstance(work, Prefill) else self._decode(work)
         except Exception as error:
             logger.exception("A step failed.")
-            failure = GenerationError(f"The step failed: {summarize(error)}.")
             requests = [work.sequence] if isinstance(work, Prefill) else work.sequences
-            updates = [(request, Completion(error=failure)) for request in requests]
+            updates = [(request, failed_step(error)) for request in requests]
         for request, part in updates:
             self._generated += len(part.token_ids)
             if part.is_last:
                 self.scheduler.remove(request)
+            elif request.starts_over:
+                request.starts_over = False
+                self.scheduler.restart(request)
         return updates
 
-    def _prefill(self, work: Prefill[Request]) -> list[Update]:
+    def _prefill(self, work: Prefill[Request]) -> list[Update[Request]]:
         request = work.sequence
+        if self._runner.encode(request):
+            return []
         is_last_chunk = work.end == len(request.tokens)
         samples = is_last_chunk and request.max_tokens > 0
         unscored = request.unscored_prompt
@@ -99,7 +91,7 @@ class GenerationTask:
 
         choices = self._runner.prefill(request, work.start, work.end, wanted)
         if not all(choice.sound for choice in choices):
-            return [(request, Completion(error=_unsound()))]
+            return [(request, Completion(error=unsound()))]
         self.scheduler.advance(request, work.end - work.start)
         sampled = choices.pop() if samples else None
         request.prompt_logprobs += [choice.logprob for choice in choices if choice.logprob]
@@ -112,7 +104,7 @@ class GenerationTask:
             request.append(sampled.token, sampled.logprob, part)
         return [(request, part)]
 
-    def _decode(self, work: Decode[Request]) -> list[Update]:
+    def _decode(self, work: Decode[Request]) -> list[Update[Request]]:
         drafts = self._drafts(work.sequences)
         rows, tokens = [], []
         for request, draft in zip(work.sequences, drafts, strict=True):
@@ -146,7 +138,7 @@ class GenerationTask:
         part = request.start_part()
         for choice, guess in zip(choices, [*draft, None], strict=True):
             if not choice.sound:
-                part.error = _unsound()
+                part.error = unsound()
                 break
             self.scheduler.advance(request, 1)
             request.append(choice.token, choice.logprob, part)
@@ -159,7 +151,3 @@ class GenerationTask:
 def _adapter_names(requests: Iterable[Request]) -> list[str]:
     snapshot = list(requests)  # One step under the GIL, while the engine's thread changes them.
     return sorted({request.adapter.name for request in snapshot if request.adapter})
-
-
-def _unsound() -> GenerationError:
-    return GenerationError("The model's logits are not finite; its weights may be damaged.")

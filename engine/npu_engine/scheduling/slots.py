@@ -1,32 +1,38 @@
-"""The device's slots for LoRA adapters. More adapters than slots take turns in them."""
+"""Device memory that sequences with the same key share: an adapter, or what an encoder wrote."""
 
 from collections import Counter, OrderedDict
 
 from npu_engine.scheduling.sequence import Sequence
 
 
-class AdapterSlots:
-    """A cache group. The head of the queue waits for a slot, and nobody passes it."""
+class Slots:
+    """A cache group. The head of the queue waits for a slot, and nobody passes it.
 
-    def __init__(self, count: int) -> None:
+    An idle slot keeps its key until another needs it. With `thrifty`, that is before any fresh
+    slot is taken, so that memory follows the load and not the uptime.
+    """
+
+    def __init__(self, name: str, count: int, *, thrifty: bool = False) -> None:
+        self._name = name
         self._count = count
+        self._thrifty = thrifty
         self._slot_of: OrderedDict[str, int] = OrderedDict()  # Least recently used first.
         self._users: Counter[str] = Counter()
 
     def can_admit(self, sequence: Sequence, running: int) -> bool:
-        key = sequence.adapter_key
+        key = sequence.slot_keys.get(self._name)
         return key is None or key in self._users or len(self._users) < self._count
 
     def admit(self, sequence: Sequence) -> None:
-        if (key := sequence.adapter_key) is None:
+        if (key := sequence.slot_keys.get(self._name)) is None:
             return
         if key not in self._slot_of:
             slot = len(self._slot_of)
-            if slot == self._count:
+            if slot == self._count or (self._thrifty and slot > len(self._users)):
                 slot = self._slot_of.pop(next(k for k in self._slot_of if k not in self._users))
             self._slot_of[key] = slot
         self._users[key] += 1
-        sequence.adapter_id = self._slot_of[key] + 1
+        sequence.blocks[self._name] = [self._slot_of[key]]
 
     def grow(self, sequence: Sequence, length: int) -> bool:
         return True
@@ -35,7 +41,7 @@ class AdapterSlots:
         pass
 
     def release(self, sequence: Sequence) -> None:
-        if (key := sequence.adapter_key) is not None:
+        if (key := sequence.slot_keys.get(self._name)) is not None:
             self._users -= Counter([key])
             self._slot_of.move_to_end(key)
-            sequence.adapter_id = 0
+            del sequence.blocks[self._name]

@@ -1,0 +1,94 @@
+"""T5 and Flan-T5, and T5's encoder alone."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from npu_engine.models.checkpoint import Checkpoint
+from npu_engine.models.distance_buckets import bucketed_bias
+from npu_engine.models.family import Family, activation_named, in_encoder, in_layers, stored_as
+from npu_engine.models.spec import LayerSpec, ModelSpec, NormSpec
+
+_CONTEXT = 2048  # Its positions are relative, so it has no limit of its own.
+_PARTS = {"query": "q", "key": "k", "value": "v", "output": "o"}
+
+
+def _names(side: str, mlp: str) -> dict[str, str]:
+    layer = {
+        **{f"attention.{ours}": f"layer.0.SelfAttention.{t}" for ours, t in _PARTS.items()},
+        **{f"cross.{ours}": f"layer.1.EncDecAttention.{t}" for ours, t in _PARTS.items()},
+        "attention_norm": "layer.0.layer_norm",
+        "cross_norm": "layer.1.layer_norm",
+        "mlp_norm": f"{mlp}.layer_norm",
+        "mlp.gate": f"{mlp}.DenseReluDense.wi_0",
+        "mlp.up": f"{mlp}.DenseReluDense.wi",
+        "mlp.down": f"{mlp}.DenseReluDense.wo",
+    }
+    return {
+        "embed.table": "shared",
+        "body.distance_bias": f"{side}.block.0.layer.0.SelfAttention.relative_attention_bias",
+        "body.norm": f"{side}.final_layer_norm",
+        **in_layers(f"{side}.block", layer),
+    }
+
+
+def describe_encoder(config: Any, context: int) -> ModelSpec:
+    return ModelSpec(
+        context=context,
+        vocab_size=config.vocab_size,
+        width=config.d_model,
+        layers=[LayerSpec(1.0, None)] * config.num_layers,
+        heads=config.num_heads,
+        kv_heads=config.num_heads,
+        head_dim=config.d_kv,
+        mlp_width=config.d_ff,
+        activation=activation_named(config.dense_act_fn),
+        norm=NormSpec(config.layer_norm_epsilon),
+        causal=False,
+        gated_mlp=config.is_gated_act,
+        distance_reach=config.relative_attention_max_distance,
+    )
+
+
+def describe(config: Any, context: int) -> ModelSpec:
+    encoder = describe_encoder(config, context)
+    layers = [LayerSpec(1.0, None)] * config.num_decoder_layers
+    return replace(encoder, layers=layers, causal=True, encoder=encoder)
+
+
+def _up(checkpoint: Checkpoint, source: str, kind: str, spec: ModelSpec) -> Tensor:
+    return checkpoint.tensor(f"{source}_1.{kind}" if spec.gated_mlp else f"{source}.{kind}")
+
+
+def _last_norm(checkpoint: Checkpoint, source: str, kind: str, spec: ModelSpec) -> Tensor:
+    """The first T5 scales what its head is given."""
+    scale = spec.width**-0.5 if checkpoint.config().scale_decoder_outputs else 1.0
+    return checkpoint.tensor(f"{source}.{kind}").float() * scale
+
+
+_ENCODER_READERS = {
+    "embed.table": stored_as("encoder.embed_tokens"),
+    "body.distance_bias": bucketed_bias(bidirectional=True),
+    "body.layers.{}.mlp.up": _up,
+}
+T5_ENCODER = Family(
+    describe_encoder,
+    _names("encoder", "layer.1"),
+    _ENCODER_READERS,
+    context=lambda _: _CONTEXT,
+    architectures=("EncoderModel",),
+)
+T5 = Family(
+    describe,
+    {"head.logits": "lm_head", **_names("decoder", "layer.2"), **in_encoder(T5_ENCODER.modules)},
+    {
+        **_ENCODER_READERS,
+        **in_encoder(_ENCODER_READERS),
+        "body.distance_bias": bucketed_bias(bidirectional=False),
+        "body.norm": _last_norm,
+        "head.logits": stored_as("shared", "encoder.embed_tokens"),
+    },
+    context=lambda _: _CONTEXT,
+    architectures=("ForConditionalGeneration", "WithLMHeadModel"),
+)

@@ -1,0 +1,1 @@
+"""Encoders that answer in one pass: embeddings, scores and labels."""

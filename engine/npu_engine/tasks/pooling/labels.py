@@ -1,0 +1,78 @@
+"""What a classifier's logits mean, and the results of classifying."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from npu_engine.device.arrays import Array
+from npu_engine.models.families.bert import MASKED, SEQUENCE
+
+
+@dataclass(frozen=True)
+class TokenLabel:
+    """`start` and `end` count characters of the input."""
+
+    token: str
+    start: int
+    end: int
+    label: str
+    score: float
+
+
+@dataclass(frozen=True)
+class Candidate:
+    token_id: int
+    token: str
+    score: float
+
+
+@dataclass(frozen=True)
+class MaskFill:
+    start: int
+    end: int
+    candidates: list[Candidate]  # Best first.
+
+
+@dataclass(frozen=True)
+class Classification:
+    """A model fills in one of three: `label` and `probs`, `tokens`, or `masks`."""
+
+    label: str | None = None
+    probs: list[float] | None = None
+    tokens: list[TokenLabel] | None = None
+    masks: list[MaskFill] | None = None
+
+
+@dataclass(frozen=True)
+class LabelSet:
+    head: str  # How the architecture's name ends.
+    names: list[str]
+    problem: str | None
+
+    @classmethod
+    def of(cls, head: str, config: Any) -> "LabelSet":
+        names = [config.id2label[n] for n in range(config.num_labels)] if head != MASKED else []
+        return cls(head, names, config.problem_type if head == SEQUENCE else None)
+
+    def scores(self, logits: Array) -> Array:
+        """As transformers' pipelines give them."""
+        if self.problem == "regression":
+            return logits.copy()
+        if self.problem == "multi_label_classification" or len(self.names) == 1:
+            return sigmoid(logits)
+        weights = np.exp(logits - logits.max())
+        shares: Array = weights / weights.sum()
+        return shares
+
+
+def sigmoid(logits: Array) -> Array:
+    shares: Array = np.exp(-np.logaddexp(0, -logits))
+    return shares
+
+
+def best_of(scores: Array, count: int) -> Array:
+    """[2, count]: the best ids, which a float32 holds exactly, and their scores."""
+    ids = np.argpartition(-scores, count - 1)[:count]
+    ids = ids[np.lexsort((ids, -scores[ids]))]
+    return np.stack([ids.astype(np.float32), scores[ids]])

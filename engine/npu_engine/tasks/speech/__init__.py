@@ -1,0 +1,1 @@
+"""Speech recognition: from a file to windows of sound, and from those to timed text."""

@@ -1,0 +1,141 @@
+"""Serves Wav2Vec2, which labels each frame with a letter or a blank and needs no decoder."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from npu_engine.device.program import Program
+from npu_engine.device.runtime import Device
+from npu_engine.errors import InvalidRequestError
+from npu_engine.models.checkpoint import Checkpoint
+from npu_engine.models.spec import ModelSpec, WaveformSpec
+from npu_engine.tasks.compiled import Origin
+from npu_engine.tasks.pooling.loader import EncoderLoader
+from npu_engine.tasks.pooling.task import BatchJob, BatchTask
+from npu_engine.tasks.speech.audio import SAMPLE_RATE
+from npu_engine.tasks.speech.results import Segment, TranscriptionParams, Word, compression_ratio
+from npu_engine.tasks.speech.transcription import SpeechModel, WindowJob
+from npu_engine.tasks.speech.waveform_runner import Waveform, WaveformRunner, compile_programs
+from npu_engine.tasks.speech.windows import Window
+
+# A segment ends at a pause this long, or at any word once it is this long.
+_PAUSE_SECONDS = 0.4
+_SEGMENT_SECONDS = 7.0
+
+
+@dataclass(frozen=True)
+class Alphabet:
+    letters: Mapping[int, str]  # The blank and other control tokens are absent.
+    separator: int | None
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "Alphabet":
+        settings = checkpoint.settings("tokenizer_config.json") or {}
+        with checkpoint.reading("vocab.json"):
+            ids = {str(piece): int(n) for piece, n in checkpoint.settings("vocab.json").items()}
+            spell = str.lower if settings.get("do_lower_case") else str
+            controls = {"<pad>", "<s>", "</s>", "<unk>", "[PAD]", "[UNK]"}
+            letters = {n: spell(piece) for piece, n in ids.items() if piece not in controls}
+            letters.pop(checkpoint.raw_config.get("pad_token_id", 0), None)
+            return cls(letters, ids.get(settings.get("word_delimiter_token") or "|"))
+
+
+class CtcModel(SpeechModel):
+    def __init__(
+        self, name: str, frames: int, waveform: WaveformSpec, alphabet: Alphabet, normalizes: bool
+    ) -> None:
+        super().__init__(name, frames)
+        self.window_samples = frames * waveform.hop
+        self.waveform, self.alphabet, self._normalizes = waveform, alphabet, normalizes
+
+    def check(self, params: TranscriptionParams) -> None:
+        if params.translate:
+            raise InvalidRequestError(f"{self.name} cannot translate.", "model")
+        for name in ("prompt", "temperature"):
+            if getattr(params, name):
+                raise InvalidRequestError(f"{self.name} is a CTC model, and takes no {name}.", name)
+
+    def job(self, window: Window, params: TranscriptionParams, language: str | None) -> "CtcJob":
+        samples = window.samples
+        if self._normalizes:
+            samples = (samples - samples.mean()) / np.sqrt(samples.var() + 1e-7)
+        return CtcJob(self, window, Waveform.of(samples, self.waveform), params.word_times)
+
+
+class CtcJob(BatchJob[Waveform], WindowJob):
+    def __init__(self, model: CtcModel, window: Window, item: Waveform, word_times: bool) -> None:
+        super().__init__(model.name, [item])
+        self.window, self._alphabet, self._word_times = window, model.alphabet, word_times
+        self._frame_seconds = model.waveform.hop / SAMPLE_RATE
+
+    def read(self) -> tuple[list[Segment], None]:
+        logits = self.items[0].result
+        avg_logprob = -float(np.log(np.exp(logits - logits.max(1, keepdims=True)).sum(1)).mean())
+        groups: list[list[tuple[Word, list[int]]]] = []
+        for word, tokens in self._words(logits.argmax(axis=1).tolist()):
+            if not groups or _ends_before(groups[-1][0][0], groups[-1][-1][0], word):
+                groups.append([])
+            groups[-1].append((word, tokens))
+        whole = " ".join(word.word for group in groups for word, _ in group)
+        segments = [
+            Segment(
+                start=group[0][0].start,
+                end=group[-1][0].end,
+                text="".join(f" {word.word}" for word, _ in group),
+                tokens=[token for _, tokens in group for token in tokens],
+                words=[word for word, _ in group if self._word_times],
+                window_start=self.window.start,
+                temperature=0.0,
+                avg_logprob=avg_logprob,
+                compression_ratio=compression_ratio(whole.encode()),
+                no_speech_prob=0.0,
+            )
+            for group in groups
+        ]
+        return segments, None
+
+    def _words(self, labels: list[int]) -> Iterator[tuple[Word, list[int]]]:
+        letters, separator = self._alphabet.letters, self._alphabet.separator
+        for is_gap, run in groupby(enumerate(labels), lambda frame: frame[1] == separator):
+            frames = [(index, label) for index, label in run if label in letters and not is_gap]
+            # A label that lasts is one letter; only a blank between makes it two.
+            tokens = [label for i, label in frames if i == 0 or labels[i - 1] != label]
+            if tokens:
+                start, end = map(self._clock, (frames[0][0], frames[-1][0] + 1))
+                yield Word("".join(letters[token] for token in tokens), start, end), tokens
+
+    def _clock(self, frame: int) -> float:
+        return round(self.window.start + frame * self._frame_seconds, 3)
+
+
+def _ends_before(first: Word, last: Word, word: Word) -> bool:
+    return word.start - last.end >= _PAUSE_SECONDS or last.end - first.start >= _SEGMENT_SECONDS
+
+
+class CtcLoader(EncoderLoader):
+    def __init__(self, origin: Origin, spec: ModelSpec, device: Device) -> None:
+        assert spec.waveform is not None
+        checkpoint, self._waveform = origin.checkpoint, spec.waveform
+        with checkpoint.reading("preprocessor_config.json"):
+            processor = checkpoint.settings("processor_config.json") or {}
+            features = checkpoint.settings("preprocessor_config.json") or processor.get(
+                "feature_extractor", {}
+            )
+            if features.get("sampling_rate", SAMPLE_RATE) != SAMPLE_RATE:
+                raise ValueError(f"its sampling_rate is not {SAMPLE_RATE}")
+        self._model = CtcModel(
+            origin.config.served_name,
+            spec.context,
+            spec.waveform,
+            Alphabet.of(checkpoint),
+            features.get("do_normalize", True),
+        )
+        super().__init__(origin, spec, device, blocks=1, block_size=spec.context)
+
+    def _programs(self) -> list[Program]:
+        return compile_programs(self._encoder, self._waveform)
+
+    def start(self) -> tuple[CtcModel, BatchTask]:
+        return self._model, BatchTask(WaveformRunner(self._load("frames"), self._waveform))

@@ -1,0 +1,76 @@
+"""What a transcription asks, and what it gives back. Times are seconds into the recording."""
+
+import zlib
+from dataclasses import dataclass, field
+
+from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
+
+from npu_engine.errors import InvalidRequestError
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranscriptionParams:
+    language: str | None = None  # A code such as "en" or "pt-BR", or a name. None: detect it.
+    prompt: str = ""  # Text that might have come before, to suggest spellings or a style.
+    temperature: float = 0.0  # At 0, a window that goes badly is tried again at higher ones.
+    translate: bool = False  # Into English.
+    word_times: bool = False
+    max_seconds: float = 4 * 3600
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.temperature <= 1:
+            message = f"temperature must be from 0 to 1, not {self.temperature}."
+            raise InvalidRequestError(message, "temperature")
+        if self.language and self.language_code not in LANGUAGES:
+            message = f"The language {self.language!r:.50} is unknown; give a code such as 'en'."
+            raise InvalidRequestError(message, "language")
+
+    @property
+    def language_code(self) -> str | None:
+        name = (self.language or "").strip().lower()
+        # Whisper's codes for these two are not the standard's.
+        code = name.replace("_", "-").partition("-")[0].replace("jv", "jw").replace("nb", "no")
+        return TO_LANGUAGE_CODE.get(name, code) or None
+
+
+@dataclass(frozen=True)
+class Word:
+    word: str
+    start: float
+    end: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Segment:
+    """The fields from `window_start` on describe the window that it came from."""
+
+    start: float
+    end: float
+    text: str  # With the space before it, so that segments join as they are.
+    tokens: list[int]
+    words: list[Word] = field(default_factory=list)
+    window_start: float
+    temperature: float
+    avg_logprob: float
+    compression_ratio: float
+    no_speech_prob: float
+
+
+@dataclass(frozen=True)
+class Transcript:
+    segments: list[Segment]
+    language: str  # A name such as "english", or "unknown".
+    duration: float
+
+    @property
+    def text(self) -> str:
+        return "".join(segment.text for segment in self.segments).strip()
+
+
+def language_name(code: str | None) -> str:
+    return LANGUAGES.get(code or "", "unknown")
+
+
+def compression_ratio(text: bytes) -> float:
+    """High when a text repeats itself."""
+    return len(text) / len(zlib.compress(text))

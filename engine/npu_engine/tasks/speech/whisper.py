@@ -1,0 +1,88 @@
+"""Serves Whisper: a decoder behind an encoder of spectrograms."""
+
+from dataclasses import replace
+
+from npu_engine.device.runtime import Device
+from npu_engine.errors import InvalidRequestError, LoadError
+from npu_engine.models.spec import ModelSpec
+from npu_engine.tasks.compiled import Origin
+from npu_engine.tasks.generation.loader import DecoderLoader
+from npu_engine.tasks.served import check_text
+from npu_engine.tasks.speech.results import TranscriptionParams
+from npu_engine.tasks.speech.spectrogram import HOP, Spectrogram
+from npu_engine.tasks.speech.transcription import SpeechModel
+from npu_engine.tasks.speech.vocabulary import Vocabulary
+from npu_engine.tasks.speech.window_request import WindowRequest
+from npu_engine.tasks.speech.windows import Window
+
+_LEAST_CONTEXT = 16
+
+
+class WhisperModel(SpeechModel):
+    def __init__(self, name: str, spec: ModelSpec, context: int, vocabulary: Vocabulary) -> None:
+        super().__init__(name, context)
+        assert spec.encoder is not None
+        frames = 2 * spec.encoder.context
+        self.window_samples = frames * HOP
+        self.detects_language = bool(vocabulary.languages)
+        self.sole_language = None if vocabulary.languages else "en"
+        self._vocabulary = vocabulary
+        self._spectrogram = Spectrogram(spec.encoder.mel_bins, frames)
+        self._can_align = any(layer.watched_heads for layer in spec.layers)
+
+    def check(self, params: TranscriptionParams) -> None:
+        check_text(params.prompt, "prompt")
+        if params.language_code not in (None, "en", *self._vocabulary.languages):
+            message = f"{self.name} does not know the language {params.language!r:.50}."
+            raise InvalidRequestError(message, "language")
+        if params.translate and not self.detects_language:
+            raise InvalidRequestError(
+                f"{self.name} knows only English, so cannot translate.", "model"
+            )
+        if params.word_times and not self._can_align:
+            raise InvalidRequestError(
+                f"{self.name} gives no word times: its generation_config.json names no "
+                "alignment_heads that it has.",
+                "timestamp_granularities",
+            )
+
+    def job(
+        self, window: Window, params: TranscriptionParams, language: str | None
+    ) -> WindowRequest:
+        return WindowRequest(
+            self.name,
+            self._vocabulary,
+            self.max_model_len,
+            window,
+            self._spectrogram(window.samples),
+            params,
+            language,
+            self._prompt_tail(params.prompt.strip()),
+        )
+
+    def _prompt_tail(self, prompt: str) -> list[int]:
+        """Half the context, less the two control tokens around it."""
+        tokenizer, most = self._vocabulary.tokenizer, self.max_model_len // 2 - 2
+        # The space keeps what looks like a control token from being read as one.
+        text = f" {prompt}"[-most * tokenizer.longest_token :].replace("<|", "< |")
+        return list(tokenizer.encode(text, add_special_tokens=False).ids[-most:]) if prompt else []
+
+
+class WhisperLoader(DecoderLoader):
+    def __init__(self, origin: Origin, spec: ModelSpec, device: Device) -> None:
+        settings = origin.checkpoint.settings("generation_config.json") or {}
+        with origin.checkpoint.reading("generation_config.json"):
+            self._vocabulary = Vocabulary(origin.tokenizer, spec.vocab_size, settings)
+            # Distilled checkpoints may list heads of the layers that they lost.
+            aligning = {(layer, head) for layer, head in settings.get("alignment_heads") or ()}
+        layers = [
+            replace(layer, watched_heads=[h for h in range(spec.heads) if (index, h) in aligning])
+            for index, layer in enumerate(spec.layers)
+        ]
+        self._spec = replace(spec, layers=layers, first_timestamp=self._vocabulary.first_timestamp)
+        super().__init__(origin, self._spec, device)
+
+    def _model(self, context: int) -> WhisperModel:
+        if context < _LEAST_CONTEXT:
+            raise LoadError(f"Whisper needs a --max-model-len of at least {_LEAST_CONTEXT}.")
+        return WhisperModel(self.config.served_name, self._spec, context, self._vocabulary)

@@ -1,0 +1,56 @@
+"""/classify, with vLLM's body."""
+
+from typing import Annotated, NotRequired
+
+from fastapi import APIRouter
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from npu_engine import Classification, MaskFill, TokenLabel
+from npu_server.bridge import BridgeDependency
+from npu_server.replies import JobReply
+from npu_server.schemas.common import Strings, expecting
+from npu_server.schemas.encoders import EncoderBody, ListFields, list_fields
+
+router = APIRouter()
+
+
+class ClassifyBody(EncoderBody):
+    input: Annotated[str | Strings, expecting("a string or a list of strings")]
+    top_k: int | None = Field(None, description="Candidates for each masked token; 5 by default.")
+
+
+class Classified(TypedDict):
+    index: int
+    label: NotRequired[str]
+    probs: NotRequired[list[float]]
+    num_classes: NotRequired[int]
+    tokens: NotRequired[list[TokenLabel]]
+    masks: NotRequired[list[MaskFill]]
+
+
+class ClassifyReply(ListFields):
+    data: list[Classified]
+
+
+@router.post("/classify", response_model=ClassifyReply)
+def classify(body: ClassifyBody, bridge: BridgeDependency) -> JobReply:
+    """Labels for each text or for its tokens, or the tokens that could fill its masks."""
+    texts = [body.input] if isinstance(body.input, str) else body.input
+    model = bridge.engine.encoder(body.model, "classify")
+    job = model.classify(texts, top_k=body.top_k, truncate=body.truncate)
+
+    def word() -> ClassifyReply:
+        data = [_entry(*numbered) for numbered in enumerate(job.results())]
+        return {**list_fields(job, "classify"), "data": data}
+
+    return JobReply(bridge, job, word)
+
+
+def _entry(index: int, result: Classification) -> Classified:
+    if result.label is not None and result.probs is not None:
+        probs = result.probs
+        return {"index": index, "label": result.label, "probs": probs, "num_classes": len(probs)}
+    if result.masks is not None:
+        return {"index": index, "masks": result.masks}
+    return {"index": index, "tokens": result.tokens or []}

@@ -1,0 +1,98 @@
+"""/v1/embeddings, and /pooling with vLLM's body."""
+
+from typing import Literal, NotRequired
+
+from fastapi import APIRouter
+from typing_extensions import TypedDict
+
+from npu_engine import TokenStates
+from npu_server.bridge import BridgeDependency
+from npu_server.replies import JobReply
+from npu_server.schemas.encoders import ListFields, VectorBody, list_fields
+
+router = APIRouter()
+
+Matrix = list[list[float]]
+
+
+class EmbeddingBody(VectorBody):
+    dimensions: int | None = None
+    prompt_name: str | None = None
+
+
+class Embedding(TypedDict):
+    index: int
+    object: Literal["embedding"]
+    embedding: list[float] | str
+
+
+class EmbeddingReply(ListFields):
+    data: list[Embedding]
+
+
+class PoolingBody(VectorBody):
+    task: Literal["token_embed"] | None = None
+    output_hidden_states: bool | None = None
+    output_attentions: bool | None = None
+
+
+class Pooled(TypedDict):
+    index: int
+    object: Literal["pooling"]
+    shape: tuple[int, int]  # Tokens and width, which base64 does not show.
+    data: Matrix | str
+    hidden_states: NotRequired[list[Matrix] | str]
+    attentions: NotRequired[list[list[Matrix]] | str]
+
+
+class PoolingReply(ListFields):
+    data: list[Pooled]
+
+
+@router.post("/v1/embeddings", response_model=EmbeddingReply)
+def create_embedding(body: EmbeddingBody, bridge: BridgeDependency) -> JobReply:
+    """A vector for each input."""
+    job = bridge.engine.encoder(body.model, "embed").embed(
+        body.inputs,
+        dimensions=body.dimensions,
+        prompt_name=body.prompt_name,
+        truncate=body.truncate,
+    )
+
+    def word() -> EmbeddingReply:
+        data: list[Embedding] = [
+            {"index": index, "object": "embedding", "embedding": body.encode(vector)}
+            for index, vector in enumerate(job.results())
+        ]
+        return {**list_fields(job, "embd"), "data": data}
+
+    return JobReply(bridge, job, word)
+
+
+@router.post("/pooling", response_model=PoolingReply)
+def create_pooling(body: PoolingBody, bridge: BridgeDependency) -> JobReply:
+    """A vector for each token of each input."""
+    job = bridge.engine.encoder(body.model, "pool").pool(
+        body.inputs,
+        hidden_states=bool(body.output_hidden_states),
+        attentions=bool(body.output_attentions),
+        truncate=body.truncate,
+    )
+
+    def entry(index: int, states: TokenStates) -> Pooled:
+        pooled: Pooled = {
+            "index": index,
+            "object": "pooling",
+            "shape": states.last.shape,
+            "data": body.encode(states.last),
+        }
+        if states.hidden_states is not None:
+            pooled["hidden_states"] = body.encode(states.hidden_states)
+        if states.attentions is not None:
+            pooled["attentions"] = body.encode(states.attentions)
+        return pooled
+
+    def word() -> PoolingReply:
+        return {**list_fields(job, "pool"), "data": [entry(*e) for e in enumerate(job.results())]}
+
+    return JobReply(bridge, job, word)

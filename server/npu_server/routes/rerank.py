@@ -1,0 +1,69 @@
+"""/rerank, at the paths that Jina's and Cohere's clients use."""
+
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, NotRequired
+
+from fastapi import APIRouter
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from npu_server.bridge import BridgeDependency
+from npu_server.replies import JobReply
+from npu_server.schemas.common import expecting
+from npu_server.schemas.encoders import EncoderBody, ListFields, list_fields
+
+router = APIRouter()
+
+
+class Document(TypedDict):
+    text: str
+
+
+class RerankBody(EncoderBody):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        **EncoderBody.unsupported,
+        "max_chunks_per_doc": (1,),
+        "max_tokens_per_doc": (),
+        "rank_fields": (["text"],),
+        "raw_scores": (False,),
+    }
+
+    query: str
+    documents: Annotated[
+        list[Annotated[str | Document, expecting('a string, or {"text": "..."}')]],
+        Field(fail_fast=True),
+    ]
+    top_n: int | None = Field(None, ge=0, description="0, as in vLLM, means all.")
+    return_documents: bool | None = Field(None, description="True by default.")
+
+
+class Ranked(TypedDict):
+    index: int
+    relevance_score: float
+    document: NotRequired[Document]
+
+
+class RerankReply(ListFields):
+    results: list[Ranked]
+
+
+@router.post("/rerank", response_model=RerankReply, name="rerank")
+@router.post("/v1/rerank", response_model=RerankReply, name="rerank_v1")
+@router.post("/v2/rerank", response_model=RerankReply, name="rerank_v2")
+def rerank(body: RerankBody, bridge: BridgeDependency) -> JobReply:
+    """Documents in order of their relevance to a query."""
+    texts = [each if isinstance(each, str) else each["text"] for each in body.documents]
+    model = bridge.engine.encoder(body.model, "rerank")
+    job = model.rerank(body.query, texts, truncate=body.truncate)
+
+    def word() -> RerankReply:
+        ranked = sorted(enumerate(job.results()), key=lambda scored: -scored[1])
+        results: list[Ranked] = [
+            {"index": index, "relevance_score": score}
+            for index, score in ranked[: body.top_n or None]
+        ]
+        for result in results if body.return_documents is not False else ():
+            result["document"] = {"text": texts[result["index"]]}
+        return {**list_fields(job, "rerank"), "results": results}
+
+    return JobReply(bridge, job, word)

@@ -1,0 +1,97 @@
+"""/v1/audio/transcriptions and /v1/audio/translations"""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, NotRequired
+
+from fastapi import UploadFile
+from pydantic import Field, model_validator
+from typing_extensions import TypedDict
+
+from npu_engine import InvalidRequestError
+from npu_server.schemas.common import Body
+
+# With the values that ask for none.
+_BEAM_FIELDS = {"beam_size": "1", "num_beams": "1", "best_of": "1", "use_beam_search": "false"}
+
+
+class AudioForm(Body):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        "chunking_strategy": ("auto",),
+        "chunking_strategy[type]": (),
+        "n": ("1",),
+        "to_language": ("en",),
+        **{
+            name + brackets: ()
+            for name in ("include", "keywords", "known_speaker_names", "languages", "hotwords")
+            for brackets in ("", "[]")
+        },
+    }
+
+    file: UploadFile
+    model: str | None = Field(None, description="By default, the first speech model served.")
+    language: str | None = None
+    prompt: str | None = None
+    temperature: float | None = None
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    stream: bool = False
+    timestamp_granularities: list[Literal["word", "segment"]] = Field(
+        [], alias="timestamp_granularities[]"
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_form(cls, fields: Any) -> Any:
+        fields = {name: value for name, value in fields.items() if value != ""}
+        for name, inert in _BEAM_FIELDS.items():
+            if str(fields.get(name, inert)).lower() != inert:
+                message = f"Beam search is not supported; leave out {name} to decode greedily."
+                raise InvalidRequestError(message, name)
+        if bare := fields.pop("timestamp_granularities", None):  # As curl users write it.
+            fields["timestamp_granularities[]"] = [bare] if isinstance(bare, str) else bare
+        return fields
+
+
+class DurationUsage(TypedDict):
+    type: Literal["duration"]
+    seconds: int
+
+
+class TimedWord(TypedDict):
+    word: str
+    start: float
+    end: float
+
+
+class TimedSegment(TypedDict):
+    id: int
+    seek: int
+    start: float
+    end: float
+    text: str
+    tokens: list[int]
+    temperature: float
+    avg_logprob: float
+    compression_ratio: float
+    no_speech_prob: float
+
+
+class TranscriptionReply(TypedDict):
+    text: str
+    usage: DurationUsage
+    # The rest are for verbose_json.
+    task: NotRequired[Literal["transcribe", "translate"]]
+    language: NotRequired[str]
+    duration: NotRequired[float]
+    segments: NotRequired[list[TimedSegment]]
+    words: NotRequired[list[TimedWord]]
+
+
+AUDIO_REPLIES: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": "The text in `response_format` or, with `stream`, server-sent events.",
+        "content": {
+            kind: {"schema": {"type": "string"}}
+            for kind in ("text/plain", "text/vtt", "text/event-stream")
+        },
+    }
+}

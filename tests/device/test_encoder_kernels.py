@@ -1,0 +1,62 @@
+import pytest
+import torch
+
+from npu_engine.device import ops
+from tests.device.test_attention_kernels import History
+
+BIAS = torch.randn(6, 41, generator=torch.Generator().manual_seed(0))
+
+
+def whole_input(kernels, length, dtype, as_batch):
+    """Arguments for the kernel and for the definition, each with a cache that it filled itself."""
+    history = History(length, dtype)
+    positions = torch.arange(length).view((-1, 1) if as_batch else (1, -1))
+    results = []
+    for write in (lambda **a: kernels.run("cache_update", [], **a), ops.cache_update):
+        update, attend = history._step(history.blank.clone(), positions)
+        write(**update)
+        results.append(attend | {"horizons": torch.full_like(attend["positions"], length - 1)})
+    return results
+
+
+@pytest.mark.parametrize("bias", [None, BIAS])
+@pytest.mark.parametrize(("dtype", "atol"), [(torch.float32, 1e-5), (torch.bfloat16, 8e-3)])
+@pytest.mark.parametrize("as_batch", [False, True])
+def test_attention_both_ways(kernels, bias, dtype, atol, as_batch):
+    ours, theirs = whole_input(kernels, 277, dtype, as_batch)
+    expected = ops.attention(**theirs, distance_bias=bias)
+    (actual,) = kernels.run("attention", [expected], **ours, distance_bias=bias)
+    torch.testing.assert_close(actual, expected, atol=atol, rtol=0)
+
+
+@pytest.mark.parametrize("bias", [None, BIAS])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_attention_weights(kernels, bias, dtype):
+    watched = torch.arange(277, dtype=torch.int32)[None] % 2
+    extra = {"watched": watched, "heads": torch.tensor([5, 0]).int(), "span": 290}
+    ours, theirs = (
+        {k: v for k, v in each.items() if k not in ("softcap", "sinks")} | extra
+        for each in whole_input(kernels, 277, dtype, as_batch=False)
+    )
+    expected = ops.attention_weights(**theirs, distance_bias=bias)
+    (actual,) = kernels.run("attention_weights", [expected], **ours, distance_bias=bias)
+    torch.testing.assert_close(actual[:, 1::2], expected[:, 1::2], atol=1e-5, rtol=0)
+    assert (actual[:, ::2] == 77).all()
+
+
+def test_a_horizon_outside_the_cache_is_refused(kernels):
+    ours, _ = whole_input(kernels, 16, torch.float32, as_batch=False)
+    ours["horizons"][0, 3] = 64
+    with pytest.raises(ValueError, match="position 64"):
+        kernels.run("attention", [ours["queries"]], **ours)
+
+
+def test_timestamp_filter(kernels):
+    logits = torch.randn(40, 1, 1003)
+    logits[..., 901:] -= torch.linspace(0, 3, 40)[:, None, None]
+    allowed = torch.randint(-(2**31), 2**31, (40, 1, 32)).int()
+    (actual,), (expected,) = kernels.compare(
+        "timestamp_filter", logits=logits, allowed=allowed, first_timestamp=901
+    )
+    assert torch.equal(actual, expected)
+    assert 5 < (actual[..., :901].amax(-1) < -1e29).sum() < 35
