@@ -72,6 +72,267 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/ErrorBody'
+  /v1/audio/transcriptions:
+    post:
+      summary: Create Transcription
+      description: A recording's text, in its own language.
+      operationId: create_transcription
+      requestBody:
+        content:
+          multipart/form-data:
+            schema:
+              $ref: '#/components/schemas/AudioForm'
+        required: true
+      responses:
+        '200':
+          description: The text in `response_format` or, with `stream`, server-sent
+            events.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/TranscriptionReply'
+            text/plain:
+              schema:
+                type: string
+            text/vtt:
+              schema:
+                type: string
+            text/event-stream:
+              schema:
+                type: string
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /v1/audio/translations:
+    post:
+      summary: Create Translation
+      description: A recording's text, in English.
+      operationId: create_translation
+      requestBody:
+        content:
+          multipart/form-data:
+            schema:
+              $ref: '#/components/schemas/AudioForm'
+        required: true
+      responses:
+        '200':
+          description: The text in `response_format` or, with `stream`, server-sent
+            events.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/TranscriptionReply'
+            text/plain:
+              schema:
+                type: string
+            text/vtt:
+              schema:
+                type: string
+            text/event-stream:
+              schema:
+                type: string
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /v1/embeddings:
+    post:
+      summary: Create Embedding
+      description: A vector for each input.
+      operationId: create_embedding
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/EmbeddingBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/EmbeddingReply'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /pooling:
+    post:
+      summary: Create Pooling
+      description: A vector for each token of each input.
+      operationId: create_pooling
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/PoolingBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/PoolingReply'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /v2/rerank:
+    post:
+      summary: Rerank V2
+      description: Documents in order of their relevance to a query.
+      operationId: rerank_v2
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/RerankBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/RerankReply'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /v1/rerank:
+    post:
+      summary: Rerank V1
+      description: Documents in order of their relevance to a query.
+      operationId: rerank_v1
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/RerankBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/RerankReply'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /rerank:
+    post:
+      summary: Rerank
+      description: Documents in order of their relevance to a query.
+      operationId: rerank
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/RerankBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/RerankReply'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /classify:
+    post:
+      summary: Classify
+      description: Labels for each text or for its tokens, or the tokens that could
+        fill its masks.
+      operationId: classify
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ClassifyBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ClassifyReply'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
   /v1/models:
     get:
       summary: List Models
@@ -313,6 +574,78 @@ components:
       - content
       - refusal
       title: AssistantMessage
+    AudioForm:
+      properties:
+        file:
+          type: string
+          format: binary
+          contentMediaType: application/octet-stream
+          title: File
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+          description: By default, the first speech model served.
+        language:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Language
+        prompt:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Prompt
+        temperature:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Temperature
+        response_format:
+          type: string
+          enum:
+          - json
+          - text
+          - srt
+          - vtt
+          - verbose_json
+          title: Response Format
+          default: json
+        stream:
+          type: boolean
+          title: Stream
+          default: false
+        timestamp_granularities[]:
+          items:
+            type: string
+            enum:
+            - word
+            - segment
+          type: array
+          title: Timestamp Granularities[]
+          default: []
+      type: object
+      required:
+      - file
+      title: AudioForm
+    Candidate:
+      properties:
+        token_id:
+          type: integer
+          title: Token Id
+        token:
+          type: string
+          title: Token
+        score:
+          type: number
+          title: Score
+      type: object
+      required:
+      - token_id
+      - token
+      - score
+      title: Candidate
     ChatBody:
       properties:
         add_generation_prompt:
@@ -582,6 +915,98 @@ components:
       - bytes
       - top_logprobs
       title: ChatTokenLogprob
+    Classified:
+      properties:
+        index:
+          type: integer
+          title: Index
+        label:
+          type: string
+          title: Label
+        probs:
+          items:
+            type: number
+          type: array
+          title: Probs
+        num_classes:
+          type: integer
+          title: Num Classes
+        tokens:
+          items:
+            $ref: '#/components/schemas/TokenLabel'
+          type: array
+          title: Tokens
+        masks:
+          items:
+            $ref: '#/components/schemas/MaskFill'
+          type: array
+          title: Masks
+      type: object
+      required:
+      - index
+      title: Classified
+    ClassifyBody:
+      properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+          description: By default, the first that can do it.
+        truncate:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Truncate
+          description: Cut what is too long, not refuse it.
+        input:
+          anyOf:
+          - type: string
+          - items:
+              type: string
+            type: array
+          title: Input
+        top_k:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Top K
+          description: Candidates for each masked token; 5 by default.
+      type: object
+      required:
+      - input
+      title: ClassifyBody
+    ClassifyReply:
+      properties:
+        id:
+          type: string
+          title: Id
+        created:
+          type: integer
+          title: Created
+        model:
+          type: string
+          title: Model
+        object:
+          type: string
+          const: list
+          title: Object
+        usage:
+          $ref: '#/components/schemas/InputUsage'
+        data:
+          items:
+            $ref: '#/components/schemas/Classified'
+          type: array
+          title: Data
+      type: object
+      required:
+      - id
+      - created
+      - model
+      - object
+      - usage
+      - data
+      title: ClassifyReply
     CompletionBody:
       properties:
         min_tokens:
@@ -888,6 +1313,139 @@ components:
       required:
       - prompt
       title: DetokenizeReply
+    Document:
+      properties:
+        text:
+          type: string
+          title: Text
+      type: object
+      required:
+      - text
+      title: Document
+    DurationUsage:
+      properties:
+        type:
+          type: string
+          const: duration
+          title: Type
+        seconds:
+          type: integer
+          title: Seconds
+      type: object
+      required:
+      - type
+      - seconds
+      title: DurationUsage
+    Embedding:
+      properties:
+        index:
+          type: integer
+          title: Index
+        object:
+          type: string
+          const: embedding
+          title: Object
+        embedding:
+          anyOf:
+          - items:
+              type: number
+            type: array
+          - type: string
+          title: Embedding
+      type: object
+      required:
+      - index
+      - object
+      - embedding
+      title: Embedding
+    EmbeddingBody:
+      properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+          description: By default, the first that can do it.
+        truncate:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Truncate
+          description: Cut what is too long, not refuse it.
+        input:
+          anyOf:
+          - type: string
+          - items:
+              type: string
+            type: array
+          - items:
+              type: integer
+            type: array
+          - items:
+              items:
+                type: integer
+              type: array
+            type: array
+          title: Input
+        input_ids:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Input Ids
+          description: Says that ids are this model's own.
+        encoding_format:
+          anyOf:
+          - type: string
+            enum:
+            - float
+            - base64
+          - type: 'null'
+          title: Encoding Format
+        dimensions:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Dimensions
+        prompt_name:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Prompt Name
+      type: object
+      required:
+      - input
+      title: EmbeddingBody
+    EmbeddingReply:
+      properties:
+        id:
+          type: string
+          title: Id
+        created:
+          type: integer
+          title: Created
+        model:
+          type: string
+          title: Model
+        object:
+          type: string
+          const: list
+          title: Object
+        usage:
+          $ref: '#/components/schemas/InputUsage'
+        data:
+          items:
+            $ref: '#/components/schemas/Embedding'
+          type: array
+          title: Data
+      type: object
+      required:
+      - id
+      - created
+      - model
+      - object
+      - usage
+      - data
+      title: EmbeddingReply
     ErrorBody:
       properties:
         error:
@@ -921,6 +1479,19 @@ components:
       - param
       - code
       title: ErrorDetail
+    InputUsage:
+      properties:
+        prompt_tokens:
+          type: integer
+          title: Prompt Tokens
+        total_tokens:
+          type: integer
+          title: Total Tokens
+      type: object
+      required:
+      - prompt_tokens
+      - total_tokens
+      title: InputUsage
     LoadAdapterBody:
       properties:
         lora_name:
@@ -948,6 +1519,25 @@ components:
       - lora_name
       - lora_path
       title: LoadAdapterBody
+    MaskFill:
+      properties:
+        start:
+          type: integer
+          title: Start
+        end:
+          type: integer
+          title: End
+        candidates:
+          items:
+            $ref: '#/components/schemas/Candidate'
+          type: array
+          title: Candidates
+      type: object
+      required:
+      - start
+      - end
+      - candidates
+      title: MaskFill
     Message:
       properties:
         role:
@@ -1023,6 +1613,157 @@ components:
       - object
       - data
       title: ModelList
+    Pooled:
+      properties:
+        index:
+          type: integer
+          title: Index
+        object:
+          type: string
+          const: pooling
+          title: Object
+        shape:
+          prefixItems:
+          - type: integer
+          - type: integer
+          type: array
+          maxItems: 2
+          minItems: 2
+          title: Shape
+        data:
+          anyOf:
+          - items:
+              items:
+                type: number
+              type: array
+            type: array
+          - type: string
+          title: Data
+        hidden_states:
+          anyOf:
+          - items:
+              items:
+                items:
+                  type: number
+                type: array
+              type: array
+            type: array
+          - type: string
+          title: Hidden States
+        attentions:
+          anyOf:
+          - items:
+              items:
+                items:
+                  items:
+                    type: number
+                  type: array
+                type: array
+              type: array
+            type: array
+          - type: string
+          title: Attentions
+      type: object
+      required:
+      - index
+      - object
+      - shape
+      - data
+      title: Pooled
+    PoolingBody:
+      properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+          description: By default, the first that can do it.
+        truncate:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Truncate
+          description: Cut what is too long, not refuse it.
+        input:
+          anyOf:
+          - type: string
+          - items:
+              type: string
+            type: array
+          - items:
+              type: integer
+            type: array
+          - items:
+              items:
+                type: integer
+              type: array
+            type: array
+          title: Input
+        input_ids:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Input Ids
+          description: Says that ids are this model's own.
+        encoding_format:
+          anyOf:
+          - type: string
+            enum:
+            - float
+            - base64
+          - type: 'null'
+          title: Encoding Format
+        task:
+          anyOf:
+          - type: string
+            const: token_embed
+          - type: 'null'
+          title: Task
+        output_hidden_states:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Output Hidden States
+        output_attentions:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Output Attentions
+      type: object
+      required:
+      - input
+      title: PoolingBody
+    PoolingReply:
+      properties:
+        id:
+          type: string
+          title: Id
+        created:
+          type: integer
+          title: Created
+        model:
+          type: string
+          title: Model
+        object:
+          type: string
+          const: list
+          title: Object
+        usage:
+          $ref: '#/components/schemas/InputUsage'
+        data:
+          items:
+            $ref: '#/components/schemas/Pooled'
+          type: array
+          title: Data
+      type: object
+      required:
+      - id
+      - created
+      - model
+      - object
+      - usage
+      - data
+      title: PoolingReply
     PromptTokensDetails:
       properties:
         cached_tokens:
@@ -1032,6 +1773,94 @@ components:
       required:
       - cached_tokens
       title: PromptTokensDetails
+    Ranked:
+      properties:
+        index:
+          type: integer
+          title: Index
+        relevance_score:
+          type: number
+          title: Relevance Score
+        document:
+          $ref: '#/components/schemas/Document'
+      type: object
+      required:
+      - index
+      - relevance_score
+      title: Ranked
+    RerankBody:
+      properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+          description: By default, the first that can do it.
+        truncate:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Truncate
+          description: Cut what is too long, not refuse it.
+        query:
+          type: string
+          title: Query
+        documents:
+          items:
+            anyOf:
+            - type: string
+            - $ref: '#/components/schemas/Document'
+          type: array
+          title: Documents
+        top_n:
+          anyOf:
+          - type: integer
+            minimum: 0.0
+          - type: 'null'
+          title: Top N
+          description: 0, as in vLLM, means all.
+        return_documents:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Return Documents
+          description: True by default.
+      type: object
+      required:
+      - query
+      - documents
+      title: RerankBody
+    RerankReply:
+      properties:
+        id:
+          type: string
+          title: Id
+        created:
+          type: integer
+          title: Created
+        model:
+          type: string
+          title: Model
+        object:
+          type: string
+          const: list
+          title: Object
+        usage:
+          $ref: '#/components/schemas/InputUsage'
+        results:
+          items:
+            $ref: '#/components/schemas/Ranked'
+          type: array
+          title: Results
+      type: object
+      required:
+      - id
+      - created
+      - model
+      - object
+      - usage
+      - results
+      title: RerankReply
     StreamOptions:
       properties:
         include_usage:
@@ -1041,6 +1870,96 @@ components:
           title: Include Usage
       type: object
       title: StreamOptions
+    TimedSegment:
+      properties:
+        id:
+          type: integer
+          title: Id
+        seek:
+          type: integer
+          title: Seek
+        start:
+          type: number
+          title: Start
+        end:
+          type: number
+          title: End
+        text:
+          type: string
+          title: Text
+        tokens:
+          items:
+            type: integer
+          type: array
+          title: Tokens
+        temperature:
+          type: number
+          title: Temperature
+        avg_logprob:
+          type: number
+          title: Avg Logprob
+        compression_ratio:
+          type: number
+          title: Compression Ratio
+        no_speech_prob:
+          type: number
+          title: No Speech Prob
+      type: object
+      required:
+      - id
+      - seek
+      - start
+      - end
+      - text
+      - tokens
+      - temperature
+      - avg_logprob
+      - compression_ratio
+      - no_speech_prob
+      title: TimedSegment
+    TimedWord:
+      properties:
+        word:
+          type: string
+          title: Word
+        start:
+          type: number
+          title: Start
+        end:
+          type: number
+          title: End
+      type: object
+      required:
+      - word
+      - start
+      - end
+      title: TimedWord
+    TokenLabel:
+      properties:
+        token:
+          type: string
+          title: Token
+        start:
+          type: integer
+          title: Start
+        end:
+          type: integer
+          title: End
+        label:
+          type: string
+          title: Label
+        score:
+          type: number
+          title: Score
+      type: object
+      required:
+      - token
+      - start
+      - end
+      - label
+      - score
+      title: TokenLabel
+      description: '`start` and `end` count characters of the input.'
     TokenizeBody:
       properties:
         add_generation_prompt:
@@ -1130,6 +2049,40 @@ components:
       - logprob
       - bytes
       title: TopLogprob
+    TranscriptionReply:
+      properties:
+        text:
+          type: string
+          title: Text
+        usage:
+          $ref: '#/components/schemas/DurationUsage'
+        task:
+          type: string
+          enum:
+          - transcribe
+          - translate
+          title: Task
+        language:
+          type: string
+          title: Language
+        duration:
+          type: number
+          title: Duration
+        segments:
+          items:
+            $ref: '#/components/schemas/TimedSegment'
+          type: array
+          title: Segments
+        words:
+          items:
+            $ref: '#/components/schemas/TimedWord'
+          type: array
+          title: Words
+      type: object
+      required:
+      - text
+      - usage
+      title: TranscriptionReply
     UnloadAdapterBody:
       properties:
         lora_name:

@@ -7,6 +7,9 @@ namespace npu {
 namespace avx512 {
 KernelFactory make_kernel;
 }
+namespace avx512bw {
+KernelFactory make_kernel;
+}
 namespace avx2 {
 KernelFactory make_kernel;
 }
@@ -25,9 +28,9 @@ std::vector<Isa> detect_isas() {
   std::vector<Isa> found;
 #if defined(__x86_64__)
 #define HAS __builtin_cpu_supports
-  if (HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl") &&
-      HAS("avx512vnni") && HAS("avx512bf16")) {
-    found.push_back({"avx512", avx512::make_kernel});
+  if (HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl")) {
+    if (HAS("avx512vnni") && HAS("avx512bf16")) found.push_back({"avx512", avx512::make_kernel});
+    found.push_back({"avx512bw", avx512bw::make_kernel});
   }
   if (HAS("avx2") && HAS("fma")) found.push_back({"avx2", avx2::make_kernel});
 #undef HAS

@@ -42,6 +42,9 @@ SIZES = {
     },
 }
 
+# From part of a page to more than a partition.
+TEXTS = ["hello", "The quick brown fox, named Zoë, jumps over 2 dogs.", "zq" * 140]
+
 
 def save_model(folder, kind, auto="AutoModel", tokenizer=None, **config):
     torch.manual_seed(0)
@@ -62,8 +65,18 @@ def save_model(folder, kind, auto="AutoModel", tokenizer=None, **config):
     return folder
 
 
+def answer_logprobs(model, prompt, answer):
+    """Of each token of an encoder-decoder's answer, by transformers."""
+    oracle = transformers.AutoModelForSeq2SeqLM.from_pretrained(model, dtype=torch.float32)
+    given = torch.tensor([[oracle.config.decoder_start_token_id, *answer[:-1]]])
+    with torch.no_grad():
+        scores = oracle(torch.tensor([prompt]), decoder_input_ids=given).logits[0].log_softmax(-1)
+    return scores[range(len(answer)), answer].tolist()
+
+
 def pair_tokenizer(typed=True):
     tokenizer = tokenizers.byte_level()
+    tokenizer.chat_template = None
     tokenizer.add_special_tokens({"mask_token": "<mask>", "pad_token": "</s>"})
     second = ":1" if typed else ""
     tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(

@@ -12,8 +12,10 @@
 
 #include <utility>
 
-#if NPU_LANES == 16
+#if NPU_LANES == 16 && defined(__AVX512BF16__)
 #include "simd/avx512.h"
+#elif NPU_LANES == 16
+#include "simd/avx512bw.h"
 #elif NPU_LANES == 8
 #include "simd/avx2.h"
 #else

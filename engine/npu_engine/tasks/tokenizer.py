@@ -41,6 +41,7 @@ class Tokenizer:
         self.mask_token: int | None = self._templates.mask_token_id
         self.stated_length: int = self._templates.model_max_length
         self.special_tokens = frozenset(id_ for id_, token in added.items() if token.special)
+        self.named_tokens = frozenset(self._templates.all_special_ids)  # Those with a stated role.
         self.longest_token = max(map(len, vocabulary))  # In characters, or more.
 
         decoder = self._backend.decoder

@@ -107,7 +107,7 @@ class EncoderModel(TokenModel):
             raise InvalidRequestError(message, "prompt_name")
         prompt = recipe.prompts.get(prompt_name or recipe.default_prompt or "", "")
         framed_prompt = self.tokenizer.encode(prompt).ids if prompt else []
-        closes = bool(framed_prompt) and framed_prompt[-1] in self.tokenizer.special_tokens
+        closes = bool(framed_prompt) and framed_prompt[-1] in self.tokenizer.named_tokens
 
         def pick(states: Array) -> Array:
             return recipe.pool(states, len(framed_prompt) - closes)[None]

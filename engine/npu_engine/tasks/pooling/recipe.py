@@ -63,6 +63,7 @@ def read_recipe(checkpoint: Checkpoint) -> Recipe:
     with checkpoint.reading("its sentence-transformers files"):
         transformer = checkpoint.settings("sentence_bert_config.json") or {}
         whole = checkpoint.settings("config_sentence_transformers.json") or {}
+        _check_plain_text(transformer)
         config = checkpoint.raw_config
         activation = (
             whole.get("activation_fn")
@@ -81,6 +82,15 @@ def read_recipe(checkpoint: Checkpoint) -> Recipe:
         for index, module in enumerate(checkpoint.settings("modules.json") or ()):
             _add_module(recipe, index, module, checkpoint)
     return recipe
+
+
+def _check_plain_text(transformer: Mapping[str, Any]) -> None:
+    """With any of these, sentence-transformers would give the model other tokens."""
+    if "message" in (transformer.get("modality_config") or {}):
+        raise ValueError("its modality_config wraps texts as messages, which is not supported")
+    for key in ("processing_kwargs", "query_expansion"):
+        if transformer.get(key):
+            raise ValueError(f"{key} is not supported")
 
 
 def _add_module(

@@ -1,0 +1,114 @@
+"""Small random encoders, against transformers."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from npu_engine import ContextLengthError, Engine, InvalidRequestError, ModelConfig
+from tests.support.checkpoints import edit_json
+from tests.support.encoders import TEXTS, save_model
+
+KINDS = ["bert", "distilbert", "roberta", "xlm-roberta", "mpnet"]
+
+
+def exact(folder, executor="native", **settings):
+    return Engine(ModelConfig(folder, dtype="float32", **settings), executor=executor)
+
+
+def expected(folder, auto, *texts, **options):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = getattr(transformers, auto).from_pretrained(folder, attn_implementation="eager")
+    typed = model.config.model_type == "bert"
+    inputs = tokenizer(*texts, return_tensors="pt", return_token_type_ids=typed, **options)
+    with torch.no_grad():
+        return model(**inputs, output_hidden_states=True, output_attentions=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "executor"),
+    [*((kind, "native") for kind in [*KINDS, "t5"]), ("mpnet", "reference")],
+)
+def test_every_layers_states_and_attentions(tmp_path, kind, executor):
+    save_model(tmp_path, kind, "AutoModelForTextEncoding" if kind == "t5" else "AutoModel")
+    with exact(tmp_path, executor, output_hidden_states=True, output_attentions=True) as engine:
+        results = engine.run(engine.encoder().pool(TEXTS, hidden_states=True, attentions=True))
+    for text, result in zip(TEXTS, results, strict=True):
+        theirs = expected(tmp_path, "T5EncoderModel" if kind == "t5" else "AutoModel", text)
+        np.testing.assert_allclose(result.last, theirs.last_hidden_state[0], atol=1e-4)
+        np.testing.assert_allclose(result.hidden_states, torch.cat(theirs.hidden_states), atol=1e-4)
+        np.testing.assert_allclose(result.attentions, torch.cat(theirs.attentions), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "problem"),
+    [
+        *((kind, None) for kind in ("bert", "distilbert", "roberta", "mpnet")),
+        ("bert", "multi_label_classification"),
+        ("bert", "regression"),
+    ],
+)
+def test_sequence_labels(tmp_path, kind, problem):
+    auto, names = "AutoModelForSequenceClassification", dict(enumerate("abc"))
+    save_model(tmp_path, kind, auto, id2label=names, problem_type=problem)
+    with exact(tmp_path) as engine:
+        results = engine.run(engine.encoder(ability="classify").classify(TEXTS))
+    for text, result in zip(TEXTS, results, strict=True):
+        logits = expected(tmp_path, auto, text).logits[0]
+        scores = {None: logits.softmax(-1), "regression": logits}.get(problem, logits.sigmoid())
+        np.testing.assert_allclose(result.probs, scores, atol=1e-4)
+        assert result.label == names[logits.argmax().item()]
+
+
+@pytest.mark.parametrize("kind", ["bert", "distilbert", "roberta", "mpnet"])
+def test_token_labels(tmp_path, kind):
+    auto = "AutoModelForTokenClassification"
+    save_model(tmp_path, kind, auto, num_labels=5)
+    with exact(tmp_path) as engine:
+        *results, empty = engine.run(engine.encoder(ability="classify").classify([*TEXTS, ""]))
+    assert empty.tokens == []
+    for text, result in zip(TEXTS, results, strict=True):
+        scores, labels = expected(tmp_path, auto, text).logits[0, 1:-1].softmax(-1).max(-1)
+        assert [token.label for token in result.tokens] == [f"LABEL_{n}" for n in labels]
+        np.testing.assert_allclose([token.score for token in result.tokens], scores, atol=1e-4)
+        assert (result.tokens[0].start, result.tokens[-1].end) == (0, len(text))
+
+
+@pytest.mark.parametrize(
+    ("kind", "tied"),
+    [("bert", True), ("bert", False), ("distilbert", True), ("roberta", True), ("mpnet", True)],
+)
+def test_masked_tokens(tmp_path, kind, tied):
+    auto, text = "AutoModelForMaskedLM", "the<mask> brown fox é<mask>"
+    save_model(tmp_path, kind, auto, tie_word_embeddings=tied)
+    with exact(tmp_path) as engine:
+        model = engine.encoder(ability="classify")
+        (result,) = engine.run(model.classify([text], top_k=3))
+        with pytest.raises(InvalidRequestError, match="an input lacks <mask>"):
+            model.classify(["no gap"])
+    logits = expected(tmp_path, auto, text).logits[0]
+    for fill, place in zip(result.masks, (2, -2), strict=True):
+        scores, ids = logits[place].softmax(-1).topk(3)
+        assert text[fill.start : fill.end] == "<mask>"
+        assert [candidate.token_id for candidate in fill.candidates] == ids.tolist()
+        np.testing.assert_allclose([each.score for each in fill.candidates], scores, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "activation"),
+    [("bert", None), ("bert", "torch.nn.modules.linear.Identity"), ("xlm-roberta", None)],
+)
+def test_reranking_keeps_segment_ids_and_cuts_only_the_document(tmp_path, kind, activation):
+    auto, query = "AutoModelForSequenceClassification", "which dog sleeps in the sun? " * 2
+    save_model(tmp_path, kind, auto, num_labels=1)
+    edit_json(tmp_path / "config.json", sbert_ce_default_activation_function=activation)
+    with exact(tmp_path, max_model_len=48) as engine:
+        model = engine.encoder(ability="rerank")
+        scores = engine.run(model.rerank(query, TEXTS, truncate=True))
+        with pytest.raises(ContextLengthError, match=r"documents\[\d\] has \d+ tokens"):
+            model.rerank(query, TEXTS)
+        with pytest.raises(ContextLengthError, match="the query leaves no room"):
+            model.rerank(query * 9, ["a"], truncate=True)
+    for text, score in zip(TEXTS, scores, strict=True):
+        logit = expected(tmp_path, auto, query, text, truncation="only_second", max_length=48)[0]
+        assert score == pytest.approx((logit if activation else logit.sigmoid()).item(), abs=1e-4)

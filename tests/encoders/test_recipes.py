@@ -1,0 +1,122 @@
+"""Folders that sentence-transformers saved, against sentence-transformers."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer.modules import (
+    Dense,
+    Normalize,
+    Pooling,
+    Transformer,
+)
+
+from npu_engine import Engine, InvalidRequestError, LoadError, ModelConfig
+from npu_engine.tasks.pooling.recipe import POOLINGS
+from tests.support.checkpoints import edit_json, save_checkpoint
+from tests.support.encoders import TEXTS, pair_tokenizer, save_model
+
+WIDTH = 72
+
+
+@pytest.fixture(scope="module")
+def bert(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("bert"), "bert")
+
+
+def save(folder, base, *modules, **options):
+    modules = [Transformer(str(base)), *modules]
+    SentenceTransformer(modules=modules, **options).save(str(folder), create_model_card=False)
+    return folder
+
+
+def check(folder, *requests, **settings):
+    oracle = SentenceTransformer(str(folder), model_kwargs={"dtype": torch.float32})
+    with Engine(ModelConfig(folder, dtype="float32", **settings)) as engine:
+        for options in requests or [{}]:
+            vectors = engine.run(engine.encoder().embed(TEXTS, truncate=True, **options))
+            theirs = [oracle.encode(text, **options) for text in TEXTS]
+            np.testing.assert_allclose(vectors, theirs, atol=1e-4)
+
+
+def test_every_pooling(tmp_path, bert):
+    check(save(tmp_path, bert, Pooling(WIDTH, tuple(POOLINGS))))
+
+
+def test_a_model_with_no_recipe_is_mean_pooled(bert):
+    check(bert)
+
+
+def test_the_older_files(tmp_path, bert):
+    save(tmp_path, bert, Pooling(WIDTH))
+    flags = {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}
+    flags |= {"pooling_mode_max_tokens": True, "word_embedding_dimension": WIDTH}
+    (tmp_path / "1_Pooling/config.json").write_text(json.dumps(flags))
+    (tmp_path / "sentence_bert_config.json").write_text('{"max_seq_length": 40}')
+    check(tmp_path)
+
+
+def test_dense_layers_and_normalization(tmp_path, bert):
+    linear = Dense(50, 20, bias=False, activation_function=torch.nn.Identity())
+    check(save(tmp_path, bert, Pooling(WIDTH), Dense(WIDTH, 50), linear, Normalize()))
+
+
+@pytest.mark.parametrize("include_prompt", [True, False])
+def test_prompts(tmp_path, bert, include_prompt):
+    prompts = {"query": "question: ", "document": "some other words: "}
+    pooling = Pooling(WIDTH, include_prompt=include_prompt)
+    save(tmp_path, bert, pooling, prompts=prompts, default_prompt_name="document")
+    check(tmp_path, {}, {"prompt_name": "query"})
+
+
+def test_the_t5_encoder(tmp_path):
+    base = save_model(tmp_path / "base", "t5", "AutoModelForSeq2SeqLM")
+    check(save(tmp_path / "saved", base, Pooling(WIDTH), Dense(WIDTH, 30), Normalize()))
+
+
+def test_a_decoder_embeds_in_chunks(tmp_path):
+    base = save_checkpoint(tmp_path / "base", "qwen3", tokenizer=lambda: pair_tokenizer(False))
+    folder = save(tmp_path / "saved", base, Pooling(WIDTH, "lasttoken"), Normalize())
+    check(folder, prefill_chunk_size=32)
+
+
+def test_fewer_dimensions_are_normalized_again(tmp_path, bert):
+    with Engine(save(tmp_path, bert, Pooling(WIDTH), Normalize())) as engine:
+        (whole,), (cut,) = (
+            engine.run(engine.encoder().embed(["a"], dimensions=n)) for n in (72, 9)
+        )
+        with pytest.raises(InvalidRequestError, match="from 1 to 72"):
+            engine.encoder().embed(["a"], dimensions=73)
+    np.testing.assert_allclose(cut, whole[:9] / np.linalg.norm(whole[:9]), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        ({"type": "sentence_transformers.models.LSTM"}, "LSTM"),
+        ({"type": "their_package.Normalize"}, "their_package"),
+        ({"path": "../elsewhere"}, "unexpected folder"),
+    ],
+)
+def test_a_module_that_is_not_understood_is_refused(tmp_path, bert, module, message):
+    path = save(tmp_path, bert, Pooling(WIDTH), Normalize()) / "modules.json"
+    *others, last = json.loads(path.read_text())
+    path.write_text(json.dumps([*others, last | module]))
+    with pytest.raises(LoadError, match=message):
+        Engine(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("file", "key", "value", "message"),
+    [
+        ("1_Pooling/config.json", "pooling_mode", "median", "median"),
+        ("sentence_bert_config.json", "modality_config", {"message": {}}, "as messages"),
+        ("sentence_bert_config.json", "processing_kwargs", {"text": {"a": 1}}, "processing_kwargs"),
+    ],
+)
+def test_a_setting_that_is_not_understood_is_refused(tmp_path, bert, file, key, value, message):
+    edit_json(save(tmp_path, bert, Pooling(WIDTH)) / file, **{key: value})
+    with pytest.raises(LoadError, match=message):
+        Engine(tmp_path)
