@@ -40,28 +40,23 @@ class CacheUpdate final : public Kernel {
 
   template <class Format>
   void write(int64_t row, int64_t head) const {
-    using Stored = typename Format::Stored;
-    constexpr int kDepth = Format::kLaneDepth;
-    const int64_t dim = cache_.head_dim, padded_dim = cache_.padded_dim;
-    Stored key[kMaxHeadDim], value[kMaxHeadDim];
-    for (int64_t i = 0; i < padded_dim; i += kLanes) {
-      Format::store_weights(key + i, load_first(keys_[row] + head * dim + i, dim - i));
-      Format::store_weights(value + i, load_first(values_[row] + head * dim + i, dim - i));
-    }
-
+    constexpr int kDepth = Format::kLaneDepth, kBytes = sizeof(typename Format::Stored);
+    const int64_t dim = cache_.head_dim;
     const int slot = cache_.position(row) % kPage;
-    std::byte* keys = page_of(row, head);
-    for (int64_t i = 0; i < padded_dim; i += kDepth) {
-      std::memcpy(keys + i / kDepth * kPageStepBytes + slot * 4, key + i, 4);
-    }
-
+    std::byte *keys = page_of(row, head), *values = keys + cache_.values_offset();
     // Attention weighs a page's unwritten positions by zero, which would not hide a stale NaN.
-    auto* values = reinterpret_cast<Stored*>(keys + cache_.values_offset());
     if (slot == 0) std::memset(values, 0, cache_.page_bytes);
-    for (int64_t first = 0; first < padded_dim; first += kPage) {
-      Stored* lanes = values + first * kPage + slot / kDepth * kPage * kDepth + slot % kDepth;
-      NPU_UNROLL for (int i = 0; i < kPage; ++i)
-        lanes[i * kDepth] = value[first + i];
+
+    for (int64_t i = 0; i < cache_.padded_dim; i += kLanes) {
+      typename Format::Stored key[kLanes];
+      Format::store_weights(key, load_first(keys_[row] + head * dim + i, dim - i));
+      NPU_UNROLL for (int j = 0; j < kLanes; j += kDepth)
+        std::memcpy(keys + (i + j) / kDepth * kPageStepBytes + slot * 4, key + j, 4);
+
+      std::byte* lanes = values + i / kPage * kPage * kPage * kBytes +
+                         slot / kDepth * kPageStepBytes + i % kPage * 4;
+      const Vec value = load_first(values_[row] + head * dim + i, dim - i);
+      store(lanes, Format::place(load<Bits>(lanes), slot % kDepth, value));
     }
   }
 

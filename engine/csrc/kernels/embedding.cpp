@@ -39,9 +39,14 @@ class Embedding final : public Kernel {
     with_format(table_.dtype, [&]<class Format>() {
       step.for_each_row(out_.width, [&](int64_t row) {
         const std::byte* panel = table_[ids_[row] / kPanel];
-        for (int64_t i = 0; i < out_.width; ++i) {
-          const std::byte* group = panel + i / kGroup * kGroupBytes<Format>;
-          out_[row][i] = scale_ * read_weight<Format>(group, ids_[row] % kPanel, i % kGroup);
+        const int column = ids_[row] % kPanel;
+        for (int64_t first = 0; first < out_.width; first += kGroup) {
+          const std::byte* group = panel + first / kGroup * kGroupBytes<Format>;
+          float weights[kGroup];
+          NPU_UNROLL for (int i = 0; i < kGroup; ++i)
+            weights[i] = read_weight<Format>(group, column, i);
+          for (int i = 0; i < kGroup; i += kLanes)
+            store_first(out_[row] + first + i, scale_ * load(weights + i), out_.width - first - i);
         }
       });
     });

@@ -19,6 +19,8 @@ struct Float32 {
 
   NPU_INLINE static void narrow(Input* to, Vec value) { store(to, value); }
   NPU_INLINE static void store_weights(Stored* to, Vec value) { store(to, value); }
+  // The lanes, with `value` as each one's weight at `depth`.
+  NPU_INLINE static Bits place(Bits /*lanes*/, int /*depth*/, Vec value) { return (Bits)value; }
   NPU_INLINE static Weights unpack(Bits lanes) { return (Vec)lanes; }
   NPU_INLINE static Vec dot(Vec sum, Weights weights, const Input* inputs) {
     return fma(weights, splat(*inputs), sum);
@@ -34,6 +36,10 @@ struct BFloat16 {
   NPU_INLINE static void narrow(Input* to, Vec value) { store_pair_inputs(to, value); }
   NPU_INLINE static void store_weights(Stored* to, Vec value) {
     store(to, __builtin_convertvector(round_to_bfloat16(value) >> 16, Halves));
+  }
+  NPU_INLINE static Bits place(Bits lanes, int depth, Vec value) {
+    const Bits upper = round_to_bfloat16(value);
+    return depth ? upper | (lanes & 0xffff) : upper >> 16 | (lanes & 0xffff0000);
   }
   NPU_INLINE static Weights unpack(Bits lanes) { return unpack_pairs(lanes); }
   NPU_INLINE static Vec dot(Vec sum, Weights weights, const Input* inputs) {

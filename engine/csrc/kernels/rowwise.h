@@ -66,7 +66,7 @@ NPU_INLINE Vec activate(Activation kind, Vec x) {
     case Activation::silu:
       return x * sigmoid(x);
     case Activation::gelu:
-      return 0.5f * x * (1 + erf(x * 0.707106781f));
+      return gelu(x);
     // (1 + tanh(u)) / 2 is sigmoid(2u).
     case Activation::gelu_tanh:
       return x * sigmoid(1.595769122f * (x + 0.044715f * x * x * x));
@@ -81,6 +81,10 @@ NPU_INLINE Vec activate(Activation kind, Vec x) {
 // In place, on whole vectors.
 inline void activate_all(Activation kind, float* values, int count) {
   if (kind == Activation::identity) return;
+  if (kind == Activation::gelu) {  // Encoders spend long enough here to want a loop of its own.
+    for (int i = 0; i < count; i += kLanes) store(values + i, gelu(load(values + i)));
+    return;
+  }
   for (int i = 0; i < count; i += kLanes) store(values + i, activate(kind, load(values + i)));
 }
 

@@ -92,15 +92,15 @@ NPU_INLINE Vec sigmoid(Vec x) { return 1 / (1 + exp(-x)); }
 // Squeezes x into (-cap, cap): cap · tanh(x / cap).
 NPU_INLINE Vec softcap(Vec x, float cap) { return cap * (2 * sigmoid(x * (2 / cap)) - 1); }
 
-// Abramowitz and Stegun 7.1.26, within 1.5e-7.
-NPU_INLINE Vec erf(Vec x) {
-  const Vec t = 1 / fma(abs(x), splat(0.3275911f), splat(1));
-  Vec series = splat(1.061405429f);
-  constexpr float kTerms[] = {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f};
+// x · Φ(x), within 6e-7. The series is a minimax fit of log2 Φ(-a), which is nearly a parabola.
+NPU_INLINE Vec gelu(Vec x) {
+  constexpr float kTerms[] = {0.00719430468f, -0.05213151f, -0.459620199f, -1.15098223f,
+                              -1.0000051f};
+  const Vec a = abs(x);
+  Vec series = splat(-0.00048761519f);
   NPU_UNROLL for (float term : kTerms)
-    series = fma(series, t, splat(term));
-  const Vec magnitude = 1 - series * t * exp(-x * x);
-  return x < 0 ? -magnitude : magnitude;
+    series = fma(series, a, splat(term));
+  return fma(-a, exp2(series), max(x, Vec{}));
 }
 
 }  // namespace npu::NPU_ISA
