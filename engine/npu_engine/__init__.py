@@ -11,10 +11,13 @@ from npu_engine.errors import (
     OverloadedError,
     UnknownModelError,
 )
+from npu_engine.tasks.chat.conversation import Conversation
+from npu_engine.tasks.chat.tools import Tool, ToolUse
+from npu_engine.tasks.constraints.structured import StructuredOutputs
 from npu_engine.tasks.generation.model import TextModel
 from npu_engine.tasks.generation.params import SamplingParams
 from npu_engine.tasks.generation.request import Request
-from npu_engine.tasks.generation.results import Completion, TokenLogprob
+from npu_engine.tasks.generation.results import Completion, Piece, TokenLogprob, ToolCall
 from npu_engine.tasks.job import Job, ModelStats
 from npu_engine.tasks.pooling.labels import Classification, MaskFill, TokenLabel
 from npu_engine.tasks.pooling.model import EncoderJob, EncoderModel, TokenStates
@@ -26,6 +29,7 @@ __all__ = [
     "Classification",
     "Completion",
     "ContextLengthError",
+    "Conversation",
     "EncoderJob",
     "EncoderModel",
     "Engine",
@@ -38,14 +42,19 @@ __all__ = [
     "ModelConfig",
     "ModelStats",
     "OverloadedError",
+    "Piece",
     "Request",
     "SamplingParams",
     "Segment",
     "ServedModel",
+    "StructuredOutputs",
     "TextModel",
     "TokenLabel",
     "TokenLogprob",
     "TokenStates",
+    "Tool",
+    "ToolCall",
+    "ToolUse",
     "Transcript",
     "Transcription",
     "TranscriptionParams",

@@ -16,6 +16,7 @@ from npu_engine.device.ledger import Ledger
 from npu_engine.device.runtime import Device
 from npu_engine.errors import InvalidRequestError, LoadError, UnknownModelError
 from npu_engine.tasks.adapters.registry import AdapterRegistry
+from npu_engine.tasks.chat.conversation import Conversation
 from npu_engine.tasks.generation.model import TextModel
 from npu_engine.tasks.generation.params import SamplingParams
 from npu_engine.tasks.generation.results import Completion
@@ -119,12 +120,12 @@ class Engine:
 
     def generate(
         self,
-        prompt: str | Sequence[int],
+        prompt: str | Sequence[int] | Conversation,
         params: SamplingParams | None = None,
         *,
         model: str | None = None,
     ) -> Completion:
-        """Continue a text, or token ids."""
+        """Continue a text or token ids, or answer a `Conversation`."""
         return Completion.join(list(self.stream(prompt, params, model=model)))
 
     def chat(
@@ -139,7 +140,7 @@ class Engine:
 
     def stream(
         self,
-        prompt: str | Sequence[int],
+        prompt: str | Sequence[int] | Conversation,
         params: SamplingParams | None = None,
         *,
         model: str | None = None,

@@ -47,6 +47,6 @@ class UnknownModelError(InvalidRequestError):
     """No model is served under the name."""
 
 
-def summarize(error: BaseException) -> str:
+def summarize(error: BaseException | str) -> str:
     """Another library's error, on one line."""
     return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__

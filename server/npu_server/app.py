@@ -19,6 +19,7 @@ from npu_server.routes import (
     models,
     operations,
     rerank,
+    responses,
     tokens,
 )
 from npu_server.settings import Limits
@@ -51,6 +52,7 @@ def describe_app(adapter_routes: bool = True) -> FastAPI:
     for routes in (
         chat,
         completions,
+        responses,
         audio,
         embeddings,
         rerank,

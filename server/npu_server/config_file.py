@@ -44,6 +44,12 @@ def read_config(path: Path) -> dict[str, Any]:
         raise ValueError(" ".join(str(error).split())) from error
     if not isinstance(fields, dict):
         raise ValueError("it should hold keys such as `models:`")
+    for name in ("models", "lora_modules"):
+        if not isinstance(fields.get(name, []), list):
+            fields[name] = [fields[name]]
+    if negated := next((name for name in fields if name.startswith("no_")), None):
+        advice = negated.removeprefix("no_").replace("_", "-")
+        raise ValueError(f"a switch is turned off by its value, as in `{advice:.100}: false`")
     return {name: _anchored(name, value, path.parent) for name, value in fields.items()}
 
 

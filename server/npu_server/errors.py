@@ -2,6 +2,8 @@
 
 import json
 import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -44,6 +46,19 @@ _STATUS: list[tuple[type[EngineError], int, str | None]] = [
     (OverloadedError, 429, "rate_limit_exceeded"),
     (EngineError, 500, None),
 ]
+
+
+@contextmanager
+def naming(fields: Mapping[str, str]) -> Iterator[None]:
+    """Gives a refusal the route's own name for the field at fault."""
+    try:
+        yield
+    except InvalidRequestError as error:
+        if (old := error.param or "") in fields:
+            error.param = fields[old]
+            if str(error).startswith(f"{old} "):
+                error.args = (error.param + str(error).removeprefix(old),)
+        raise
 
 
 def install(app: FastAPI) -> None:

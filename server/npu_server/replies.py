@@ -12,8 +12,9 @@ from starlette.types import Receive, Scope, Send
 
 from npu_engine import Completion, InvalidRequestError, Job, Request, TextModel
 from npu_server.bridge import Bridge, Parts
-from npu_server.schemas.common import Envelope, GenerationBody, Usage
-from npu_server.sending import Attended, event, json_response, send_events
+from npu_server.schemas.common import Envelope, Usage
+from npu_server.schemas.generation import GenerationBody
+from npu_server.sending import DONE, Attended, error_event, event, json_response, send_events
 
 MAX_LOGPROBS = 3_000_000  # Each takes about 200 bytes until the reply is sent.
 
@@ -24,6 +25,7 @@ class Answer(ABC):
     """One route's requests, and how it words their results. Requests go prompt by prompt."""
 
     requests: list[Request]
+    stream_end = DONE
 
     def __init__(self, body: GenerationBody, model: TextModel, id_prefix: str) -> None:
         self.arrival = time.monotonic()
@@ -35,23 +37,35 @@ class Answer(ABC):
     @abstractmethod
     def whole(self, completions: Sequence[Completion]) -> Json: ...
 
+    def first_chunks(self) -> Iterable[Json]:
+        return ()
+
     @abstractmethod
     def chunks(self, index: int, part: Completion) -> Iterator[Json]: ...
 
     @abstractmethod
-    def usage_chunk(self) -> Json: ...
+    def last_chunks(self) -> Iterator[Json]: ...
+
+    def frame(self, chunk: Json) -> bytes:
+        return event(to_json(chunk))
+
+    def frame_error(self, error: Exception) -> bytes:
+        return error_event(error)
 
     def usage(self) -> Usage:
         """Once all have finished. A prompt counts once, however many choices it has."""
         prompts = self.requests[:: self.options.choices_per_prompt]
         prompt_tokens = sum(request.prompt_tokens for request in prompts)
         generated = sum(request.generated for request in self.requests)
-        return {
+        usage: Usage = {
             "prompt_tokens": prompt_tokens,
             "completion_tokens": generated,
             "total_tokens": prompt_tokens + generated,
             "prompt_tokens_details": {"cached_tokens": sum(r.cached_tokens or 0 for r in prompts)},
         }
+        if thought := sum(request.reasoning_tokens for request in self.requests):
+            usage["completion_tokens_details"] = {"reasoning_tokens": thought}
+        return usage
 
 
 class Reply(Attended):
@@ -70,7 +84,9 @@ class Reply(Attended):
         answer = self._answer
         with self._bridge.running(answer.requests, answer.arrival) as parts:
             if answer.options.stream:
-                return await send_events(self._events(parts), send)
+                return await send_events(
+                    self._events(parts), send, last=answer.stream_end, on_error=answer.frame_error
+                )
             choices: list[list[Completion]] = [[] for _ in answer.requests]
             async for index, part in parts:
                 choices[index].append(part)
@@ -78,14 +94,16 @@ class Reply(Attended):
         return await response(scope, receive, send)
 
     async def _events(self, parts: Parts) -> AsyncGenerator[bytes, None]:
+        answer = self._answer
+        for chunk in answer.first_chunks():
+            yield answer.frame(chunk)
         async for index, part in parts:
-            chunks: Iterable[bytes] = map(to_json, self._answer.chunks(index, part))
-            if part.prompt_logprobs:  # Too long to word while other streams wait.
-                chunks = await run_in_threadpool(list, chunks)
-            for chunk in chunks:
-                yield event(chunk)
-        if self._answer.options.wants_usage:
-            yield event(to_json(self._answer.usage_chunk()))
+            frames = map(answer.frame, answer.chunks(index, part))
+            # A prompt's logprobs take too long to word while other streams wait.
+            for frame in await run_in_threadpool(list, frames) if part.prompt_logprobs else frames:
+                yield frame
+        for chunk in answer.last_chunks():
+            yield answer.frame(chunk)
 
 
 class JobReply(Attended):

@@ -25,6 +25,8 @@ DEFAULT_MODELS = [
 
 # A variable holds a list as the shell would: words, quoted where they hold a space.
 _SPLIT = BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value)
+# So that one model can opt out of a shared setting.
+_NONE = BeforeValidator(lambda value: None if value == "none" else value)
 Words = Annotated[list[str], NoDecode, _SPLIT]
 
 
@@ -52,7 +54,7 @@ class ModelSettings(BaseModel):
     dtype: Literal["auto", "bfloat16", "float32"] = Field(
         "auto", description="precision of weights and KV; auto is bfloat16"
     )
-    quantization: Literal["int8", "int4"] | None = Field(
+    quantization: Annotated[Literal["int8", "int4"] | None, _NONE] = Field(
         None, description="quantize the weights while loading"
     )
     max_model_len: int | None = Field(None, description="a cap on each model's context, in tokens")

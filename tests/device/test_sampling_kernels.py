@@ -46,6 +46,7 @@ def arguments_for(logits, **settings):
         {"temperature": 1.5, "top_k": 200, "top_p": 0.8, "min_p": 0.01},
         {"forced": 7},
         {"adjusted": 1, "repetition_penalty": 1.7, "temperature": 0},
+        {"adjusted": 2, "repetition_penalty": 1.7, "temperature": 0},
         {"adjusted": 1, "repetition_penalty": 0.6, "top_p": 0.9},
     ],
     ids=str,

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from sentence_transformers import SentenceTransformer
+from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import (
     Dense,
     Normalize,
@@ -69,6 +69,22 @@ def test_prompts(tmp_path, bert, include_prompt):
     pooling = Pooling(WIDTH, include_prompt=include_prompt)
     save(tmp_path, bert, pooling, prompts=prompts, default_prompt_name="document")
     check(tmp_path, {}, {"prompt_name": "query"})
+
+
+def test_a_stated_cut_of_the_vector_and_of_the_text(tmp_path, bert):
+    save(tmp_path, bert, Pooling(WIDTH), Normalize())
+    edit_json(tmp_path / "config_sentence_transformers.json", truncate_dim=9)
+    edit_json(tmp_path / "tokenizer_config.json", truncation_side="left", model_max_length=12)
+    check(tmp_path)
+
+
+def test_a_cross_encoders_prompt(tmp_path):
+    base = save_model(tmp_path / "a", "bert", "AutoModelForSequenceClassification", num_labels=1)
+    oracle = CrossEncoder(str(base), prompts={"ask": "question: "}, default_prompt_name="ask")
+    oracle.save(str(tmp_path / "b"), create_model_card=False)
+    with Engine(ModelConfig(tmp_path / "b", dtype="float32")) as engine:
+        scores = engine.run(engine.encoder(None, "rerank").rerank("dogs", TEXTS[:2]))
+    np.testing.assert_allclose(scores, oracle.predict([("dogs", t) for t in TEXTS[:2]]), atol=1e-4)
 
 
 def test_the_t5_encoder(tmp_path):

@@ -62,6 +62,11 @@ def test_a_file_as_people_save_it(load, content):
     assert [entry.name for entry in load(content).models] == ["org/first", "no"]
 
 
+def test_one_model_needs_no_list_and_may_opt_out_of_quantization(load):
+    settings = load("quantization: int8\nmodels: {model: a, quantization: none}\n")
+    assert settings.own_settings(*settings.models)["quantization"] is None
+
+
 def test_a_flag_overrides_a_variable_and_that_the_file(load, monkeypatch):
     assert load(CLEAN).max_num_seqs == 4
     monkeypatch.setenv("NPUSERVE_MAX_NUM_SEQS", "5")
@@ -75,6 +80,7 @@ def test_a_flag_overrides_a_variable_and_that_the_file(load, monkeypatch):
         ("models: [a\n", "line 2"),
         ("- a\n", "keys such as `models:`"),
         ("prot: 80\n", "unknown key 'prot'"),
+        ("no-enable-prefix-caching: true\n", "`enable-prefix-caching: false`"),
         ("port: 1\nport: 2\n", "set twice, at line 2"),
         ("port: eighty\n", "port is 'eighty'"),
         ("models:\n- {model: a, port: 1}\n", "models.0.port"),

@@ -58,7 +58,9 @@ BAD_ANYWHERE = [
     ("stream_options", "yes"),
     ("best_of", 3),
     ("use_beam_search", True),
-    ("response_format", {"type": "json_object"}),
+    ("num_beams", 4),
+    ("response_format", {"type": "json_schema"}),
+    ("structured_outputs", {"regex": "("}),
 ]
 BAD_COMPLETIONS = [
     *(("prompt", bad) for bad in (None, [], [[]], [333], [-1], [2**70], [1, "a"], [1.5], "\ud800")),
@@ -73,7 +75,7 @@ BAD_CHAT = [
     ("messages", user_says([{"type": "image_url", "image_url": {"url": "data:,"}}])),
     ("top_logprobs", 2),
     ("max_completion_tokens", -1),
-    ("tools", [{"type": "function", "function": {"name": "f"}}]),
+    ("tools", [{"type": "function", "function": {"name": "a b"}}]),
     ("tool_choice", "required"),
 ]
 

@@ -76,6 +76,7 @@ def at_rate(rate):
         (silent_film(), "no audio track"),
         (b"data".join([encode(TONE).split(b"data")[0], bytes(4)]), "holds no sound"),
         (encode(TONE * np.nan), "not finite"),
+        (encode(TONE * 32768), "far outside -1 to 1"),
         (at_rate(999), "sample rate must be"),
         (at_rate(1), "longer than the limit"),
         (encode(np.zeros(62 * RATE, np.float32), "flac", "flac"), "limit of 60 seconds"),

@@ -178,6 +178,22 @@ def test_an_unfinished_window_is_taken_up_where_it_stopped(speech):
     assert read(zero, 70, zero + 5, zero + 5, 71) == ([(10, 10.1), (10.1, 16)], None)
 
 
+def test_a_confident_chant_beats_a_guess_and_a_guess_beats_a_loop(speech):
+    vocabulary = speech.speech_model()._vocabulary
+
+    def merit(tokens, logprob):
+        return Attempt(vocabulary, 0, tokens=tokens, total_logprob=logprob * len(tokens)).merit
+
+    chant, guess = [70] * 90 + [vocabulary.end], [70, 71, vocabulary.end]
+    assert merit(chant, -0.1) > merit(guess, -0.7) > merit(chant[:-1], -0.01)
+
+
+def test_a_short_context_takes_short_windows(tmp_path):
+    folder = save_whisper(tmp_path, max_target_positions=128)
+    with Engine(ModelConfig(folder, max_model_len=64, **SMALL)) as engine:
+        assert engine.speech_model().window_samples == 3 * RATE
+
+
 def test_cancelling_frees_the_work(speech):
     transcription = speech.transcription(recording(noise(60)), TranscriptionParams(language="de"))
     segments = iter(transcription)

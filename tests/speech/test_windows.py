@@ -46,16 +46,20 @@ def test_sound_with_no_pause_is_all_kept():
         noise(20, 0.01),
         np.convolve(noise(20, 0.02), np.ones(50, np.float32) / 50),
         (0.01 * np.sin(np.arange(20 * RATE) * 2 * np.pi * 50 / RATE)).astype(np.float32),
+        noise(20, 1e-3) + 0.5 * (np.arange(20 * RATE) % (3 * RATE) == 999),
     ],
-    ids=["zeros", "offset", "dither", "hiss", "rumble", "hum"],
+    ids=["zeros", "offset", "dither", "hiss", "rumble", "hum", "clicks"],
 )
 def test_silence_and_faint_noise_make_no_window(quiet):
     assert windows_of(quiet) == []
 
 
-def test_quiet_speech_in_noise_is_kept():
-    speech = np.concatenate([silence(9), clip("apples") * 0.01, silence(9)])
-    (window,) = windows_of(speech + noise(len(speech) / RATE + 1, 1e-4)[: len(speech)])
+@pytest.mark.parametrize("decibels_above_noise", [20, 5])
+def test_quiet_speech_in_noise_is_kept(decibels_above_noise):
+    words = clip("apples") * 0.01
+    speech = np.concatenate([silence(9), words, silence(9)])
+    level = words.std() / 10 ** (decibels_above_noise / 20)
+    (window,) = windows_of(speech + noise(len(speech) / RATE + 1, level)[: len(speech)])
     assert 8.3 < window.start <= 9.05
     assert window.start + window.seconds > len(speech) / RATE - 9.1
 

@@ -5,6 +5,8 @@
 namespace npu::NPU_ISA {
 namespace {
 
+constexpr int32_t kAdjusted = 1;  // ADJUSTED of npu_engine/device/ops/sampling.py.
+
 // In [0, 1): the output of SplitMix64 at `counter`.
 double uniform(uint64_t seed, uint64_t counter) {
   uint64_t bits = seed + (counter + 1) * 0x9e3779b97f4a7c15;
@@ -100,12 +102,14 @@ class Sample final : public Kernel {
   const float* adjust(int64_t row, float* out) const {
     const int64_t size = logits_.width;
     const float penalty = repetition_penalty_[row];
+    const bool is_biased = adjusted_[row] == kAdjusted;
     for (int64_t i = 0; i < size; i += kLanes) {
-      const Vec logit = load_first(logits_[row] + i, size - i);
-      const Vec penalized = logit > 0 ? logit / penalty : logit * penalty;
-      const Vec biased =
-          (bits_at(seen_[row], i) ? penalized : logit) + load_first(bias_[row] + i, size - i);
-      store_first(out + i, bits_at(allowed_[row], i) ? biased : splat(-kInfinity), size - i);
+      Vec logit = load_first(logits_[row] + i, size - i);
+      if (is_biased) {
+        const Vec penalized = logit > 0 ? logit / penalty : logit * penalty;
+        logit = (bits_at(seen_[row], i) ? penalized : logit) + load_first(bias_[row] + i, size - i);
+      }
+      store_first(out + i, bits_at(allowed_[row], i) ? logit : splat(-kInfinity), size - i);
     }
     return out;
   }

@@ -40,6 +40,7 @@ class Tokenizer:
         self.end_token: int | None = self._templates.eos_token_id
         self.mask_token: int | None = self._templates.mask_token_id
         self.stated_length: int = self._templates.model_max_length
+        self.keeps_tail: bool = self._templates.truncation_side == "left"
         self.special_tokens = frozenset(id_ for id_, token in added.items() if token.special)
         self.named_tokens = frozenset(self._templates.all_special_ids)  # Those with a stated role.
         self.longest_token = max(map(len, vocabulary))  # In characters, or more.
@@ -66,6 +67,9 @@ class Tokenizer:
     def frame_length(self, parts: int) -> int:
         return int(self._backend.num_special_tokens_to_add(parts == 2))
 
+    def template_mentions(self, text: str) -> bool:
+        return text in self._template_source
+
     def render_chat(self, messages: Sequence[Message], **options: Any) -> str:
         """`options` are those of transformers' `apply_chat_template`, and the template's own."""
         if self._templates.chat_template is None:
@@ -73,7 +77,7 @@ class Tokenizer:
                 "This model has no chat template; send it a plain prompt instead.", "messages"
             )
         # A template that does not know the role would print it, or refuse it.
-        developer = "developer" if "developer" in self._template_source else "system"
+        developer = "developer" if self.template_mentions("developer") else "system"
         messages = [
             {**message, "role": developer} if message.get("role") == "developer" else message
             for message in messages
@@ -104,6 +108,10 @@ class Tokenizer:
     def token_id(self, piece: str) -> int | None:
         found: int | None = self._backend.token_to_id(piece)
         return found
+
+    def special_among(self, pieces: Iterable[str]) -> dict[str, int]:
+        ids: dict[str, Any] = {piece: self.token_id(piece) for piece in pieces}
+        return {piece: id_ for piece, id_ in ids.items() if id_ in self.special_tokens}
 
     def token_label(self, token: int) -> str:
         """Its text or, if it holds part of a character, its bytes as OpenAI writes them."""

@@ -4,11 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from fastapi import APIRouter
 
-from npu_engine import Completion, InvalidRequestError, TextModel, TokenLogprob
+from npu_engine import Completion, InvalidRequestError, Request, TextModel, TokenLogprob
 from npu_server.bridge import BridgeDependency
+from npu_server.errors import naming
+from npu_server.output_items import new_id
 from npu_server.replies import Answer, Reply
 from npu_server.schemas.chat import (
     AssistantMessage,
+    Call,
+    CallDelta,
     ChatBody,
     ChatChoice,
     ChatChunk,
@@ -16,6 +20,8 @@ from npu_server.schemas.chat import (
     ChatReply,
     ChatTokenLogprob,
     ChoiceFields,
+    Delta,
+    FunctionCall,
     TopLogprob,
 )
 from npu_server.schemas.common import EVENT_STREAM, Usage, reportable
@@ -26,36 +32,32 @@ router = APIRouter()
 @router.post("/v1/chat/completions", response_model=ChatReply, responses=EVENT_STREAM)
 def create_chat_completion(body: ChatBody, bridge: BridgeDependency) -> Reply:
     """Answer a conversation."""
-    return Reply(bridge, ChatAnswer(body, bridge.engine.model(body.model)))
+    with naming({"prompt": "messages", **body.field_names}):
+        return Reply(bridge, ChatAnswer(body, bridge.engine.model(body.model)))
+
+
+def chat_requests(body: ChatBody, model: TextModel) -> list[Request]:
+    if body.top_logprobs and not body.logprobs:
+        raise InvalidRequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
+    limit = body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens
+    params = body.sampling_params(
+        max_tokens=limit, logprobs=(body.top_logprobs or 0) if body.logprobs else None
+    )
+    chat = body.conversation(model, body.messages)
+    return [model.request(chat, params, choice) for choice in range(body.choices_per_prompt)]
 
 
 class ChatAnswer(Answer):
     def __init__(self, body: ChatBody, model: TextModel) -> None:
         super().__init__(body, model, "chatcmpl")
-        if body.top_logprobs and not body.logprobs:
-            raise InvalidRequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
-        limit = (
-            body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens
-        )
-        self._params = body.sampling_params(
-            max_tokens=limit, logprobs=(body.top_logprobs or 0) if body.logprobs else None
-        )
+        self.requests = chat_requests(body, model)
         self._tokenizer = model.tokenizer
-        self._begun: set[int] = set()
-        prompt = body.encode(model, body.messages)
-        try:
-            self.requests = [
-                model.request(prompt, self._params, choice)
-                for choice in range(body.choices_per_prompt)
-            ]
-        except InvalidRequestError as error:
-            error.param = "messages" if error.param == "prompt" else error.param
-            raise
+        self._calls: dict[int, int] = {}  # For each choice that has begun, how many it has made.
 
     def whole(self, completions: Sequence[Completion]) -> ChatReply:
         choices: list[ChatChoice] = [
-            {**self._fields(index, completion), "message": _message(completion.text)}
-            for index, completion in enumerate(completions)
+            {**self._fields(index, each, len(each.tool_calls)), "message": _message(each)}
+            for index, each in enumerate(completions)
         ]
         return {
             **self.envelope,
@@ -65,14 +67,33 @@ class ChatAnswer(Answer):
         }
 
     def chunks(self, index: int, part: Completion) -> Iterator[ChatChunk]:
-        if index not in self._begun:
-            self._begun.add(index)
+        if index not in self._calls:
+            self._calls[index] = 0
             opening: ChoiceFields = {"index": index, "logprobs": None, "finish_reason": None}
-            yield self._chunk([{**opening, "delta": _message("")}])
-        yield self._chunk([{**self._fields(index, part), "delta": {"content": part.text}}])
+            yield self._chunk([{**opening, "delta": _message(Completion())}])
+        delta = self._delta(index, part)
+        yield self._chunk([{**self._fields(index, part, self._calls[index]), "delta": delta}])
 
-    def usage_chunk(self) -> ChatChunk:
-        return self._chunk([], self.usage())
+    def last_chunks(self) -> Iterator[ChatChunk]:
+        if self.options.wants_usage:
+            yield self._chunk([], self.usage())
+
+    def _delta(self, index: int, part: Completion) -> Delta:
+        calls: list[CallDelta] = []
+        for kind, text in part.pieces:
+            if kind == "call":
+                calls.append({"index": self._calls[index], **_call(text, "")})
+                self._calls[index] += 1
+            elif kind == "arguments" and calls:  # The SDK takes one entry a call in each chunk.
+                calls[-1]["function"]["arguments"] += text
+            elif kind == "arguments":
+                calls.append({"index": self._calls[index] - 1, "function": {"arguments": text}})
+        delta: Delta = {"tool_calls": calls} if calls else {}
+        if part.reasoning:
+            delta["reasoning_content"] = part.reasoning
+        if part.text or not delta:
+            delta["content"] = part.text
+        return delta
 
     def _chunk(self, choices: list[ChatChunkChoice], usage: Usage | None = None) -> ChatChunk:
         return {
@@ -82,13 +103,14 @@ class ChatAnswer(Answer):
             "usage": usage,
         }
 
-    def _fields(self, index: int, part: Completion) -> ChoiceFields:
+    def _fields(self, index: int, part: Completion, calls: int) -> ChoiceFields:
+        reason = part.finish_reason
         fields: ChoiceFields = {
             "index": index,
             "logprobs": None,
-            "finish_reason": part.finish_reason,
+            "finish_reason": "tool_calls" if calls and reason == "stop" else reason,
         }
-        if self._params.logprobs is not None:
+        if self.requests[index].params.logprobs is not None:
             fields["logprobs"] = {"content": list(map(self._entry, part.logprobs)), "refusal": None}
         if self.options.return_token_ids:
             fields["token_ids"] = part.token_ids
@@ -106,5 +128,16 @@ class ChatAnswer(Answer):
         }
 
 
-def _message(content: str) -> AssistantMessage:
-    return {"role": "assistant", "content": content, "refusal": None}
+def _message(completion: Completion) -> AssistantMessage:
+    message: AssistantMessage = {"role": "assistant", "content": completion.text, "refusal": None}
+    if completion.reasoning:
+        message["reasoning_content"] = completion.reasoning
+    if calls := completion.tool_calls:
+        message["content"] = completion.text or None
+        message["tool_calls"] = [_call(*call) for call in calls]
+    return message
+
+
+def _call(name: str, arguments: str) -> Call:
+    function: FunctionCall = {"name": name, "arguments": arguments}
+    return {"id": new_id("call"), "type": "function", "function": function}

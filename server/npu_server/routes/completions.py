@@ -8,8 +8,9 @@ from fastapi import APIRouter
 
 from npu_engine import Completion, InvalidRequestError, Request, TextModel, TokenLogprob
 from npu_server.bridge import BridgeDependency
+from npu_server.errors import naming
 from npu_server.replies import Answer, Reply
-from npu_server.schemas.common import EVENT_STREAM, MAX_CHOICES, Usage, reportable
+from npu_server.schemas.common import EVENT_STREAM, Usage, reportable
 from npu_server.schemas.completions import (
     DEFAULT_MAX_TOKENS,
     CompletionBody,
@@ -17,6 +18,7 @@ from npu_server.schemas.completions import (
     CompletionLogprobs,
     CompletionReply,
 )
+from npu_server.schemas.generation import MAX_CHOICES
 
 router = APIRouter()
 
@@ -24,7 +26,8 @@ router = APIRouter()
 @router.post("/v1/completions", response_model=CompletionReply, responses=EVENT_STREAM)
 def create_completion(body: CompletionBody, bridge: BridgeDependency) -> Reply:
     """Continue one or more prompts."""
-    return Reply(bridge, CompletionAnswer(body, bridge.engine.model(body.model)))
+    with naming(body.field_names):
+        return Reply(bridge, CompletionAnswer(body, bridge.engine.model(body.model)))
 
 
 @dataclass(frozen=True)
@@ -65,8 +68,9 @@ class CompletionAnswer(Answer):
     def chunks(self, index: int, part: Completion) -> Iterator[CompletionReply]:
         yield self._reply([self._choice(index, part)])
 
-    def usage_chunk(self) -> CompletionReply:
-        return self._reply([], self.usage())
+    def last_chunks(self) -> Iterator[CompletionReply]:
+        if self.options.wants_usage:
+            yield self._reply([], self.usage())
 
     def _reply(
         self, choices: list[CompletionChoice], usage: Usage | None = None

@@ -1,6 +1,7 @@
 """/v1/embeddings, and /pooling with vLLM's body."""
 
-from typing import Literal, NotRequired
+from collections.abc import Mapping
+from typing import ClassVar, Literal, NotRequired
 
 from fastapi import APIRouter
 from typing_extensions import TypedDict
@@ -31,6 +32,12 @@ class EmbeddingReply(ListFields):
 
 
 class PoolingBody(VectorBody):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        **VectorBody.unsupported,
+        "dimensions": (),
+        "prompt_name": (),
+    }
+
     task: Literal["token_embed"] | None = None
     output_hidden_states: bool | None = None
     output_attentions: bool | None = None

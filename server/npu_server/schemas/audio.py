@@ -19,6 +19,7 @@ class AudioForm(Body):
         "chunking_strategy": ("auto",),
         "chunking_strategy[type]": (),
         "n": ("1",),
+        "seed": (),
         "to_language": ("en",),
         **{
             name + brackets: ()

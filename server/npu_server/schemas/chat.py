@@ -6,15 +6,10 @@ from typing import Annotated, Any, ClassVar, Literal, NotRequired
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from npu_engine import InvalidRequestError, TextModel
-from npu_server.schemas.common import (
-    Body,
-    Envelope,
-    FinishReason,
-    GenerationBody,
-    Usage,
-    expecting,
-)
+from npu_engine import Conversation, InvalidRequestError, TextModel
+from npu_server.schemas.common import Body, Envelope, FinishReason, JsonObject, Usage, expecting
+from npu_server.schemas.generation import GenerationBody
+from npu_server.schemas.tools import PastCall, ToolFields
 
 MAX_MESSAGES = 10_000
 
@@ -25,12 +20,12 @@ class ContentPart(Body):
     refusal: str | None = None
 
     def as_text(self) -> str:
-        if self.type not in ("text", "refusal"):
+        if self.type not in ("text", "refusal", "input_text", "output_text", "reasoning_text"):
             message = f"Content of type {self.type[:100]!r} is not supported; send text."
             raise InvalidRequestError(message, "messages")
-        text = self.text if self.type == "text" else self.refusal
+        text = self.refusal if self.type == "refusal" else self.text
         if text is None:
-            raise InvalidRequestError(f"A {self.type} part has no {self.type!r}.", "messages")
+            raise InvalidRequestError(f"A {self.type} part has no text.", "messages")
         return text
 
 
@@ -38,15 +33,18 @@ class Message(Body):
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "audio": (),
         "function_call": (),
-        "tool_calls": ([],),
     }
 
-    role: Literal["system", "developer", "user", "assistant"]
+    role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[
         str | Annotated[list[ContentPart], Field(fail_fast=True)] | None,
         expecting('a string, or a list of parts such as {"type": "text", "text": "..."}'),
     ] = None
     name: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = Field(None, description="Another name for `reasoning_content`.")
+    tool_calls: Annotated[list[PastCall], Field(fail_fast=True, max_length=1024)] | None = None
+    tool_call_id: str | None = None
 
     def for_template(self) -> dict[str, Any]:
         content = self.content
@@ -54,27 +52,50 @@ class Message(Body):
             raise InvalidRequestError(f"A {self.role} message has no content.", "messages")
         if isinstance(content, list):
             content = "\n".join(part.as_text() for part in content)
-        named = {"name": self.name} if self.name else {}
-        return {"role": self.role, "content": content or "", **named}
+        if self.tool_calls and self.role != "assistant":
+            raise InvalidRequestError(f"A {self.role} message cannot hold tool_calls.", "messages")
+        optional: dict[str, Any] = {
+            "name": self.name,
+            "reasoning_content": self.reasoning_content or self.reasoning,
+            "tool_calls": [call.for_template() for call in self.tool_calls or ()],
+        }
+        fields = {name: value for name, value in optional.items() if value}
+        if self.role == "tool":
+            fields["tool_call_id"] = self.tool_call_id
+        return {"role": self.role, "content": content or "", **fields}
 
 
 Messages = Annotated[list[Message], Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)]
 
 UNSUPPORTED_IN_TEMPLATES: Mapping[str, tuple[object, ...]] = {
     "chat_template": (),
-    "chat_template_kwargs": ({},),
     "documents": ([],),
-    "tools": ([],),
+}
+
+# The parameters of transformers' `apply_chat_template`, which are not a template's variables.
+_RESERVED = {
+    *("add_generation_prompt", "chat_template", "continue_final_message", "conversation"),
+    *("conversations", "documents", "max_length", "messages", "padding", "return_dict"),
+    *("return_assistant_tokens_mask", "return_tensors", "sanitize_control_tokens", "self"),
+    *("tokenize", "tokenizer_kwargs", "tools", "truncation"),
 }
 
 
-class TemplateFields(Body):
+class TemplateFields(ToolFields):
     add_generation_prompt: bool | None = None
     continue_final_message: bool | None = None
+    chat_template_kwargs: JsonObject | None = None
+    reasoning_effort: str | None = Field(None, max_length=32)
 
-    def encode(self, model: TextModel, messages: list[Message]) -> list[int]:
-        options = self.model_dump(include=set(TemplateFields.model_fields), exclude_none=True)
-        return model.encode_chat([message.for_template() for message in messages], **options)
+    def conversation(self, model: TextModel, messages: list[Message]) -> Conversation:
+        variables = self.chat_template_kwargs or {}
+        if reserved := _RESERVED & variables.keys():
+            message = f"chat_template_kwargs cannot set {min(reserved)}."
+            raise InvalidRequestError(message, "chat_template_kwargs")
+        own = {"add_generation_prompt", "continue_final_message", "reasoning_effort"}
+        options = self.model_dump(include=own, exclude_none=True) | variables
+        history = [message.for_template() for message in messages]
+        return model.conversation(history, self.tool_use(), **options)
 
 
 class ChatBody(GenerationBody, TemplateFields):
@@ -88,8 +109,6 @@ class ChatBody(GenerationBody, TemplateFields):
         "functions": ([],),
         "modalities": (["text"],),
         "moderation": (),
-        "reasoning_effort": (),
-        "tool_choice": ("none", "auto"),
         "verbosity": ("medium",),
         "web_search_options": (),
     }
@@ -118,14 +137,27 @@ class ChatLogprobs(TypedDict):
 class ChoiceFields(TypedDict):
     index: int
     logprobs: ChatLogprobs | None
-    finish_reason: FinishReason | None
+    finish_reason: FinishReason | Literal["tool_calls"] | None
     token_ids: NotRequired[list[int]]
+
+
+class FunctionCall(TypedDict):
+    name: NotRequired[str]
+    arguments: str
+
+
+class Call(TypedDict):
+    id: str
+    type: Literal["function"]
+    function: FunctionCall
 
 
 class AssistantMessage(TypedDict):
     role: Literal["assistant"]
-    content: str
+    content: str | None
     refusal: None
+    reasoning_content: NotRequired[str]
+    tool_calls: NotRequired[list[Call]]
 
 
 class ChatChoice(ChoiceFields):
@@ -138,12 +170,21 @@ class ChatReply(Envelope):
     usage: Usage
 
 
-class TextDelta(TypedDict):
+class CallDelta(TypedDict):
+    index: int
+    id: NotRequired[str]
+    type: NotRequired[Literal["function"]]
+    function: FunctionCall
+
+
+class Delta(TypedDict, total=False):
     content: str
+    reasoning_content: str
+    tool_calls: list[CallDelta]
 
 
 class ChatChunkChoice(ChoiceFields):
-    delta: AssistantMessage | TextDelta
+    delta: AssistantMessage | Delta
 
 
 class ChatChunk(Envelope):

@@ -1,7 +1,7 @@
-"""What the generating routes have in common."""
+"""What the routes' bodies and replies have in common."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NotRequired
 
 from pydantic import (
     BaseModel,
@@ -15,14 +15,12 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 from typing_extensions import TypedDict
 
-from npu_engine import InvalidRequestError, SamplingParams
-
-MAX_N = 128
-MAX_CHOICES = 1024  # Prompts times `n`.
+from npu_engine import InvalidRequestError
 
 # Failing fast, or a million wrong items would make a million errors.
 TokenIds = Annotated[list[StrictInt], Field(fail_fast=True)]
 Strings = Annotated[list[str], Field(fail_fast=True)]
+JsonObject = dict[str, Any]
 
 FinishReason = Literal["stop", "length"]
 
@@ -60,71 +58,6 @@ class Body(BaseModel):
         return fields
 
 
-class StreamOptions(Body):
-    include_usage: bool | None = None
-
-
-class SamplingFields(Body):
-    """Named as in `SamplingParams`, which checks their ranges."""
-
-    min_tokens: int | None = None
-    temperature: float | None = None
-    top_p: float | None = None
-    top_k: int | None = None
-    min_p: float | None = None
-    presence_penalty: float | None = None
-    frequency_penalty: float | None = None
-    repetition_penalty: float | None = None
-    logit_bias: Annotated[dict[int, float], Field(fail_fast=True)] | None = None
-    seed: int | None = None
-    stop: Annotated[str | Strings | None, expecting("a string or a list of strings")] = None
-    stop_token_ids: TokenIds | None = None
-    ignore_eos: bool | None = None
-    include_stop_str_in_output: bool | None = None
-    skip_special_tokens: bool | None = None
-    cache_salt: Annotated[str, Field(max_length=256)] | None = None
-
-
-class GenerationBody(SamplingFields):
-    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
-        "allowed_token_ids": (),
-        "bad_words": ([],),
-        "guided_choice": (),
-        "guided_grammar": (),
-        "guided_json": (),
-        "guided_regex": (),
-        "logits_processors": ([],),
-        "prompt_logprobs": (),
-        "response_format": ({"type": "text"},),
-        "return_tokens_as_token_ids": (False,),
-        "structured_outputs": (),
-        "truncate_prompt_tokens": (),
-        "use_beam_search": (False,),
-    }
-
-    model: str | None = Field(None, description="By default, the first model served.")
-    max_tokens: int | None = None
-    n: int | None = Field(None, ge=1, le=MAX_N)
-    best_of: int | None = Field(None, description="Only 1 or `n`, which change nothing.")
-    stream: bool | None = None
-    stream_options: StreamOptions | None = None
-    return_token_ids: bool | None = None
-
-    @property
-    def choices_per_prompt(self) -> int:
-        return self.n or 1
-
-    @property
-    def wants_usage(self) -> bool:
-        return bool(self.stream_options and self.stream_options.include_usage)
-
-    def sampling_params(self, **route_specific: Any) -> SamplingParams:
-        if self.best_of not in (None, 1, self.n):
-            raise InvalidRequestError("best_of is not supported, unless it equals n.", "best_of")
-        shared = self.model_dump(include=set(SamplingFields.model_fields), exclude_none=True)
-        return SamplingParams(**shared, **route_specific)
-
-
 class Envelope(TypedDict):
     id: str
     created: int
@@ -135,11 +68,16 @@ class PromptTokensDetails(TypedDict):
     cached_tokens: int
 
 
+class CompletionTokensDetails(TypedDict):
+    reasoning_tokens: int
+
+
 class Usage(TypedDict):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
     prompt_tokens_details: PromptTokensDetails
+    completion_tokens_details: NotRequired[CompletionTokensDetails]
 
 
 def reportable(logprob: float) -> float:
@@ -149,7 +87,7 @@ def reportable(logprob: float) -> float:
 
 EVENT_STREAM: dict[int | str, dict[str, Any]] = {
     200: {
-        "description": "The answer or, with `stream`, server-sent events that end in `[DONE]`.",
+        "description": "The answer or, with `stream`, server-sent events.",
         "content": {"text/event-stream": {"schema": {"type": "string"}}},
     }
 }

@@ -6,15 +6,8 @@ from typing import Annotated, ClassVar, Literal, NotRequired, cast
 from pydantic import BeforeValidator, Field
 from typing_extensions import TypedDict
 
-from npu_server.schemas.common import (
-    Envelope,
-    FinishReason,
-    GenerationBody,
-    Strings,
-    TokenIds,
-    Usage,
-    expecting,
-)
+from npu_server.schemas.common import Envelope, FinishReason, Strings, TokenIds, Usage, expecting
+from npu_server.schemas.generation import GenerationBody
 
 DEFAULT_MAX_TOKENS = 16
 

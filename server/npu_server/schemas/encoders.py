@@ -18,9 +18,11 @@ class EncoderBody(Body):
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "add_special_tokens": (True,),
         "embed_dtype": ("float32",),
+        "endianness": ("native", "little"),
         "messages": (),
         "normalize": (),
         "truncate_prompt_tokens": (),
+        "truncation_side": (),
         "use_activation": (True,),
     }
 

@@ -5,6 +5,9 @@ from torch import Tensor
 
 from npu_engine.device.ops.registry import device_op, like_first, rows_of
 
+# The values of `adjusted`. A mask alone spares the host a row of biases, which is 32 times as wide.
+UNADJUSTED, ADJUSTED, MASKED = range(3)
+
 
 @device_op(lambda _, positions, *__: (torch.empty_like(positions), torch.empty_like(positions)))
 def sample(
@@ -24,16 +27,18 @@ def sample(
 ) -> tuple[Tensor, Tensor]:
     """Each row's next token, and whether its logits were sound (finite).
 
-    A row whose `forced` is not negative takes that token. Only an `adjusted` row reads the last
-    four arguments, of which `seen` and `allowed` hold a bit a token. The random number depends
-    on `seed` and `positions` alone.
+    A row whose `forced` is not negative takes that token. An ADJUSTED row reads the last four
+    arguments, and a MASKED one only the last; `seen` and `allowed` hold a bit a token. The random
+    number depends on `seed` and `positions` alone.
     """
     tokens = forced.clamp_min(0)
     sound = logits.isfinite().all(-1)
     for row in map(tuple, (sound & (forced < 0)).nonzero().tolist()):
         scores = logits[row]
-        if adjusted[row]:
-            scores = _adjust(scores, repetition_penalty[row], seen[row], bias[row], allowed[row])
+        if adjusted[row] == ADJUSTED:
+            scores = _penalize(scores, repetition_penalty[row], seen[row]) + bias[row]
+        if adjusted[row] != UNADJUSTED:
+            scores = scores.masked_fill(~_bits(allowed[row], len(scores)), -torch.inf)
         if not scores.max().isfinite():
             sound[row] = False
         elif temperature[row] == 0:
@@ -46,10 +51,9 @@ def sample(
     return tokens, sound.int()
 
 
-def _adjust(logits: Tensor, penalty: Tensor, seen: Tensor, bias: Tensor, allowed: Tensor) -> Tensor:
+def _penalize(logits: Tensor, penalty: Tensor, seen: Tensor) -> Tensor:
     penalized = torch.where(logits > 0, logits / penalty, logits * penalty)
-    biased = torch.where(_bits(seen, len(logits)), penalized, logits) + bias
-    return biased.masked_fill(~_bits(allowed, len(logits)), -torch.inf)
+    return torch.where(_bits(seen, len(logits)), penalized, logits)
 
 
 def _bits(words: Tensor, count: int) -> Tensor:

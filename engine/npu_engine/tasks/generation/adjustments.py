@@ -7,10 +7,7 @@ import numpy as np
 
 from npu_engine.device.arrays import Array
 from npu_engine.tasks.generation.params import SamplingParams
-
-
-def mask_words(vocab_size: int) -> int:
-    return -(-vocab_size // 32)
+from npu_engine.tasks.masks import token_mask
 
 
 def needs_adjustments(params: SamplingParams) -> bool:
@@ -38,8 +35,8 @@ class Adjustments:
         self._generated = 0
         self._bias = np.zeros(vocab_size, np.float32)
         self._bias[list(params.logit_bias)] = list(params.logit_bias.values())
-        self._seen = _mask(prompt, vocab_size)
-        self._allowed = ~_mask(stop_tokens if params.min_tokens else (), vocab_size)
+        self._seen = token_mask(prompt, vocab_size)
+        self._allowed = ~token_mask(stop_tokens if params.min_tokens else (), vocab_size)
 
     def record(self, token: int) -> None:
         params = self._params
@@ -55,17 +52,3 @@ class Adjustments:
         """One row of each."""
         masks = {"seen": self._seen.view(np.int32), "allowed": self._allowed.view(np.int32)}
         return {name: row[None] for name, row in {"bias": self._bias, **masks}.items()}
-
-
-def _mask(tokens: Iterable[int], vocab_size: int) -> Array:
-    flags = blank_flags(vocab_size)
-    flags[list(tokens)] = True
-    return pack_flags(flags)
-
-
-def blank_flags(vocab_size: int) -> Array:
-    return np.zeros(32 * mask_words(vocab_size), bool)
-
-
-def pack_flags(flags: Array) -> Array:
-    return np.packbits(flags, bitorder="little").view(np.uint32)

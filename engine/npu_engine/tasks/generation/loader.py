@@ -82,6 +82,8 @@ class DecoderLoader:
         stated = checkpoint.raw_config | stated
         if (stated.get("num_beams") or 1) > 1:
             logger.warning("%s asks for beam search, and is decoded without it.", name)
+        if unheeded := [k for k in ("min_length", "no_repeat_ngram_size") if stated.get(k)]:
+            logger.warning("%s is decoded without its %s.", name, " and ".join(unheeded))
         start = stated.get("decoder_start_token_id", self._origin.model_config.pad_token_id)
         forced = stated.get("forced_bos_token_id")
         opening = [start] if forced is None else [start, forced]

@@ -6,6 +6,11 @@ from typing import Any, Self
 
 from npu_engine.errors import ContextLengthError, InvalidRequestError
 from npu_engine.tasks.adapters.store import Adapter, AdapterStore
+from npu_engine.tasks.chat.conversation import Conversation
+from npu_engine.tasks.chat.template import ChatTemplate
+from npu_engine.tasks.chat.tools import ToolUse
+from npu_engine.tasks.constraints.compiler import GrammarCompiler
+from npu_engine.tasks.constraints.guide import Guide
 from npu_engine.tasks.generation.params import SamplingParams
 from npu_engine.tasks.generation.request import Request
 from npu_engine.tasks.generation.sources import Source
@@ -30,6 +35,8 @@ class TextModel(TokenModel):
         self.vocab_size = vocab_size
         self._context = max_model_len  # Of the decoder.
         self._end_tokens = frozenset(token for token in end_tokens if 0 <= token < vocab_size)
+        self._template = ChatTemplate(tokenizer)
+        self._grammars = GrammarCompiler(tokenizer, vocab_size, self._end_tokens)
 
     def with_adapter(self, adapter: Adapter) -> Self:
         adapted = copy.copy(self)
@@ -41,11 +48,30 @@ class TextModel(TokenModel):
         # The template writes the special tokens that it wants.
         return self._encode(text, add_special_tokens=False, param="messages")
 
-    def request(self, prompt: Sequence[int], params: SamplingParams, choice: int = 0) -> Request:
+    def conversation(
+        self,
+        messages: Sequence[Message],
+        tools: ToolUse | None = None,
+        *,
+        reasoning_effort: str | None = None,
+        **template_options: Any,
+    ) -> Conversation:
+        """A prompt whose reply comes with its thinking and calls apart from its text."""
+        effort = self._template.effort_options(reasoning_effort) if reasoning_effort else {}
+        chat = Conversation(self._template, messages, tools or ToolUse(), effort | template_options)
+        chat.tokens = self._encode(chat.text, add_special_tokens=False, param="messages")
+        return chat
+
+    def request(
+        self, prompt: Sequence[int] | Conversation, params: SamplingParams, choice: int = 0
+    ) -> Request:
         """With one seed, each `choice` gives a different answer, and always the same one."""
+        chat = None
+        if isinstance(prompt, Conversation):
+            chat, prompt = prompt, prompt.tokens
         if len(prompt) == 0:
             raise InvalidRequestError("The prompt is empty.", "prompt")
-        return self._request(prompt, params, choice)
+        return self._request(prompt, params, choice, chat=chat)
 
     def _request(
         self,
@@ -53,6 +79,7 @@ class TextModel(TokenModel):
         params: SamplingParams,
         choice: int,
         source: Source | None = None,
+        chat: Conversation | None = None,
     ) -> Request:
         max_tokens = self._tokens_to_generate(len(prompt), params)
         tokens = self.check_ids(prompt, "prompt")
@@ -72,7 +99,19 @@ class TextModel(TokenModel):
             vocab_size=self.vocab_size,
             adapter=self.adapter,
             source=source,
+            guide=self._guide(params, chat),
+            reader=chat.reader(params.structured_outputs is not None) if chat else None,
         )
+
+    def _guide(self, params: SamplingParams, chat: Conversation | None) -> Guide | None:
+        answer = params.structured_outputs.source if params.structured_outputs else None
+        # Alone first, so that an error names the right field.
+        guide = self._grammars.guide([answer], "structured_outputs") if answer else None
+        if chat and (grammars := chat.grammars(answer)):
+            return self._grammars.guide(
+                grammars, "tools" if chat.may_call else "structured_outputs"
+            )
+        return guide
 
     def _tokens_to_generate(self, prompt_tokens: int, params: SamplingParams) -> int:
         room = self._context - prompt_tokens

@@ -7,6 +7,7 @@ from numbers import Integral
 
 from npu_engine.errors import InvalidRequestError
 from npu_engine.models.decoder import MAX_TOP_LOGPROBS
+from npu_engine.tasks.constraints.structured import StructuredOutputs
 
 MAX_STOP_STRINGS = 64
 MAX_STOP_LENGTH = 1024
@@ -55,6 +56,7 @@ class SamplingParams:
     prompt_logprobs: int | None = None
     # Requests share the prefix cache only with those of the same salt.
     cache_salt: str | None = None
+    structured_outputs: StructuredOutputs | None = None
 
     def __post_init__(self) -> None:
         for name in _WHOLE_NUMBERS:

@@ -11,8 +11,8 @@ from npu_engine.device.program import Program
 from npu_engine.models.attention import GLOBAL_TABLE, SOURCE_TABLE
 from npu_engine.models.decoder import Decoder
 from npu_engine.models.spec import ModelSpec
-from npu_engine.tasks.generation.adjustments import mask_words
 from npu_engine.tasks.generation.drafts import MAX_DRAFT
+from npu_engine.tasks.masks import mask_words
 from npu_engine.tasks.segments import FLOAT, INT, ROWS, body_segment, vectors
 
 HEAD_ROWS = 32  # Prompt logprobs are found in slices, so logits are never [prompt, vocabulary].

@@ -1,12 +1,26 @@
 """What generation gives back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from itertools import groupby, pairwise
+from typing import Literal, NamedTuple, Self
 
 from npu_engine.errors import EngineError
 
 FinishReason = Literal["stop", "length"]
+PieceKind = Literal["reasoning", "content", "call", "arguments"]
+
+
+class Piece(NamedTuple):
+    """A stretch of a reply. A call's text is its tool's name, and its arguments follow it."""
+
+    kind: PieceKind
+    text: str
+
+
+class ToolCall(NamedTuple):
+    name: str
+    arguments: str  # JSON, as the model wrote it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +43,21 @@ class Completion:
     prompt_logprobs: list[TokenLogprob] = field(default_factory=list)
     finish_reason: FinishReason | None = None
     error: EngineError | None = None
+    # For a `Conversation`, all of the reply in order. `text` is its content alone.
+    pieces: list[Piece] = field(default_factory=list)
+
+    @property
+    def reasoning(self) -> str:
+        return "".join(text for kind, text in self.pieces if kind == "reasoning")
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """Of a whole answer."""
+        return [
+            ToolCall(piece.text, after.text)
+            for piece, after in pairwise(self.pieces)
+            if piece.kind == "call"
+        ]
 
     @property
     def is_last(self) -> bool:
@@ -43,4 +72,11 @@ class Completion:
             parts[0].prompt_logprobs,
             parts[-1].finish_reason,
             parts[-1].error,
+            merge_pieces(piece for part in parts for piece in part.pieces),
         )
+
+
+def merge_pieces(pieces: Iterable[Piece]) -> list[Piece]:
+    """Neighbours of one kind become one. Calls are never neighbours: each has arguments."""
+    runs = groupby((piece for piece in pieces if piece.text), lambda piece: piece.kind)
+    return [Piece(kind, "".join(piece.text for piece in run)) for kind, run in runs]

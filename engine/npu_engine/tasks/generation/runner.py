@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npu_engine.device.ops.sampling import ADJUSTED, MASKED, UNADJUSTED
 from npu_engine.device.runtime import LoadedProgram
 from npu_engine.models.attention import SOURCE_TABLE
 from npu_engine.tasks.adapters.store import AdapterStore
@@ -27,8 +28,10 @@ class Row(NamedTuple):
         return self.position + 1 < self.request.answer_start
 
     @property
-    def is_adjusted(self) -> bool:
-        return self.request.is_adjusted and not self.in_prompt
+    def adjustment(self) -> int:
+        if self.in_prompt or not self.request.is_adjusted:
+            return UNADJUSTED
+        return ADJUSTED if self.request.is_penalized else MASKED
 
     @property
     def top_count(self) -> int | None:
@@ -139,8 +142,9 @@ class Runner:
         """Run a program that ends in the head."""
         program.write("positions", np.array([row.position for row in rows], np.int32))
         for index, row in enumerate(rows):
-            if row.is_adjusted:
-                for name, wide in row.request.wide_inputs().items():
+            if row.adjustment != UNADJUSTED:
+                ahead = row.position + 1 - len(row.request.tokens)
+                for name, wide in row.request.wide_inputs(ahead).items():
                     program.write(name, wide, index)
         self.before_running()
         program.run(len(rows))
@@ -177,7 +181,7 @@ def _write_settings(program: LoadedProgram, rows: Sequence[Row]) -> None:
     integers = {
         "forced": [r.request.tokens[r.position + 1] if r.in_prompt else _NOT_FORCED for r in rows],
         "top_k": [min(each.top_k, 2**31 - 1) for each in params],
-        "adjusted": [row.is_adjusted for row in rows],
+        "adjusted": [row.adjustment for row in rows],
         "scored": [row.top_count is not None for row in rows],
     }
     for name, values in integers.items():

@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from npu_engine.errors import ContextLengthError, InvalidRequestError
 from npu_engine.models.spec import ModelSpec
+from npu_engine.tasks.chat.conversation import Conversation
 from npu_engine.tasks.generation.model import TextModel
 from npu_engine.tasks.generation.params import SamplingParams
 from npu_engine.tasks.generation.request import Request
@@ -32,10 +33,20 @@ class Seq2SeqModel(TextModel):
         self._opening = self.check_ids(opening, "decoder_start_token_id")
 
     def encode_chat(self, messages: Sequence[Message], **template_options: Any) -> list[int]:
+        self._refuse_chat()
+
+    def conversation(self, *_: Any, **__: Any) -> Conversation:
+        self._refuse_chat()
+
+    def _refuse_chat(self) -> NoReturn:
         message = f"{self.name} is an encoder-decoder model, which takes a prompt and not a chat."
         raise InvalidRequestError(message, "messages")
 
-    def request(self, prompt: Sequence[int], params: SamplingParams, choice: int = 0) -> Request:
+    def request(
+        self, prompt: Sequence[int] | Conversation, params: SamplingParams, choice: int = 0
+    ) -> Request:
+        if isinstance(prompt, Conversation):
+            self._refuse_chat()
         if len(prompt) == 0:
             raise InvalidRequestError("The prompt is empty.", "prompt")
         if len(prompt) > self.max_model_len:
@@ -44,6 +55,9 @@ class Seq2SeqModel(TextModel):
         if params.prompt_logprobs is not None:
             message = "An encoder-decoder model does not predict its prompt, so it has no logprobs."
             raise InvalidRequestError(message, "echo")
+        if (params.max_tokens or 0) > (room := self._context - len(self._opening)):
+            detail = f"max_tokens is {params.max_tokens}, and an answer has room for {room}"
+            raise ContextLengthError(self._context, detail, "max_tokens")
         tokens = np.array(self.check_ids(prompt, "prompt"), np.int32)
         key = hashlib.sha256(f"{params.cache_salt!a}".encode() + tokens.tobytes()).hexdigest()
         source = Source(key, len(tokens), {"tokens": tokens})

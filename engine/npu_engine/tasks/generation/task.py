@@ -121,13 +121,10 @@ class GenerationTask:
         spare_rows = 1 + MAX_DRAFT - len(requests) if self._speculates else 0
         drafts: list[list[int]] = []
         for request in requests:
-            draft = []
             limit = min(spare_rows, request.max_tokens - request.generated - 1)
-            # Adjustments change with each token, so a later row's would be out of date.
-            if limit > 0 and not request.is_adjusted:
-                draft = request.drafter.propose(request.tokens, limit)
-                if not self.scheduler.make_room(request, len(request.tokens) + len(draft)):
-                    draft = []
+            draft = request.draft(limit) if limit > 0 else []
+            if draft and not self.scheduler.make_room(request, len(request.tokens) + len(draft)):
+                draft = []
             spare_rows -= len(draft)
             self._drafted += len(draft)
             drafts.append(draft)

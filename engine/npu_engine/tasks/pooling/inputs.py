@@ -36,7 +36,7 @@ class Inputs:
         for index, bare in enumerate(self.encode_bare(texts)):
             if len(bare) > room:
                 self._allow_cut(index, f"{len(bare) + self._context - room} tokens")
-                bare.truncate(room)
+                bare.truncate(room, direction="left" if self._tokenizer.keeps_tail else "right")
             framed = self._tokenizer.frame(*[*before, bare])
             self._check_some(index, len(framed))
             yield framed
@@ -46,17 +46,19 @@ class Inputs:
         for index, text in enumerate(texts):
             if len(text) > most:
                 self._allow_cut(index, f"{len(text)} characters")
+        kept = self._kept(most)
         for first in range(0, len(texts), _AT_ONCE):
-            some = [
-                check_text(text[:most], self._param) for text in texts[first : first + _AT_ONCE]
-            ]
+            some = [check_text(text[kept], self._param) for text in texts[first : first + _AT_ONCE]]
             yield from self._tokenizer.encode_bare(some)
 
     def fit_ids(self, index: int, ids: Sequence[int]) -> Sequence[int]:
         self._check_some(index, len(ids))
         if len(ids) > self._context:
             self._allow_cut(index, f"{len(ids)} tokens")
-        return ids[: self._context]
+        return ids[self._kept(self._context)]
+
+    def _kept(self, count: int) -> slice:
+        return slice(-count, None) if self._tokenizer.keeps_tail else slice(count)
 
     def _check_some(self, index: int, tokens: int) -> None:
         if tokens == 0:

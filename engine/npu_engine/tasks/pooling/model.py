@@ -105,7 +105,7 @@ class EncoderModel(TokenModel):
         if prompt_name is not None and prompt_name not in recipe.prompts:
             message = f"{self.name} has these prompts only: {', '.join(recipe.prompts) or 'none'}."
             raise InvalidRequestError(message, "prompt_name")
-        prompt = recipe.prompts.get(prompt_name or recipe.default_prompt or "", "")
+        prompt = recipe.prompt(prompt_name)
         framed_prompt = self.tokenizer.encode(prompt).ids if prompt else []
         closes = bool(framed_prompt) and framed_prompt[-1] in self.tokenizer.named_tokens
 
@@ -115,7 +115,7 @@ class EncoderModel(TokenModel):
         def finish(_: int, item: Text) -> Array:
             vector: Array = item.result[0, :dimensions]
             length = np.sqrt(np.square(vector).sum()) if recipe.normalizes else np.float32(1)
-            return vector / max(length, np.float32(1e-12))
+            return vector[: dimensions or recipe.kept_dimensions] / max(length, np.float32(1e-12))
 
         reduce = np.copy if recipe.dense else None
         rows = self._rows(inputs, truncate, prompt)
@@ -128,7 +128,7 @@ class EncoderModel(TokenModel):
         self._require("rerank")
         reader = self._reader(truncate, "documents")
         reader.check_count(documents)
-        (asked,) = self._reader(False, "query").encode_bare([query])
+        (asked,) = self._reader(False, "query").encode_bare([self._recipe.prompt() + query])
         activate = _SCORE_ACTIVATIONS[self._recipe.score_activation]
         pairs = map(self._arrays, reader.encode(documents, asked))
         items = [Text(len(tokens), tokens, types, _first_row, activate) for tokens, types in pairs]

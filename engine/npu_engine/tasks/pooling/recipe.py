@@ -49,9 +49,13 @@ class Recipe:
     pools_prompt: bool = True
     dense: list[DenseSpec] = field(default_factory=list)
     normalizes: bool = False
+    kept_dimensions: int | None = None  # Cut last, so what is kept is not of unit length.
     prompts: Mapping[str, str] = field(default_factory=dict)
     default_prompt: str | None = None
     score_activation: str = "Sigmoid"
+
+    def prompt(self, name: str | None = None) -> str:
+        return self.prompts.get(name or self.default_prompt or "", "")
 
     def pool(self, states: Array, prompt_tokens: int) -> Array:
         first = 0 if self.pools_prompt else min(prompt_tokens, len(states) - 1)
@@ -71,10 +75,11 @@ def read_recipe(checkpoint: Checkpoint) -> Recipe:
             or config.get("sbert_ce_default_activation_function")
             or "Sigmoid"
         )
-        length = transformer.get("max_seq_length")
+        length, kept = transformer.get("max_seq_length"), whole.get("truncate_dim")
         recipe = Recipe(
             max_length=None if length is None else int(length),
             lower_case=bool(transformer.get("do_lower_case")),
+            kept_dimensions=None if kept is None else int(kept),
             prompts={name: str(text or "") for name, text in (whole.get("prompts") or {}).items()},
             default_prompt=whole.get("default_prompt_name"),
             score_activation=_one_of(activation, ("Sigmoid", "Identity", "Tanh"), checkpoint),

@@ -15,6 +15,10 @@ _REPETITIVE = 2.4
 _UNSURE = -1.0
 PROBABLY_SILENT = 0.6
 
+_SURELY_SILENT = 0.8  # Whisper is confident of the words that it hears in faint noise.
+# A chant does repeat itself, so that counts a little against an attempt. A loop never ends.
+_REPETITION_COST, _LOOP_COST = 0.3, 100.0
+
 _LEAST_PROGRESS = 1.0  # In seconds. Short of it, the rest of a window is not worth another pass.
 
 
@@ -22,6 +26,7 @@ _LEAST_PROGRESS = 1.0  # In seconds. Short of it, the rest of a window is not wo
 class Attempt:
     vocabulary: Vocabulary
     temperature: float
+    is_faint: bool = False  # Its window.
     no_speech_prob: float = 0.0
     tokens: list[int] = field(default_factory=list)
     total_logprob: float = 0.0
@@ -38,15 +43,21 @@ class Attempt:
 
     @property
     def is_silent(self) -> bool:
+        if self.is_faint and self.no_speech_prob > _SURELY_SILENT:
+            return True
         return self.no_speech_prob > PROBABLY_SILENT and self.avg_logprob < _UNSURE
 
     @property
     def is_good(self) -> bool:
-        return self.is_silent or self.merit >= (True, _UNSURE)
+        is_sound = self.compression_ratio <= _REPETITIVE and self.avg_logprob >= _UNSURE
+        return is_sound or self.is_silent
 
     @property
-    def merit(self) -> tuple[bool, float]:
-        return self.compression_ratio <= _REPETITIVE, self.avg_logprob
+    def merit(self) -> float:
+        if self.compression_ratio <= _REPETITIVE:
+            return self.avg_logprob
+        ended = self.tokens[-1] == self.vocabulary.end
+        return self.avg_logprob - (_REPETITION_COST if ended else _LOOP_COST)
 
     def read(self, window: Window, language: str | None) -> tuple[list[Segment], Window | None]:
         if self.is_silent:

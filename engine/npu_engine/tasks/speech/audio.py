@@ -17,6 +17,7 @@ from npu_engine.errors import InvalidRequestError
 
 SAMPLE_RATE = 16_000
 _RATES = range(1_000, 768_001)  # Outside these, resampling a small file could take gigabytes.
+_LOUDEST = 64  # Past any clipping: such a file holds 16-bit integers, saved as floats.
 
 # No playlist format is listed, and no protocol, so a file can name nothing outside itself.
 _CONFINED = {
@@ -93,7 +94,7 @@ def _packets(container: InputContainer) -> Iterator["av.Packet[Any]"]:
 
 def _decode(container: InputContainer) -> Iterator[av.AudioFrame]:
     for packet in _packets(container):
-        with suppress(av.InvalidDataError):  # As players do, skip a damaged packet.
+        with suppress(av.FFmpegError):  # As players do, skip a damaged packet.
             yield from cast(list[av.AudioFrame], packet.decode())
 
 
@@ -116,4 +117,7 @@ def _resample(frames: Iterator[av.AudioFrame]) -> Iterator[Array]:
             mono = second.to_ndarray().reshape(second.samples, -1).mean(axis=1)
             if not np.isfinite(mono).all():
                 raise InvalidRequestError("The file holds samples that are not finite.", "file")
+            if np.abs(mono).max(initial=0) > _LOUDEST:
+                message = "The file's float samples are far outside -1 to 1; scale them to that."
+                raise InvalidRequestError(message, "file")
             yield mono

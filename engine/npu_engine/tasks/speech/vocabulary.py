@@ -6,7 +6,7 @@ from typing import Any
 from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
 from npu_engine.device.arrays import Array
-from npu_engine.tasks.generation.adjustments import blank_flags, pack_flags
+from npu_engine.tasks.masks import blank_flags, pack_flags
 from npu_engine.tasks.tokenizer import Tokenizer
 
 SECONDS_PER_TICK = 0.02  # Of a timestamp, and of an encoder position.

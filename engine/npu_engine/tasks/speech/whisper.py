@@ -13,17 +13,20 @@ from npu_engine.tasks.speech.spectrogram import HOP, Spectrogram
 from npu_engine.tasks.speech.transcription import SpeechModel
 from npu_engine.tasks.speech.vocabulary import Vocabulary
 from npu_engine.tasks.speech.window_request import WindowRequest
-from npu_engine.tasks.speech.windows import Window
+from npu_engine.tasks.speech.windows import FRAME, Window
 
-_LEAST_CONTEXT = 16
+_LEAST_CONTEXT = 64
 
 
 class WhisperModel(SpeechModel):
-    def __init__(self, name: str, spec: ModelSpec, context: int, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, name: str, spec: ModelSpec, context: int, full_context: int, vocabulary: Vocabulary
+    ) -> None:
         super().__init__(name, context)
         assert spec.encoder is not None
         frames = 2 * spec.encoder.context
-        self.window_samples = frames * HOP
+        # A shortened context has no room for all the words of a full window.
+        self.window_samples = frames * HOP * context // full_context // FRAME * FRAME
         self.detects_language = bool(vocabulary.languages)
         self.sole_language = None if vocabulary.languages else "en"
         self._vocabulary = vocabulary
@@ -85,4 +88,5 @@ class WhisperLoader(DecoderLoader):
     def _model(self, context: int) -> WhisperModel:
         if context < _LEAST_CONTEXT:
             raise LoadError(f"Whisper needs a --max-model-len of at least {_LEAST_CONTEXT}.")
-        return WhisperModel(self.config.served_name, self._spec, context, self._vocabulary)
+        full = self._origin.model_config.max_target_positions
+        return WhisperModel(self.config.served_name, self._spec, context, full, self._vocabulary)

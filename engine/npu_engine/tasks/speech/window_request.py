@@ -51,7 +51,7 @@ class WindowRequest(Request, WindowJob):
                 uuid.uuid4().hex, spectrogram.shape[1] // 2, {"spectrogram": spectrogram[None]}
             ),
         )
-        self.window = window
+        self.window, self._is_faint = window, window.is_faint
         self.is_adjusted, self.watches_attention = True, wanted.word_times
         self._vocabulary, self._wanted, self._language = vocabulary, wanted, language
         self._preamble = [vocabulary.previous, *prompt] if prompt else []
@@ -59,10 +59,13 @@ class WindowRequest(Request, WindowJob):
         self._best: Attempt | None = None
         self._begin()
 
-    def wide_inputs(self) -> dict[str, Array]:
+    def wide_inputs(self, ahead: int = 0) -> dict[str, Array]:
         return {
             "allowed": self._vocabulary.allowed_after(self._attempt.tokens).view(np.int32)[None]
         }
+
+    def draft(self, limit: int) -> list[int]:
+        return []  # What is allowed changes with each token.
 
     def observe(self, position: int, outputs: Mapping[str, Array]) -> None:
         if position == self.answer_start - 1 and "logits" in outputs:
@@ -101,7 +104,7 @@ class WindowRequest(Request, WindowJob):
         self.answer_start = len(self.tokens)
         self.params = SamplingParams(temperature=self._temperatures[0], logprobs=0)
         self.seed = len(self._temperatures)
-        self._attempt = Attempt(self._vocabulary, self._temperatures[0])
+        self._attempt = Attempt(self._vocabulary, self._temperatures[0], self._is_faint)
 
     def _start_over(self) -> None:
         self._begin()
@@ -118,7 +121,7 @@ class WindowRequest(Request, WindowJob):
 
     def _conclude(self, part: Completion) -> None:
         attempt = self._attempt
-        if self._best is None or attempt.is_good or attempt.merit > self._best.merit:
+        if self._best is None or attempt.merit > self._best.merit:
             self._best = attempt
         del self._temperatures[0]
         if attempt.is_good or not self._temperatures:

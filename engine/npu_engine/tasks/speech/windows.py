@@ -13,9 +13,12 @@ FRAME = SAMPLE_RATE // 50  # Cuts fall between frames of 20 ms.
 
 _PAUSE_FRAMES = 15  # Longer than the gap before a stop consonant, so a cut is between words.
 _MARGIN_FRAMES = 25  # The silence that is kept beside sound, where over twice this is dropped.
-_INAUDIBLE_DB = -75
+_BRIEFEST_FRAMES = 3  # Anything shorter is a click.
 _LOUD_DB = -30
-_CONTRAST_DB = 6  # Speech rises at least this far above the noise, which is steady.
+_CONTRAST = 2  # Speech has at least this many times the power of the noise, which is steady.
+_TAPER = np.hanning(FRAME)
+_SPEECH_BINS = slice(2, 80)  # 100 to 4,000 Hz.
+_INAUDIBLE = 10 ** (-75 / 10) * np.square(_TAPER).sum()  # In one bin, of noise at -75 dB.
 _DB_PER_SECOND = 0.5  # How much quieter an earlier pause must be, for wasting part of a window.
 
 
@@ -31,6 +34,10 @@ class Window:
     @property
     def seconds(self) -> float:
         return len(self.samples) / SAMPLE_RATE
+
+    @property
+    def is_faint(self) -> bool:
+        return not _lasting(_decibels(_power(self.samples)) > _LOUD_DB).any()
 
     def part(self, first: int, end: int | None = None) -> "Window":
         return Window(self.first_sample + first, self.samples[first:end])
@@ -77,17 +84,29 @@ def _is_sound(samples: Array) -> Array:
     """For each frame."""
     if len(samples) < FRAME:
         return np.zeros(0, bool)
-    level = _decibels(_power(samples))
-    # Differences flatten the spectrum of rumble, whose own level wanders from frame to frame.
-    sharpness = _decibels(_power(np.diff(samples, prepend=samples[0])))
-    stands_out = sharpness > np.percentile(sharpness, 10) + _CONTRAST_DB
-    is_sound: Array = (level > _LOUD_DB) | (stands_out & (level > _INAUDIBLE_DB))
-    return is_sound
+    frames = _frames(samples)
+    centred = frames - frames.mean(axis=1, keepdims=True)
+    spectra = np.square(np.abs(np.fft.rfft(centred * _TAPER)[:, _SPEECH_BINS]))
+    totals = spectra.sum(axis=1)
+    noise = spectra[totals <= np.percentile(totals, 20)].mean(axis=0)
+    # Each bin is set against its own noise, so that rumble or hum hides only the bins it fills.
+    stands_out = (spectra / (noise + _INAUDIBLE)).mean(axis=1) > _CONTRAST
+    return _lasting(stands_out | (_decibels(_power(samples)) > _LOUD_DB))
+
+
+def _lasting(flags: Array) -> Array:
+    """Whether most of the frames around each are set."""
+    around = np.pad(flags, _BRIEFEST_FRAMES - 1), 2 * _BRIEFEST_FRAMES - 1
+    lasting: Array = sliding_window_view(*around).sum(axis=1) >= _BRIEFEST_FRAMES
+    return lasting
+
+
+def _frames(samples: Array) -> Array:
+    return samples[: len(samples) // FRAME * FRAME].reshape(-1, FRAME)
 
 
 def _power(samples: Array) -> Array:
-    frames = samples[: len(samples) // FRAME * FRAME].reshape(-1, FRAME)
-    power: Array = frames.var(axis=1, dtype=np.float64)
+    power: Array = _frames(samples).var(axis=1, dtype=np.float64)
     return power
 
 

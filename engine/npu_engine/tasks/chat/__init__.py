@@ -1,0 +1,1 @@
+"""Conversations: their prompts, and the thinking and tool calls in their replies."""

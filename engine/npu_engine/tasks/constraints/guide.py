@@ -1,0 +1,73 @@
+"""One answer's place in its grammar."""
+
+import copy
+from typing import Self
+
+import numpy as np
+from llguidance import LLMatcher
+
+from npu_engine.device.arrays import Array
+from npu_engine.errors import InvalidRequestError, summarize
+
+
+class Guide:
+    """The compiler's is shared and never advanced; each request takes a `copy`."""
+
+    def __init__(self, matcher: LLMatcher, not_ends: Array, param: str) -> None:
+        self._matcher, self._not_ends, self._param = matcher, not_ends, param
+        self._puts_off_ending = False
+        # A bit a token: for the next token, and then for the one after each of the draft's.
+        self._masks = [self._mask()]
+        self._rewinds = _rewinds(matcher.deep_copy(), self._masks[0])
+
+    def copy(self, puts_off_ending: bool) -> Self:
+        copied = copy.copy(self)
+        copied._matcher, copied._puts_off_ending = self._matcher.deep_copy(), puts_off_ending
+        return copied
+
+    def allowed(self, ahead: int, preferred: Array | None) -> Array:
+        """One row. Other wishes give way where they would leave no token."""
+        mask = self._masks[ahead][None]
+        for wish in (preferred, self._not_ends if self._puts_off_ending else None):
+            if wish is not None and (narrowed := mask & wish).any():
+                mask = narrowed
+        return mask
+
+    @property
+    def finished(self) -> bool:
+        return self._matcher.is_stopped()
+
+    @property
+    def error(self) -> InvalidRequestError | None:
+        if not self._matcher.is_error():
+            return None
+        cause = summarize(self._matcher.get_error())
+        return InvalidRequestError(f"The grammar failed in mid-answer: {cause}.", self._param)
+
+    def advance(self, token: int) -> None:
+        self._matcher.consume_token(token)
+        if not self.finished:
+            self._masks = [self._mask()]
+
+    def look_ahead(self, draft: list[int]) -> list[int]:
+        """The part of a draft that the grammar allows. It leaves a mask for each row."""
+        masks, consumed = self._masks[:1], 0
+        for token in draft if self._rewinds else ():
+            if not int(masks[-1][token // 32]) >> token % 32 & 1:
+                break
+            consumed += self._matcher.consume_token(token)
+            if self.finished:
+                break
+            masks.append(self._mask())
+        self._matcher.rollback(consumed)
+        self._masks = masks[:1] if self._matcher.is_error() else masks
+        return draft[: len(self._masks) - 1]
+
+    def _mask(self) -> Array:
+        return np.frombuffer(self._matcher.compute_bitmask(), np.int32, len(self._not_ends))
+
+
+def _rewinds(matcher: LLMatcher, mask: Array) -> bool:
+    """A Lark grammar with `stop` or `max_tokens` cannot take a token back."""
+    first = int(np.unpackbits(mask.view(np.uint8), bitorder="little").argmax())
+    return matcher.consume_token(first) and matcher.rollback(1)
