@@ -17,8 +17,7 @@ paths:
         required: true
       responses:
         '200':
-          description: The answer or, with `stream`, server-sent events that end in
-            `[DONE]`.
+          description: The answer or, with `stream`, server-sent events.
           content:
             application/json:
               schema:
@@ -51,12 +50,44 @@ paths:
         required: true
       responses:
         '200':
-          description: The answer or, with `stream`, server-sent events that end in
-            `[DONE]`.
+          description: The answer or, with `stream`, server-sent events.
           content:
             application/json:
               schema:
                 $ref: '#/components/schemas/CompletionReply'
+            text/event-stream:
+              schema:
+                type: string
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /v1/responses:
+    post:
+      summary: Create Response
+      description: Answer a conversation of items.
+      operationId: create_response
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ResponsesBody'
+        required: true
+      responses:
+        '200':
+          description: The answer or, with `stream`, server-sent events.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ResponseReply'
             text/event-stream:
               schema:
                 type: string
@@ -556,6 +587,60 @@ paths:
                 $ref: '#/components/schemas/ErrorBody'
 components:
   schemas:
+    Allowed:
+      properties:
+        mode:
+          type: string
+          enum:
+          - auto
+          - required
+          title: Mode
+        tools:
+          items:
+            $ref: '#/components/schemas/FunctionTool'
+          type: array
+          title: Tools
+      type: object
+      required:
+      - mode
+      - tools
+      title: Allowed
+    AllowedFlatTools:
+      properties:
+        type:
+          type: string
+          const: allowed_tools
+          title: Type
+        mode:
+          type: string
+          enum:
+          - auto
+          - required
+          title: Mode
+        tools:
+          items:
+            $ref: '#/components/schemas/FlatTool'
+          type: array
+          title: Tools
+      type: object
+      required:
+      - type
+      - mode
+      - tools
+      title: AllowedFlatTools
+    AllowedTools:
+      properties:
+        type:
+          type: string
+          const: allowed_tools
+          title: Type
+        allowed_tools:
+          $ref: '#/components/schemas/Allowed'
+      type: object
+      required:
+      - type
+      - allowed_tools
+      title: AllowedTools
     AssistantMessage:
       properties:
         role:
@@ -563,11 +648,21 @@ components:
           const: assistant
           title: Role
         content:
-          type: string
+          anyOf:
+          - type: string
+          - type: 'null'
           title: Content
         refusal:
           type: 'null'
           title: Refusal
+        reasoning_content:
+          type: string
+          title: Reasoning Content
+        tool_calls:
+          items:
+            $ref: '#/components/schemas/Call'
+          type: array
+          title: Tool Calls
       type: object
       required:
       - role
@@ -629,6 +724,64 @@ components:
       required:
       - file
       title: AudioForm
+    Call:
+      properties:
+        id:
+          type: string
+          title: Id
+        type:
+          type: string
+          const: function
+          title: Type
+        function:
+          $ref: '#/components/schemas/FunctionCall'
+      type: object
+      required:
+      - id
+      - type
+      - function
+      title: Call
+    CallItem:
+      properties:
+        name:
+          type: string
+          title: Name
+        arguments:
+          anyOf:
+          - type: string
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Arguments
+        type:
+          type: string
+          const: function_call
+          title: Type
+        call_id:
+          type: string
+          title: Call Id
+      type: object
+      required:
+      - name
+      - type
+      - call_id
+      title: CallItem
+    CalledFunction:
+      properties:
+        name:
+          type: string
+          title: Name
+        arguments:
+          anyOf:
+          - type: string
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Arguments
+      type: object
+      required:
+      - name
+      title: CalledFunction
     Candidate:
       properties:
         token_id:
@@ -648,6 +801,29 @@ components:
       title: Candidate
     ChatBody:
       properties:
+        tools:
+          anyOf:
+          - items:
+              $ref: '#/components/schemas/FunctionTool'
+            type: array
+          - type: 'null'
+          title: Tools
+        tool_choice:
+          anyOf:
+          - type: string
+            enum:
+            - none
+            - auto
+            - required
+          - $ref: '#/components/schemas/FunctionTool'
+          - $ref: '#/components/schemas/AllowedTools'
+          - type: 'null'
+          title: Tool Choice
+        parallel_tool_calls:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Parallel Tool Calls
         add_generation_prompt:
           anyOf:
           - type: boolean
@@ -658,6 +834,26 @@ components:
           - type: boolean
           - type: 'null'
           title: Continue Final Message
+        chat_template_kwargs:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Chat Template Kwargs
+        reasoning_effort:
+          anyOf:
+          - type: string
+            maxLength: 32
+          - type: 'null'
+          title: Reasoning Effort
+        response_format:
+          anyOf:
+          - $ref: '#/components/schemas/ResponseFormat'
+          - type: 'null'
+        structured_outputs:
+          anyOf:
+          - $ref: '#/components/schemas/StructuredFields'
+          - type: 'null'
         min_tokens:
           anyOf:
           - type: integer
@@ -828,6 +1024,8 @@ components:
             enum:
             - stop
             - length
+          - type: string
+            const: tool_calls
           - type: 'null'
           title: Finish Reason
         token_ids:
@@ -1009,6 +1207,14 @@ components:
       title: ClassifyReply
     CompletionBody:
       properties:
+        response_format:
+          anyOf:
+          - $ref: '#/components/schemas/ResponseFormat'
+          - type: 'null'
+        structured_outputs:
+          anyOf:
+          - $ref: '#/components/schemas/StructuredFields'
+          - type: 'null'
         min_tokens:
           anyOf:
           - type: integer
@@ -1269,6 +1475,15 @@ components:
       - choices
       - usage
       title: CompletionReply
+    CompletionTokensDetails:
+      properties:
+        reasoning_tokens:
+          type: integer
+          title: Reasoning Tokens
+      type: object
+      required:
+      - reasoning_tokens
+      title: CompletionTokensDetails
     ContentPart:
       properties:
         type:
@@ -1479,6 +1694,86 @@ components:
       - param
       - code
       title: ErrorDetail
+    FlatTool:
+      properties:
+        name:
+          type: string
+          title: Name
+        description:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Description
+        parameters:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Parameters
+        strict:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Strict
+        type:
+          type: string
+          const: function
+          title: Type
+      type: object
+      required:
+      - name
+      - type
+      title: FlatTool
+    Function:
+      properties:
+        name:
+          type: string
+          title: Name
+        description:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Description
+        parameters:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Parameters
+        strict:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Strict
+      type: object
+      required:
+      - name
+      title: Function
+    FunctionCall:
+      properties:
+        name:
+          type: string
+          title: Name
+        arguments:
+          type: string
+          title: Arguments
+      type: object
+      required:
+      - arguments
+      title: FunctionCall
+    FunctionTool:
+      properties:
+        type:
+          type: string
+          const: function
+          title: Type
+          default: function
+        function:
+          $ref: '#/components/schemas/Function'
+      type: object
+      required:
+      - function
+      title: FunctionTool
     InputUsage:
       properties:
         prompt_tokens:
@@ -1547,6 +1842,7 @@ components:
           - developer
           - user
           - assistant
+          - tool
           title: Role
         content:
           anyOf:
@@ -1561,10 +1857,62 @@ components:
           - type: string
           - type: 'null'
           title: Name
+        reasoning_content:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Reasoning Content
+        reasoning:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Reasoning
+          description: Another name for `reasoning_content`.
+        tool_calls:
+          anyOf:
+          - items:
+              $ref: '#/components/schemas/PastCall'
+            type: array
+            maxItems: 1024
+          - type: 'null'
+          title: Tool Calls
+        tool_call_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Tool Call Id
       type: object
       required:
       - role
       title: Message
+    MessageItem:
+      properties:
+        type:
+          anyOf:
+          - type: string
+            const: message
+          - type: 'null'
+          title: Type
+        role:
+          type: string
+          enum:
+          - system
+          - developer
+          - user
+          - assistant
+          title: Role
+        content:
+          anyOf:
+          - type: string
+          - items:
+              $ref: '#/components/schemas/ContentPart'
+            type: array
+          title: Content
+      type: object
+      required:
+      - role
+      - content
+      title: MessageItem
     ModelCard:
       properties:
         id:
@@ -1613,6 +1961,34 @@ components:
       - object
       - data
       title: ModelList
+    NamedSchema:
+      properties:
+        schema:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Schema
+      type: object
+      title: NamedSchema
+    PastCall:
+      properties:
+        id:
+          type: string
+          title: Id
+        type:
+          anyOf:
+          - type: string
+            const: function
+          - type: 'null'
+          title: Type
+        function:
+          $ref: '#/components/schemas/CalledFunction'
+      type: object
+      required:
+      - id
+      - function
+      title: PastCall
     Pooled:
       properties:
         index:
@@ -1788,6 +2164,33 @@ components:
       - index
       - relevance_score
       title: Ranked
+    ReasoningItem:
+      properties:
+        type:
+          type: string
+          const: reasoning
+          title: Type
+        content:
+          anyOf:
+          - items:
+              $ref: '#/components/schemas/ContentPart'
+            type: array
+          - type: 'null'
+          title: Content
+      type: object
+      required:
+      - type
+      title: ReasoningItem
+    ReasoningOptions:
+      properties:
+        effort:
+          anyOf:
+          - type: string
+            maxLength: 32
+          - type: 'null'
+          title: Effort
+      type: object
+      title: ReasoningOptions
     RerankBody:
       properties:
         model:
@@ -1861,6 +2264,374 @@ components:
       - usage
       - results
       title: RerankReply
+    ResponseFormat:
+      properties:
+        type:
+          type: string
+          enum:
+          - text
+          - json_object
+          - json_schema
+          title: Type
+        json_schema:
+          anyOf:
+          - $ref: '#/components/schemas/NamedSchema'
+          - type: 'null'
+          description: It is enforced, `strict` or not.
+      type: object
+      required:
+      - type
+      title: ResponseFormat
+    ResponseReply:
+      properties:
+        instructions:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Instructions
+        max_output_tokens:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Max Output Tokens
+        metadata:
+          additionalProperties:
+            type: string
+          type: object
+          title: Metadata
+        parallel_tool_calls:
+          type: boolean
+          title: Parallel Tool Calls
+        previous_response_id:
+          type: 'null'
+          title: Previous Response Id
+        store:
+          type: boolean
+          const: false
+          title: Store
+        temperature:
+          type: number
+          title: Temperature
+        text:
+          additionalProperties: true
+          type: object
+          title: Text
+        tool_choice:
+          anyOf:
+          - type: string
+          - additionalProperties: true
+            type: object
+          title: Tool Choice
+        tools:
+          items:
+            additionalProperties: true
+            type: object
+          type: array
+          title: Tools
+        top_p:
+          type: number
+          title: Top P
+        id:
+          type: string
+          title: Id
+        object:
+          type: string
+          const: response
+          title: Object
+        created_at:
+          type: integer
+          title: Created At
+        model:
+          type: string
+          title: Model
+        status:
+          type: string
+          enum:
+          - in_progress
+          - completed
+          - incomplete
+          - failed
+          title: Status
+        error:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Error
+        incomplete_details:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Incomplete Details
+        output:
+          items:
+            additionalProperties: true
+            type: object
+          type: array
+          title: Output
+        usage:
+          anyOf:
+          - $ref: '#/components/schemas/ResponseUsage'
+          - type: 'null'
+      type: object
+      required:
+      - instructions
+      - max_output_tokens
+      - metadata
+      - parallel_tool_calls
+      - previous_response_id
+      - store
+      - temperature
+      - text
+      - tool_choice
+      - tools
+      - top_p
+      - id
+      - object
+      - created_at
+      - model
+      - status
+      - error
+      - incomplete_details
+      - output
+      - usage
+      title: ResponseReply
+    ResponseUsage:
+      properties:
+        input_tokens:
+          type: integer
+          title: Input Tokens
+        input_tokens_details:
+          additionalProperties:
+            type: integer
+          type: object
+          title: Input Tokens Details
+        output_tokens:
+          type: integer
+          title: Output Tokens
+        output_tokens_details:
+          additionalProperties:
+            type: integer
+          type: object
+          title: Output Tokens Details
+        total_tokens:
+          type: integer
+          title: Total Tokens
+      type: object
+      required:
+      - input_tokens
+      - input_tokens_details
+      - output_tokens
+      - output_tokens_details
+      - total_tokens
+      title: ResponseUsage
+    ResponsesBody:
+      properties:
+        min_tokens:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Min Tokens
+        temperature:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Temperature
+        top_p:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Top P
+        top_k:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Top K
+        min_p:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Min P
+        presence_penalty:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Presence Penalty
+        frequency_penalty:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Frequency Penalty
+        repetition_penalty:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Repetition Penalty
+        logit_bias:
+          anyOf:
+          - additionalProperties:
+              type: number
+            type: object
+          - type: 'null'
+          title: Logit Bias
+        seed:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Seed
+        stop:
+          anyOf:
+          - type: string
+          - items:
+              type: string
+            type: array
+          - type: 'null'
+          title: Stop
+        stop_token_ids:
+          anyOf:
+          - items:
+              type: integer
+            type: array
+          - type: 'null'
+          title: Stop Token Ids
+        ignore_eos:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Ignore Eos
+        include_stop_str_in_output:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Include Stop Str In Output
+        skip_special_tokens:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Skip Special Tokens
+        cache_salt:
+          anyOf:
+          - type: string
+            maxLength: 256
+          - type: 'null'
+          title: Cache Salt
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+          description: By default, the first model served.
+        input:
+          items:
+            oneOf:
+            - $ref: '#/components/schemas/MessageItem'
+            - $ref: '#/components/schemas/CallItem'
+            - $ref: '#/components/schemas/ResultItem'
+            - $ref: '#/components/schemas/ReasoningItem'
+          type: array
+          maxItems: 10000
+          minItems: 1
+          title: Input
+          description: A string stands for one message from the user.
+        instructions:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Instructions
+        max_output_tokens:
+          anyOf:
+          - type: integer
+            minimum: 0.0
+          - type: 'null'
+          title: Max Output Tokens
+        stream:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Stream
+        text:
+          anyOf:
+          - $ref: '#/components/schemas/TextOptions'
+          - type: 'null'
+        structured_outputs:
+          anyOf:
+          - $ref: '#/components/schemas/StructuredFields'
+          - type: 'null'
+        tools:
+          anyOf:
+          - items:
+              $ref: '#/components/schemas/FlatTool'
+            type: array
+          - type: 'null'
+          title: Tools
+        tool_choice:
+          anyOf:
+          - type: string
+            enum:
+            - none
+            - auto
+            - required
+          - $ref: '#/components/schemas/FlatTool'
+          - $ref: '#/components/schemas/AllowedFlatTools'
+          - type: 'null'
+          title: Tool Choice
+        parallel_tool_calls:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Parallel Tool Calls
+        reasoning:
+          anyOf:
+          - $ref: '#/components/schemas/ReasoningOptions'
+          - type: 'null'
+        chat_template_kwargs:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Chat Template Kwargs
+        include:
+          anyOf:
+          - items:
+              type: string
+            type: array
+          - type: 'null'
+          title: Include
+        metadata:
+          anyOf:
+          - additionalProperties:
+              type: string
+            type: object
+            maxProperties: 64
+          - type: 'null'
+          title: Metadata
+      type: object
+      required:
+      - input
+      title: ResponsesBody
+    ResultItem:
+      properties:
+        type:
+          type: string
+          const: function_call_output
+          title: Type
+        call_id:
+          type: string
+          title: Call Id
+        output:
+          anyOf:
+          - type: string
+          - items:
+              $ref: '#/components/schemas/ContentPart'
+            type: array
+          title: Output
+      type: object
+      required:
+      - type
+      - call_id
+      - output
+      title: ResultItem
     StreamOptions:
       properties:
         include_usage:
@@ -1870,6 +2641,76 @@ components:
           title: Include Usage
       type: object
       title: StreamOptions
+    StructuredFields:
+      properties:
+        json:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Json
+        json_object:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Json Object
+        regex:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Regex
+        choice:
+          anyOf:
+          - items:
+              type: string
+            type: array
+          - type: 'null'
+          title: Choice
+        grammar:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Grammar
+      type: object
+      title: StructuredFields
+    TextFormat:
+      properties:
+        schema:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Schema
+        type:
+          type: string
+          enum:
+          - text
+          - json_object
+          - json_schema
+          title: Type
+        name:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Name
+        strict:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Strict
+          description: A schema is enforced either way.
+      type: object
+      required:
+      - type
+      title: TextFormat
+    TextOptions:
+      properties:
+        format:
+          anyOf:
+          - $ref: '#/components/schemas/TextFormat'
+          - type: 'null'
+      type: object
+      title: TextOptions
     TimedSegment:
       properties:
         id:
@@ -1962,6 +2803,29 @@ components:
       description: '`start` and `end` count characters of the input.'
     TokenizeBody:
       properties:
+        tools:
+          anyOf:
+          - items:
+              $ref: '#/components/schemas/FunctionTool'
+            type: array
+          - type: 'null'
+          title: Tools
+        tool_choice:
+          anyOf:
+          - type: string
+            enum:
+            - none
+            - auto
+            - required
+          - $ref: '#/components/schemas/FunctionTool'
+          - $ref: '#/components/schemas/AllowedTools'
+          - type: 'null'
+          title: Tool Choice
+        parallel_tool_calls:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Parallel Tool Calls
         add_generation_prompt:
           anyOf:
           - type: boolean
@@ -1972,6 +2836,18 @@ components:
           - type: boolean
           - type: 'null'
           title: Continue Final Message
+        chat_template_kwargs:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Chat Template Kwargs
+        reasoning_effort:
+          anyOf:
+          - type: string
+            maxLength: 32
+          - type: 'null'
+          title: Reasoning Effort
         model:
           anyOf:
           - type: string
@@ -2105,6 +2981,8 @@ components:
           title: Total Tokens
         prompt_tokens_details:
           $ref: '#/components/schemas/PromptTokensDetails'
+        completion_tokens_details:
+          $ref: '#/components/schemas/CompletionTokensDetails'
       type: object
       required:
       - prompt_tokens

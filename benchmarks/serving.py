@@ -1,4 +1,4 @@
-"""npuserve against itself, over HTTP: start-up, idling, sampling, a busy neighbour, speculation.
+"""npuserve against itself, over HTTP: start-up, idling, sampling, schemas, a busy core, drafts.
 
 python benchmarks/serving.py HuggingFaceTB/SmolLM2-135M-Instruct
 """
@@ -17,6 +17,17 @@ import psutil
 from harness import Server, npuserve, report, running
 
 SAMPLING = json.dumps({"temperature": 0.8, "top_p": 0.95})
+TEXT = {"type": "string", "maxLength": 40}
+FIELDS = {"name": TEXT, "age": {"type": "integer"}, "role": {"enum": ["guest", "host"]}}
+PERSON = {
+    "type": "object",
+    "properties": FIELDS | {"hobbies": {"type": "array", "items": TEXT, "maxItems": 3}},
+    "required": [*FIELDS, "hobbies"],
+    "additionalProperties": False,
+}
+# Too long to finish, so that both sides write the same number of tokens.
+PEOPLE = {"type": "array", "items": PERSON, "minItems": 100}
+STRUCTURE = json.dumps({"structured_outputs": {"json": PEOPLE}})
 CODE = inspect.getsource(textwrap.dedent)
 COPYING = [f"Repeat this code exactly, but rename `margin` to `indent`.\n\n```python\n{CODE}```"]
 WRITING = [
@@ -71,7 +82,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--flags", default="")
     parser.add_argument("--repeats", type=int, default=3)
-    parts = ["start", "sampling", "busy", "speculation"]
+    parts = ["start", "sampling", "structure", "busy", "speculation"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
     command, compare = (
@@ -86,6 +97,8 @@ def main() -> None:
             plain = partial(rate, server, workload)
             if "sampling" in options.parts:
                 compare(f"sampling, {workload}", partial(plain, "--extra", SAMPLING), plain)
+            if "structure" in options.parts:
+                compare(f"JSON schema, {workload}", partial(plain, "--extra", STRUCTURE), plain)
             if "busy" in options.parts:
                 compare(
                     f"busy, {workload}",

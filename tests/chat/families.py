@@ -9,7 +9,10 @@ _NAME = "{{ call.function.name }}"
 
 def _template(calls, check="", prompt="assistant:"):
     return (
-        _TOOLS + "{% for message in messages %}" + check + "{{ message.role }}: {{ message.content }}"
+        _TOOLS
+        + "{% for message in messages %}"
+        + check
+        + "{{ message.role }}: {{ message.content }}"
         "{% for call in message.tool_calls or [] %}" + calls + "{% endfor %}<|end|>{% endfor %}"
         "{% if add_generation_prompt %}" + prompt + "{% endif %}"
     )

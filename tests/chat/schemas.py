@@ -23,7 +23,7 @@ SCHEMAS = {
     "optional": closed(a=_DIGIT, b=_WORD) | {"required": []},
     "enum": {"enum": ["red", "green", None, 3, [1, 2], {"k": "v"}]},
     "non-ascii enum": {"enum": ["größe", "東京", "🙂🙃", "naïve café"]},
-    "non-ascii keys": closed(**{"名前": _WORD, "ключ": _DIGIT}),
+    "non-ascii keys": closed(名前=_WORD, ключ=_DIGIT),
     "escapes": closed(**{'a"b\\c\n': {"const": 'tab\t"quote" </s> <|end|>  two spaces'}}),
     "tree": closed(value=_DIGIT, children=_list({"$ref": "#"}, 2)),
     "linked list": {

@@ -31,7 +31,8 @@ REPLIES = [
     (TAGGED, '<|python_tag|>{"type": "function", "name": "now", "parameters": {}}', NOW),
     (
         TAGGED,
-        '[TOOL_CALLS] [{"name": "add", "arguments": {"a": "}"}, "id": "x"}, {"name": "now"}]',
+        '[TOOL_CALLS] [{"name": "add", "arguments": {"a": "}"}, "id": "x"}, '
+        '{"name": "now", "arguments": {}}]',
         ADD + NOW,
     ),
     (TAGGED, '[TOOL_CALLS]add[ARGS]{"a": "}"}[TOOL_CALLS]now[CALL_ID]x1[ARGS]{}', ADD + NOW),

@@ -43,7 +43,9 @@ def test_every_event_has_the_sdks_type(server, script):
     for frame in frames:
         name, data = frame.split("\n")
         events.append(
-            TypeAdapter(ResponseStreamEvent).validate_python(json.loads(data.removeprefix("data: ")))
+            TypeAdapter(ResponseStreamEvent).validate_python(
+                json.loads(data.removeprefix("data: "))
+            )
         )
         assert name == f"event: {events[-1].type}"
     assert [event.sequence_number for event in events] == list(range(len(events)))
@@ -65,7 +67,9 @@ def test_its_output_goes_back_in_as_input(server, script):
     results = [{"type": "function_call_output", "call_id": c.call_id, "output": "2"} for c in calls]
     second = server.sdk.responses.create(input=[*items, *first.output, *results], **ask)
 
-    made = [{"id": c.call_id, "function": {"name": c.name, "arguments": c.arguments}} for c in calls]
+    made = [
+        {"id": c.call_id, "function": {"name": c.name, "arguments": c.arguments}} for c in calls
+    ]
     messages = [
         {"role": "user", "content": "hello"},
         {"role": "assistant", "tool_calls": made},
@@ -90,7 +94,11 @@ def test_a_failure_in_the_stream_raises(server, script):
         ({"previous_response_id": "resp_1"}, "previous_response_id", "stores nothing"),
         ({"background": True}, "background", "not supported"),
         ({"input": "é" * 3000}, "input", "context"),
-        ({"text": {"format": {"type": "json_schema", "schema": {"type": 1}}}}, "text.format", "type"),
+        (
+            {"text": {"format": {"type": "json_schema", "schema": {"type": 1}}}},
+            "text.format",
+            "type",
+        ),
         ({"tools": [{"type": "web_search"}]}, "tools", "tools"),
     ],
 )

@@ -55,11 +55,12 @@ def test_whitespace_is_bounded(server):
 @pytest.mark.parametrize(
     ("structure", "pattern"),
     [
-        ({"regex": r"[a-c]{3}-\d\d"}, r"[a-c]{3}-\d\d"),
+        ({"regex": r"[a-c]{3}/\d[\d.]"}, "[a-c]{3}/[0-9][0-9.]"),
         ({"regex": "(é|語){2}"}, "(é|語){2}"),
         ({"choice": ["yes", "yes, sir", "a.*b", " né\n"]}, r"yes|yes, sir|a\.\*b| né\n"),
         ({"choice": ["", "x"]}, "x?"),
         ({"grammar": 'root ::= "(" item ")"\nitem ::= [0-9] | "x"'}, r"\([0-9x]\)"),
+        ({"grammar": r'root ::= "\u00e9\u0022" [\u0041-\u005a] "\U0001f600"'}, 'é"[A-Z]😀'),
         ({"grammar": 'start: WORD "!"\nWORD: /[a-z]{1,4}/'}, "[a-z]{1,4}!"),
         ({"json": '{"type": "boolean"}'}, "true|false"),
     ],
@@ -92,7 +93,7 @@ def test_the_sdks_helpers(server):
 
 
 def test_batches_adapters_and_drafts_change_nothing(tiny, tmp_path):
-    adapter = {"a": save_adapter(tmp_path, tiny)}
+    adapter = save_adapter(tmp_path, tiny)
     repeats = StructuredOutputs(regex="(the quick (brown|lazy) (fox|dog) ){12}")
     asks = [
         (name, SamplingParams(max_tokens=120, seed=5, structured_outputs=structure, **more))
@@ -101,13 +102,15 @@ def test_batches_adapters_and_drafts_change_nothing(tiny, tmp_path):
         for more in ({}, {"frequency_penalty": 0.5})
     ]
     prompt = "the quick brown fox the quick lazy dog the quick brown"
-    with Engine(ModelConfig(tiny, name="tiny", lora_modules=adapter)) as engine:
+    with Engine(ModelConfig(tiny, name="tiny", enable_lora=True)) as engine:
+        engine.load_adapter("a", adapter)
         alone = [engine.generate(prompt, params, model=name).token_ids for name, params in asks]
         requests = [engine.model(n).request(engine.model().encode(prompt), p) for n, p in asks]
         assert [each.token_ids for each in run_together(engine, requests)] == alone
     assert alone[:6] != alone[6:]
-    config = ModelConfig(tiny, name="tiny", lora_modules=adapter, speculative_ngram=True)
+    config = ModelConfig(tiny, name="tiny", enable_lora=True, speculative_ngram=True)
     with Engine(config) as engine:
+        engine.load_adapter("a", adapter)
         assert [engine.generate(prompt, p, model=name).token_ids for name, p in asks] == alone
         stats = engine.stats()["tiny"]
     assert 0 < stats.accepted_draft_tokens < stats.drafted_tokens
@@ -152,7 +155,9 @@ def test_a_bad_schema_is_named(server, schema, cause):
     ("structure", "cause"),
     [
         ({"regex": "(a"}, "regex"),
-        ({"regex": "(" * 5000 + "a" + ")" * 5000}, "nest"),
+        ({"regex": "(" * 5000 + "a" + ")" * 5000}, "regex"),
+        ({"regex": "a?" * 40_000}, "too complex"),
+        ({"grammar": "root ::= a\n" + "a ::= [a]\n" * 1000}, "1,000"),
         ({"choice": []}, "choice"),
         ({"grammar": "start: absent"}, "absent"),
         ({"grammar": 'root ::= "a'}, "grammar"),

@@ -60,7 +60,9 @@ def test_calls_are_parsed_whole_and_streamed(server, script, model, tools):
         streamed = stream.get_final_completion().choices[0]
     for choice in (whole, streamed):
         assert choice.finish_reason == "tool_calls"
-        assert calls_of(choice.message) == [("add", ADD), ("paint", PAINT)][: 2 - (model == "harmony")]
+        assert (
+            calls_of(choice.message) == [("add", ADD), ("paint", PAINT)][: 2 - (model == "harmony")]
+        )
         assert not choice.message.content
         thought = getattr(choice.message, "reasoning_content", None)
         assert thought == ("hm" if "hm" in CALLS[model] else None)
@@ -69,7 +71,9 @@ def test_calls_are_parsed_whole_and_streamed(server, script, model, tools):
 
 
 @pytest.mark.parametrize("model", FAMILIES)
-@pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "paint"}}])
+@pytest.mark.parametrize(
+    "choice", ["required", {"type": "function", "function": {"name": "paint"}}]
+)
 def test_forced_calls_are_valid_on_a_random_model(server, model, choice):
     reply = server.sdk.chat.completions.create(
         model=model, messages=HELLO, tools=TOOLS, tool_choice=choice, n=16, seed=1, max_tokens=300
@@ -155,7 +159,9 @@ def test_every_template_shows_tools_calls_and_results(server, script, model):
 
 
 def test_template_settings_pass_through(server):
-    off = prompt_of(server, "hermes", messages=HELLO, chat_template_kwargs={"enable_thinking": False})
+    off = prompt_of(
+        server, "hermes", messages=HELLO, chat_template_kwargs={"enable_thinking": False}
+    )
     assert off.endswith("<think></think>")
     assert prompt_of(server, "hermes", messages=HELLO, reasoning_effort="none") == off
     assert "Reasoning: low" in prompt_of(server, "harmony", messages=HELLO, reasoning_effort="low")

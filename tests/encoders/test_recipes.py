@@ -79,7 +79,8 @@ def test_a_stated_cut_of_the_vector_and_of_the_text(tmp_path, bert):
 
 
 def test_a_cross_encoders_prompt(tmp_path):
-    base = save_model(tmp_path / "a", "bert", "AutoModelForSequenceClassification", num_labels=1)
+    auto, tokenizer = "AutoModelForSequenceClassification", pair_tokenizer(typed=False)
+    base = save_model(tmp_path / "a", "bert", auto, tokenizer, num_labels=1)
     oracle = CrossEncoder(str(base), prompts={"ask": "question: "}, default_prompt_name="ask")
     oracle.save(str(tmp_path / "b"), create_model_card=False)
     with Engine(ModelConfig(tmp_path / "b", dtype="float32")) as engine:

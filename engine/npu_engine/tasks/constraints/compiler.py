@@ -5,9 +5,10 @@ import threading
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
-from llguidance import LLMatcher, LLParserLimits
+from llguidance import LLMatcher
 
 from npu_engine.errors import InvalidRequestError, summarize
+from npu_engine.tasks.constraints import trial
 from npu_engine.tasks.constraints.guide import Guide
 from npu_engine.tasks.constraints.schemas import Grammar
 from npu_engine.tasks.constraints.vocabulary import Vocabulary
@@ -15,8 +16,13 @@ from npu_engine.tasks.tokenizer import Tokenizer
 
 CACHED_GRAMMARS = 64
 
-# A state takes 1-2 kB, and each running request has its own.
-_LIMITS = LLParserLimits(max_lexer_states=50_000, verbose_errors=False)
+# llguidance's messages that do not name their cause.
+_CAUSES = {
+    "Resource '": "a $ref may point only inside the schema: ",
+    "Pointer '": "a $ref leads nowhere: ",
+    "regex parse error": "a pattern is not supported: ",
+    "NoExtensionBias": "no answer fits it, as when a $ref or a rule leads only to itself: ",
+}
 
 
 class GrammarCompiler:
@@ -37,9 +43,16 @@ class GrammarCompiler:
             self._vocabulary = self._vocabulary or Vocabulary(
                 self._tokenizer, self._vocab_size, self._end_tokens
             )
-        matcher = LLMatcher(self._vocabulary.native, source, log_level=0, limits=_LIMITS)
+        if not trial.survives(source):
+            raise InvalidRequestError(
+                f"{param} is too complex: it takes over {trial.CPU_SECONDS} s to compile, or has "
+                "too long a chain of $ref or of rules.",
+                param,
+            )
+        matcher = LLMatcher(self._vocabulary.native, source, log_level=0, limits=trial.LIMITS)
         guide = Guide(matcher, self._vocabulary.not_ends, param)
         if matcher.is_error():
-            cause = summarize(matcher.get_error())
-            raise InvalidRequestError(f"{param} cannot be enforced: {cause}.", param)
+            error = summarize(matcher.get_error())
+            cause = "".join(cause for opening, cause in _CAUSES.items() if opening in error)
+            raise InvalidRequestError(f"{param} cannot be enforced: {cause}{error}.", param)
         return guide

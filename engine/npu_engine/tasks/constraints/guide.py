@@ -1,6 +1,7 @@
 """One answer's place in its grammar."""
 
 import copy
+import time
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,9 @@ from llguidance import LLMatcher
 from npu_engine.device.arrays import Array
 from npu_engine.errors import InvalidRequestError, summarize
 
+# The CPU time that one answer's masks may take from the thread that all requests share.
+_SECONDS_AT_FIRST, _SECONDS_A_TOKEN = 1.0, 0.005
+
 
 class Guide:
     """The compiler's is shared and never advanced; each request takes a `copy`."""
@@ -16,6 +20,7 @@ class Guide:
     def __init__(self, matcher: LLMatcher, not_ends: Array, param: str) -> None:
         self._matcher, self._not_ends, self._param = matcher, not_ends, param
         self._puts_off_ending = False
+        self._seconds_left = _SECONDS_AT_FIRST
         # A bit a token: for the next token, and then for the one after each of the draft's.
         self._masks = [self._mask()]
         self._rewinds = _rewinds(matcher.deep_copy(), self._masks[0])
@@ -39,15 +44,20 @@ class Guide:
 
     @property
     def error(self) -> InvalidRequestError | None:
-        if not self._matcher.is_error():
+        if self._matcher.is_error():
+            cause = summarize(self._matcher.get_error())
+        elif self._seconds_left < 0:
+            cause = "it is too slow to follow, as an ambiguous one can be"
+        else:
             return None
-        cause = summarize(self._matcher.get_error())
         return InvalidRequestError(f"The grammar failed in mid-answer: {cause}.", self._param)
 
     def advance(self, token: int) -> None:
+        start = time.thread_time()
         self._matcher.consume_token(token)
         if not self.finished:
             self._masks = [self._mask()]
+        self._seconds_left += _SECONDS_A_TOKEN - (time.thread_time() - start)
 
     def look_ahead(self, draft: list[int]) -> list[int]:
         """The part of a draft that the grammar allows. It leaves a mask for each row."""

@@ -160,7 +160,7 @@ class Request(Sequence, Job):
         self.reasoning_tokens += was_thinking or reader.is_thinking
         part.pieces += pieces
         part.text += "".join(piece.text for piece in pieces if piece.kind == "content")
-        if reader.finished:
+        if reader.finished and not part.finish_reason:
             part.finish_reason = "stop"
 
     def visible_bytes(self, token: int, index: int | None = None) -> bytes:
