@@ -78,5 +78,13 @@ NB_MODULE(_core, module) {
       .def("append", &BoundRoutine::bind, nb::arg("op"), nb::arg("operands").noconvert())
       .def(
           "run", [](BoundRoutine& routine, int64_t rows) { routine.run(rows); },
+          nb::call_guard<nb::gil_scoped_release>())
+      .def(
+          "run_timed",
+          [](BoundRoutine& routine, int64_t rows) {
+            std::vector<int64_t> ends;
+            routine.run(rows, &ends);
+            return ends;
+          },
           nb::call_guard<nb::gil_scoped_release>());
 }

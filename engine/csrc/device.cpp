@@ -1,5 +1,6 @@
 #include "device.h"
 
+#include <chrono>
 #include <stdexcept>
 
 namespace npu {
@@ -65,13 +66,16 @@ void Routine::append(const std::string& op, const Operands& operands) {
   kernels_.push_back(std::move(kernel));
 }
 
-void Routine::run(int64_t rows) {
+void Routine::run(int64_t rows, std::vector<int64_t>* ends) {
+  using Clock = std::chrono::steady_clock;
+  const auto start = Clock::now();
   std::lock_guard lock(device_.busy_);
   const Step step{rows, device_.pool_, device_.scratch_};
   for (const auto& kernel : kernels_) {
     check_id("last row", rows - 1, kernel->capacity);
     step.scratch.release_all();
     kernel->run(step);
+    if (ends) ends->push_back((Clock::now() - start) / std::chrono::microseconds(1));
   }
 }
 

@@ -33,7 +33,8 @@ class Routine {
   Routine(const Routine&) = delete;
 
   void append(const std::string& op, const Operands& operands);
-  void run(int64_t rows);
+  // `ends`, if given, gets the microseconds from the start to each instruction's end.
+  void run(int64_t rows, std::vector<int64_t>* ends = nullptr);
 
  private:
   Device& device_;

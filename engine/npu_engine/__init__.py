@@ -1,6 +1,7 @@
 """npuserve's engine: models on an emulated NPU, with no HTTP. Start with `Engine`."""
 
 from npu_engine.config import ModelConfig
+from npu_engine.device.runtime import ProgramStats
 from npu_engine.engine import Engine
 from npu_engine.errors import (
     ContextLengthError,
@@ -19,11 +20,14 @@ from npu_engine.tasks.generation.params import SamplingParams
 from npu_engine.tasks.generation.request import Request
 from npu_engine.tasks.generation.results import Completion, Piece, TokenLogprob, ToolCall
 from npu_engine.tasks.job import Job, ModelStats
+from npu_engine.tasks.planning.planner import Plan
+from npu_engine.tasks.planning.simulation import Estimate, Forecast, Traffic
 from npu_engine.tasks.pooling.labels import Classification, MaskFill, TokenLabel
 from npu_engine.tasks.pooling.model import EncoderJob, EncoderModel, TokenStates
 from npu_engine.tasks.served import ServedModel
 from npu_engine.tasks.speech.results import Segment, Transcript, TranscriptionParams, Word
 from npu_engine.tasks.speech.transcription import Transcription
+from npu_engine.workflow import compile_model, plan, simulate
 
 __all__ = [
     "Classification",
@@ -34,6 +38,8 @@ __all__ = [
     "EncoderModel",
     "Engine",
     "EngineError",
+    "Estimate",
+    "Forecast",
     "GenerationError",
     "InvalidRequestError",
     "Job",
@@ -43,6 +49,8 @@ __all__ = [
     "ModelStats",
     "OverloadedError",
     "Piece",
+    "Plan",
+    "ProgramStats",
     "Request",
     "SamplingParams",
     "Segment",
@@ -55,9 +63,13 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolUse",
+    "Traffic",
     "Transcript",
     "Transcription",
     "TranscriptionParams",
     "UnknownModelError",
     "Word",
+    "compile_model",
+    "plan",
+    "simulate",
 ]

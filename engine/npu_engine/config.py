@@ -2,8 +2,10 @@
 
 import os
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
+from npu_engine.device.formats import WeightFormat
+from npu_engine.device.npus import DEVICE_COUNTS, NpuName
 from npu_engine.device.ops import PAGE
 from npu_engine.errors import LoadError
 
@@ -21,41 +23,73 @@ _LARGEST = {
 }
 
 
+# What an artifact fixes. The others can change from one start to the next.
+COMPILED_SETTINGS = (
+    *("npu", "tensor_parallel_size", "dtype", "quantization", "max_model_len", "max_num_seqs"),
+    *("block_size", "prefill_chunk_size", "enable_lora", "max_loras", "max_lora_rank"),
+    *("output_hidden_states", "output_attentions"),
+)
+
+
+class Default(int):
+    """A number that nobody stated, so that it gives way to a device's or an artifact's own."""
+
+
 @dataclass(frozen=True)
 class ModelConfig:
     """The settings are named as the flags of `npuserve serve` are."""
 
-    model: str | os.PathLike[str]  # A hub id or a folder.
+    model: str | os.PathLike[str]  # A hub id, a folder or a compiled artifact.
     _: KW_ONLY
     name: str | None = None  # What requests call it; by default, `model` as it was given.
     dtype: Dtype = "auto"
     quantization: Quantization | None = None
     max_model_len: int | None = None
-    max_num_seqs: int = 32
-    block_size: int = 32
+    max_num_seqs: int = Default(32)
+    block_size: int = Default(32)
     num_kv_blocks: int | None = None
-    prefill_chunk_size: int = 128
+    prefill_chunk_size: int = Default(128)
     enable_prefix_caching: bool = True
     speculative_ngram: bool = False
     enable_lora: bool = False
-    max_loras: int = 8
-    max_lora_rank: int = 16
+    max_loras: int = Default(8)
+    max_lora_rank: int = Default(16)
     auto_truncate: bool = False
     output_hidden_states: bool = False
     output_attentions: bool = False
+    npu: NpuName | None = None  # By default an artifact's own, or else the host.
+    tensor_parallel_size: int = Default(1)
 
     def __post_init__(self) -> None:
         for field, largest in _LARGEST.items():
             value = getattr(self, field)
             if value is not None and not 1 <= value <= largest:
-                raise LoadError(f"{_flag(field)} must be from 1 to {largest}, not {value}.")
+                raise LoadError(f"{flag(field)} must be from 1 to {largest}, not {value}.")
         if self.block_size % PAGE:
             raise LoadError(f"--block-size must be a multiple of {PAGE}, not {self.block_size}.")
-        for field, choices in (("dtype", Dtype), ("quantization", Quantization)):
-            value = getattr(self, field)
-            if value is not None and value not in get_args(choices):
-                valid = ", ".join(get_args(choices))
-                raise LoadError(f"{_flag(field)} must be one of {valid}, not {value!r}.")
+        choices = {
+            "dtype": get_args(Dtype),
+            "quantization": get_args(Quantization),
+            "npu": get_args(NpuName),
+            "tensor_parallel_size": DEVICE_COUNTS,
+        }
+        for field, valid in choices.items():
+            if (value := getattr(self, field)) is not None and value not in valid:
+                listed = ", ".join(map(str, valid))
+                raise LoadError(f"{flag(field)} must be one of {listed}, not {value!r}.")
+
+    def states(self, field: str) -> bool:
+        value = getattr(self, field)
+        return value not in (None, False, "auto") and not isinstance(value, Default)
+
+    @property
+    def compiled_settings(self) -> dict[str, Any]:
+        settings = {field: getattr(self, field) for field in COMPILED_SETTINGS}
+        return settings | {"npu": self.npu or "host", "dtype": self.float_format}
+
+    @property
+    def on_host(self) -> bool:
+        return self.npu in (None, "host")
 
     @property
     def served_name(self) -> str:
@@ -66,6 +100,10 @@ class ModelConfig:
         """Of the KV cache, and of weights that are not quantized."""
         return "float32" if self.dtype == "float32" else "bfloat16"
 
+    @property
+    def weight_format(self) -> WeightFormat:
+        return self.quantization or self.float_format
 
-def _flag(field: str) -> str:
+
+def flag(field: str) -> str:
     return "--" + field.replace("_", "-")

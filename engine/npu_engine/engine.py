@@ -1,5 +1,6 @@
 """The library's entry point."""
 
+import copy
 import logging
 import os
 import queue
@@ -13,7 +14,8 @@ from npu_engine.config import ModelConfig
 from npu_engine.device import host
 from npu_engine.device.executors import ExecutorName, create_executor
 from npu_engine.device.ledger import Ledger
-from npu_engine.device.runtime import Device
+from npu_engine.device.profiler import Profiler
+from npu_engine.device.runtime import ProgramStats
 from npu_engine.errors import InvalidRequestError, LoadError, UnknownModelError
 from npu_engine.tasks.adapters.registry import AdapterRegistry
 from npu_engine.tasks.chat.conversation import Conversation
@@ -23,6 +25,7 @@ from npu_engine.tasks.generation.results import Completion
 from npu_engine.tasks.job import J, Job, Listener, ModelStats, Update
 from npu_engine.tasks.loading import load_models
 from npu_engine.tasks.loop import EngineLoop
+from npu_engine.tasks.planning.planner import Plan
 from npu_engine.tasks.pooling.model import EncoderJob, EncoderModel, Result
 from npu_engine.tasks.served import Ability, ServedModel, TokenModel
 from npu_engine.tasks.speech.results import Transcript, TranscriptionParams
@@ -31,7 +34,6 @@ from npu_engine.tasks.tokenizer import Message
 
 logger = logging.getLogger(__name__)
 
-MAX_THREADS = 1024
 SPEECH_ALIAS = "whisper-1"  # All that many clients can ask for. It names the first speech model.
 
 Kind = TypeVar("Kind", bound=ServedModel)
@@ -51,24 +53,25 @@ class Engine:
         executor: ExecutorName = "native",
         max_queued_requests: int = 1024,
         cache_dir: str | os.PathLike[str] | None = None,
+        profile: str | os.PathLike[str] | None = None,
     ) -> None:
         if not models:
             raise LoadError("No model was given; name a hub id or a folder.")
-        if threads is not None and not 1 <= threads <= MAX_THREADS:
-            raise LoadError(f"--threads must be from 1 to {MAX_THREADS}, not {threads}.")
         if max_queued_requests < 1:
             raise LoadError(f"--max-queued-requests must be at least 1, not {max_queued_requests}.")
         configs = [m if isinstance(m, ModelConfig) else ModelConfig(m) for m in models]
-        device = Device(
-            create_executor(executor, threads or host.usable_cpus()),
-            Ledger(host.available_memory()),
-        )
-        loaded = load_models(configs, device, CompileCache(cache_dir))
-        logger.info("Executor: %s", device.executor.description)
+        profiler = None if profile is None else Profiler(profile)
+        device = create_executor(executor, threads, profiler)
+        ledger = Ledger(host.available_memory())
+        loaded = load_models(configs, device, ledger, CompileCache(cache_dir))
+        logger.info("Executor: %s", device.description)
 
-        self.models: Mapping[str, ServedModel] = {model.name: model for model, _ in loaded}
+        self._started = {each.model.name: each for each, _ in loaded}
+        self.plans: Mapping[str, Plan] = {plan.model: plan for _, plan in loaded}
+        self.models: Mapping[str, ServedModel] = {n: s.model for n, s in self._started.items()}
         self._registry = AdapterRegistry(self.models)
-        self._loop = EngineLoop({model.name: task for model, task in loaded}, max_queued_requests)
+        tasks = {name: each.task for name, each in self._started.items()}
+        self._loop = EngineLoop(tasks, max_queued_requests, profiler)
         # Also at exit: the thread must not be inside the core while the interpreter shuts down.
         self._finalizer = weakref.finalize(self, self._loop.close)
 
@@ -194,6 +197,13 @@ class Engine:
 
     def stats(self) -> dict[str, ModelStats]:
         return self._loop.stats()
+
+    def program_stats(self) -> dict[str, dict[str, ProgramStats]]:
+        """By model, and then by program."""
+        return {
+            model: {name: copy.copy(program.stats) for name, program in each.programs.items()}
+            for model, each in self._started.items()
+        }
 
     @property
     def healthy(self) -> bool:

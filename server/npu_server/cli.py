@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
@@ -11,8 +11,9 @@ from pydantic import ValidationError
 
 from npu_server.bench import command as bench
 from npu_server.config_file import read_config
-from npu_server.settings import DEFAULT_MODELS, Settings, from_environment
+from npu_server.settings import DEFAULT_MODELS, CompileSettings, Settings, from_environment
 from npu_server.startup import StartupError, serve
+from npu_server.workflow import TRAFFIC_FLAGS, compile_command, plan_command
 
 
 class _Parser(argparse.ArgumentParser):
@@ -23,34 +24,67 @@ class _Parser(argparse.ArgumentParser):
 def main(arguments: Sequence[str] | None = None) -> None:
     options = vars(_parser().parse_args(arguments))
     try:
-        if options.pop("command") == "bench":
-            bench.run(**options)
-        else:
-            serve(_settings(options))
+        match options.pop("command"):
+            case "bench":
+                bench.run(**options)
+            case "compile":
+                output = options.pop("output")
+                compile_command(_settings(options), output)
+            case "plan":
+                _plan(options)
+            case _:
+                serve(_settings(options))
     except (StartupError, bench.BenchError) as error:
         sys.exit(f"npuserve: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
 
 
+def _plan(options: dict[str, Any]) -> None:
+    traffic = {name: options.pop(name) for name in TRAFFIC_FLAGS if name in options}
+    simulates, as_json = options.pop("simulate", False), options.pop("json", False)
+    if not simulates and (stray := [*traffic, *options.keys() & {"threads"}]):
+        raise StartupError(f"{_flag(stray[0])} needs --simulate.")
+    plan_command(_settings(options), traffic if simulates else None, as_json)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="npuserve", description="Serve models behind the OpenAI API.")
     parser.add_argument("--version", action="version", version=f"npuserve {version('npuserve')}")
     commands = parser.add_subparsers(dest="command", required=True)
-    serving = commands.add_parser(
-        "serve",
-        help="serve one or more models",
-        epilog="Each flag is also a variable: --max-model-len is NPUSERVE_MAX_MODEL_LEN.",
-        argument_default=argparse.SUPPRESS,
-        allow_abbrev=False,
+
+    def command(
+        name: str, text: str, settings: Iterable[str], models: int | str = "*"
+    ) -> argparse.ArgumentParser:
+        each = commands.add_parser(
+            name,
+            help=text,
+            epilog="Each setting is also a variable: --max-model-len is NPUSERVE_MAX_MODEL_LEN.",
+            argument_default=argparse.SUPPRESS,
+            allow_abbrev=False,
+        )
+        usual = f" (default: {' '.join(DEFAULT_MODELS)})" if models == "*" else ""
+        each.add_argument(
+            "models", nargs=models, metavar="MODEL", help=f"a hub id or folder{usual}"
+        )
+        for setting in settings:
+            field = Settings.model_fields[setting]
+            default = f" (default: {field.default})" if field.default else ""
+            form = _argument_form(field.annotation)
+            each.add_argument(_flag(setting), help=f"{field.description}{default}", **form)
+        return each
+
+    command(
+        "serve", "serve one or more models", (n for n in Settings.model_fields if n != "models")
     )
-    for name, field in Settings.model_fields.items():
-        default = " ".join(DEFAULT_MODELS) if name == "models" else field.default
-        text = f"{field.description} (default: {default})" if default else field.description
-        if name == "models":
-            serving.add_argument(name, nargs="*", metavar="MODEL", help=text)
-        else:
-            serving.add_argument(_flag(name), help=text, **_argument_form(field.annotation))
+    compiling = command("compile", "write a model's artifact", CompileSettings.model_fields, 1)
+    compiling.add_argument("-o", "--output", required=True, type=Path, metavar="DIR")
+    sizing = [*CompileSettings.model_fields, "speculative_ngram", "config", "threads"]
+    planning = command("plan", "say what fits on a device, from config.json alone", sizing)
+    planning.add_argument("--json", action="store_true", help="print one JSON line a model")
+    planning.add_argument("--simulate", action="store_true", help="estimate its speed under load")
+    for name, (kind, text) in TRAFFIC_FLAGS.items():
+        planning.add_argument(_flag(name), type=kind, help=text)
     bench.add_arguments(
         commands.add_parser("bench", help="load any OpenAI-compatible server", allow_abbrev=False)
     )

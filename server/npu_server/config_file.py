@@ -7,6 +7,8 @@ import yaml
 
 MAX_BYTES = 1 << 20
 
+_PATHS = ("model", "path", "lora_dir", "cache_dir", "profile")
+
 
 class _Loader(yaml.BaseLoader):
     """Leaves every value as text, as a flag is, so that a model called `no` or `1.10` stays so."""
@@ -67,6 +69,6 @@ def _anchored(name: str, value: Any, folder: Path) -> Any:
         case str() if name == "lora_modules" and "=" in value and not value.startswith("{"):
             adapter, _, path = value.partition("=")
             return _anchored(name, {"name": adapter, "path": path}, folder)
-        case str() if name in ("model", "path", "lora_dir", "cache_dir") and value.startswith("."):
+        case str() if name in _PATHS and value.startswith("."):
             return str(folder.resolve() / value)
     return value

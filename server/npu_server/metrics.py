@@ -29,6 +29,11 @@ _COUNTERS = {
     "spec_decode_num_draft_tokens": ("drafted_tokens", "Tokens drafted."),
     "spec_decode_num_accepted_tokens": ("accepted_draft_tokens", "Drafted tokens that were right."),
 }
+_PROGRAM_COUNTERS = {
+    "program_real_rows": ("real_rows", "Rows of a bucket that held a token."),
+    "program_padding_rows": ("padding_rows", "Rows of a bucket that were padding."),
+    "device_seconds": ("device_seconds", "Measured on the host, and estimated on an NPU."),
+}
 
 
 class Metrics:
@@ -120,6 +125,37 @@ class _EngineCollector(Collector):
                 yield metric
         if any(each.adapter_slots for each in stats.values()):
             yield _adapter_gauge(list(stats.values()))
+        yield from self._memory()
+        yield from self._programs()
+
+    def _memory(self) -> Iterator[Metric]:
+        where = ["npu", "device"]
+        capacity = GaugeMetricFamily(
+            PREFIX + "device_memory_capacity_bytes", "A device's usable memory.", labels=where
+        )
+        reserved = GaugeMetricFamily(
+            PREFIX + "device_memory_bytes",
+            "Reserved on a device.",
+            labels=[*where, "model_name", "purpose"],
+        )
+        capacities = {}
+        for plan in self._engine.plans.values():
+            for device in map(str, range(plan.devices)):
+                capacities[plan.npu, device] = plan.device_bytes
+                for purpose, size in plan.memory.items():
+                    reserved.add_metric([plan.npu, device, plan.model, purpose], size)
+        for labels, size in capacities.items():
+            capacity.add_metric(labels, size)
+        yield from (capacity, reserved)
+
+    def _programs(self) -> Iterator[Metric]:
+        stats = self._engine.program_stats()
+        for name, (field, text) in _PROGRAM_COUNTERS.items():
+            metric = CounterMetricFamily(PREFIX + name, text, labels=["model_name", "program"])
+            for model, programs in stats.items():
+                for program, values in programs.items():
+                    metric.add_metric([model, program], getattr(values, field))
+            yield metric
 
 
 def _adapter_gauge(stats: list[ModelStats]) -> Metric:

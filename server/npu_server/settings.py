@@ -48,9 +48,11 @@ class LoraModule(BaseModel):
         return {"name": name, "path": path}
 
 
-class ModelSettings(BaseModel):
+class CompileSettings(BaseModel):
     """Mirrors `npu_engine.ModelConfig`, which takes seconds to import, and checks the values."""
 
+    npu: Literal["host", "atom", "rebel"] = Field("host", description="whose rules to keep to")
+    tensor_parallel_size: int = Field(1, description="devices of that NPU to divide a model over")
     dtype: Literal["auto", "bfloat16", "float32"] = Field(
         "auto", description="precision of weights and KV; auto is bfloat16"
     )
@@ -59,20 +61,26 @@ class ModelSettings(BaseModel):
     )
     max_model_len: int | None = Field(None, description="a cap on each model's context, in tokens")
     max_num_seqs: int = Field(32, description="sequences that a model runs at once")
-    block_size: int = Field(32, description="tokens in a KV block, a multiple of 16")
+    block_size: int = Field(32, description="tokens in a KV block; an NPU has its own default")
     num_kv_blocks: int | None = Field(
         None, description="blocks in each model's KV pool; by default, sized to free memory"
     )
-    prefill_chunk_size: int = Field(128, description="prompt tokens computed in one turn")
+    prefill_chunk_size: int = Field(
+        128, description="prompt tokens in one turn; an NPU has its own default"
+    )
+    enable_lora: bool = Field(False, description="compile in adapter slots")
+    max_loras: int = Field(8, description="adapters that a model runs at once; more take turns")
+    max_lora_rank: int = Field(16, description="the highest rank that an adapter may have")
+    output_hidden_states: bool = Field(False, description="let /pooling give all layers' states")
+    output_attentions: bool = Field(False, description="let /pooling give attention weights")
+
+
+class ModelSettings(CompileSettings):
     enable_prefix_caching: bool = Field(True, description="reuse the KV of shared prefixes")
     speculative_ngram: bool = Field(
         False, description="draft tokens from earlier text; the output does not change"
     )
-    max_loras: int = Field(8, description="adapters that a model runs at once; more take turns")
-    max_lora_rank: int = Field(16, description="the highest rank that an adapter may have")
     auto_truncate: bool = Field(False, description="cut an encoder's long inputs, not refuse them")
-    output_hidden_states: bool = Field(False, description="let /pooling give all layers' states")
-    output_attentions: bool = Field(False, description="let /pooling give attention weights")
 
 
 class ModelEntry(ModelSettings):
@@ -99,7 +107,8 @@ class Settings(BaseSettings, ModelSettings, Limits):
     model_config = SettingsConfigDict(env_prefix="NPUSERVE_", env_ignore_empty=True)
 
     models: Annotated[list[ModelEntry], NoDecode, _SPLIT, Field(min_length=1)] = Field(
-        [ModelEntry(model=model) for model in DEFAULT_MODELS], description="hub ids or folders"
+        [ModelEntry(model=model) for model in DEFAULT_MODELS],
+        description="hub ids, folders or artifacts",
     )
     config: Path | None = Field(None, description="a YAML file of these settings, and of models")
     served_model_name: Words = Field([], description="a name for each model, in order")
@@ -118,13 +127,16 @@ class Settings(BaseSettings, ModelSettings, Limits):
     cache_dir: str | None = Field(
         None, description="where compiled models are kept; by default, ~/.cache/npuserve"
     )
+    profile: Path | None = Field(None, description="write a Perfetto trace to this file")
 
     def own_settings(self, entry: ModelEntry) -> dict[str, Any]:
-        """An entry's own come before the shared ones, but the shared context is still a cap."""
-        names = set(ModelSettings.model_fields)
-        own = self.model_dump(include=names) | entry.model_dump(include=names, exclude_unset=True)
+        """Those that were stated. An entry's come first, but the shared context is still a cap."""
+        stated: dict[str, Any] = {"include": set(ModelSettings.model_fields), "exclude_unset": True}
+        own = self.model_dump(**stated) | entry.model_dump(**stated)
         if self.max_model_len is not None:
             own["max_model_len"] = min(own["max_model_len"], self.max_model_len)
+        if self.lora_modules or self.lora_dir:
+            own.setdefault("enable_lora", True)
         return own
 
 

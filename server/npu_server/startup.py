@@ -12,7 +12,7 @@ import uvicorn
 from npu_server.settings import Settings
 
 if TYPE_CHECKING:
-    from npu_engine import Engine
+    from npu_engine import Engine, ModelConfig
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from error
 
 
-def _load_engine(settings: Settings) -> "Engine":
+def model_configs(settings: Settings) -> "list[ModelConfig]":
     names = [entry.name or entry.model for entry in settings.models]
     if given := settings.served_model_name:
         # Of the default models, it may name just the first few.
@@ -80,19 +80,29 @@ def _load_engine(settings: Settings) -> "Engine":
             "give one for each, after the models."
         )
     gc.disable()  # Collecting while the libraries import costs a second, and frees nothing.
-    from npu_engine import Engine, EngineError, ModelConfig
+    from npu_engine import EngineError, ModelConfig
 
-    takes_adapters = bool(settings.lora_modules or settings.lora_dir)
+    try:
+        return [
+            ModelConfig(entry.model, name=name, **settings.own_settings(entry))
+            for entry, name in zip(settings.models, names, strict=True)
+        ]
+    except EngineError as error:
+        raise StartupError(str(error)) from error
+
+
+def _load_engine(settings: Settings) -> "Engine":
+    configs = model_configs(settings)
+    from npu_engine import Engine, EngineError
+
     try:
         engine = Engine(
-            *(
-                ModelConfig(m.model, name=n, enable_lora=takes_adapters, **settings.own_settings(m))
-                for m, n in zip(settings.models, names, strict=True)
-            ),
+            *configs,
             threads=settings.threads,
             executor=settings.executor,
             max_queued_requests=settings.max_queued_requests,
             cache_dir=settings.cache_dir,
+            profile=settings.profile,
         )
         for adapter in settings.lora_modules:
             engine.load_adapter(adapter.name, adapter.path, model=adapter.base_model_name)

@@ -82,9 +82,9 @@ def test_a_models_own_code_never_runs(folder):
 @pytest.mark.parametrize(
     ("memory", "settings", "message"),
     [
-        (10_000, {}, "too little memory for its weights.*--quantization"),
-        (500_000, {}, "too little memory for its programs.*--max-num-seqs"),
-        (2**30, {"num_kv_blocks": 10**6}, "too little memory for a KV pool.*--num-kv-blocks"),
+        (10_000, {}, "does not fit on the host.*a smaller model"),
+        (500_000, {}, "does not fit on the host.*try --max-num-seqs"),
+        (2**30, {"num_kv_blocks": 10**6}, "does not fit on the host.*try --num-kv-blocks"),
     ],
 )
 def test_too_little_memory_names_the_remedy(tiny, monkeypatch, memory, settings, message):

@@ -51,7 +51,7 @@ def test_an_unknown_model():
 
 
 def test_too_little_memory(tiny):
-    assert "lower --num-kv-blocks" in refusal(tiny, "--num-kv-blocks", 2 * 10**9)
+    assert "try --num-kv-blocks" in refusal(tiny, "--num-kv-blocks", 2 * 10**9)
 
 
 @pytest.mark.parametrize(

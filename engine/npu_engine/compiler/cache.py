@@ -12,15 +12,16 @@ import logging
 import mmap
 import os
 import tempfile
-import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from pydantic import TypeAdapter
+import xxhash
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from npu_engine.device.arrays import HUGE_PAGE, Array, prefer_huge_pages, round_up
@@ -33,11 +34,14 @@ NO_BYTES = np.zeros(0, np.uint8)
 
 
 class CompileCache:
-    def __init__(self, directory: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, directory: str | os.PathLike[str] | None = None, *fallbacks: Path) -> None:
         base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "npuserve"
-        self._directory = Path(
-            directory or os.environ.get("NPUSERVE_CACHE_DIR") or base
-        ).expanduser()
+        first = Path(directory or os.environ.get("NPUSERVE_CACHE_DIR") or base).expanduser()
+        self._directories = [first, *fallbacks]
+
+    def behind(self, directory: Path) -> "CompileCache":
+        """With an artifact's own cache in front, which may be read-only."""
+        return CompileCache(directory, *self._directories)
 
     def fetch(
         self,
@@ -53,15 +57,19 @@ class CompileCache:
         settings get an entry of their own; new sources, or a new release, replace the old one.
         """
         adapter = TypeAdapter(kind, config={"ser_json_inf_nan": "constants"})
-        path = self._directory / _digest(to_json(settings))
+        paths = [directory / _digest(to_json(settings)) for directory in self._directories]
         key = _digest(to_json([settings, sources, _release()]))
-        if (entry := _read(path, key)) is not None:
-            return adapter.validate_json(entry[0]), entry[1]
+        for path in paths:
+            if (entry := _read(path, key)) is not None:
+                with suppress(ValidationError):
+                    return adapter.validate_json(entry[0]), entry[1]
         content, slab = build()
-        try:
-            _write(path, key, adapter.dump_json(content) + b"\n", slab)
-        except OSError as error:
-            logger.warning("The compile cache was not written, so starts stay slow: %s", error)
+        for path in paths:
+            try:
+                _write(path, key, adapter.dump_json(content) + b"\n", slab)
+                break
+            except OSError as error:
+                logger.warning("The compile cache was not written in %s: %s", path.parent, error)
         return content, slab
 
 
@@ -93,8 +101,7 @@ def _write(path: Path, key: str, description: bytes, slab: Array) -> None:
 
 
 def _header(key: str, description: bytes, slab: Array) -> bytes:
-    # A plain sum, since a CRC of gigabytes would take as long as the rest of the start.
-    checksums = [zlib.crc32(description), slab.nbytes, int(slab.view(np.uint64).sum())]
+    checksums = [xxhash.xxh3_128_hexdigest(each) for each in (description, slab.data)]
     return to_json({"key": key, "checksums": checksums}) + b"\n"
 
 

@@ -19,3 +19,6 @@ class Routine:
 
     def run(self, rows: int, /) -> None:
         """Run on the leading `rows` rows, without the GIL."""
+
+    def run_timed(self, rows: int, /) -> list[int]:
+        """The same. It gives the microseconds from its start to each instruction's end."""

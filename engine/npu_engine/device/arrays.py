@@ -17,6 +17,8 @@ Array = NDArray[Any]
 CACHE_LINE = 64
 HUGE_PAGE = 2 << 20
 
+_DTYPES = ("float32", "uint16", "int8", "uint8", "int32", "int64", "bool")
+
 
 def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
@@ -43,6 +45,13 @@ class Buffer:
     dtype: str
     offset: int = 0
 
+    def __post_init__(self) -> None:
+        # NumPy would take a negative offset, or make pointers of the bytes.
+        if self.dtype not in _DTYPES or self.offset < 0 or self.offset % CACHE_LINE:
+            raise ValueError(f"a buffer cannot hold {self.dtype!r:.50} at offset {self.offset}")
+        if min(self.shape, default=1) < 1:
+            raise ValueError(f"a buffer cannot have the shape {self.shape}")
+
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
@@ -60,8 +69,8 @@ def allocate(nbytes: int, huge_pages: bool = True) -> Array:
     """Zeroed bytes that take no memory until they are touched."""
     try:
         region = mmap.mmap(-1, nbytes + HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    except OSError as error:
-        raise OutOfMemoryError(f"the system refused {nbytes:,} bytes: {error.strerror}") from error
+    except (OSError, OverflowError) as error:
+        raise OutOfMemoryError(f"the system refused {nbytes:,} bytes: {error}") from error
     if huge_pages:
         prefer_huge_pages(region)
     whole = np.frombuffer(region, np.uint8)

@@ -2,19 +2,22 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import groupby
 from typing import Any, Literal, Protocol
 
 import torch
 from torch import Tensor
 
-from npu_engine.device import _core
+from npu_engine.device import _core, host
 from npu_engine.device.arrays import Array, as_tensor
 from npu_engine.device.ops import OPS
 from npu_engine.device.panels import pack, pack_strips
+from npu_engine.device.profiler import Profiler
 from npu_engine.device.program import Instruction
 from npu_engine.errors import LoadError
+
+MAX_THREADS = 1024
 
 ExecutorName = Literal["native", "reference"]
 
@@ -25,6 +28,7 @@ Routine = Callable[[int], None]
 class Executor(Protocol):
     name: ExecutorName
     description: str
+    profiler: Profiler | None
 
     def lay_out(self, matrix: Tensor) -> Tensor:
         """A weight matrix in the form that this executor reads."""
@@ -38,18 +42,26 @@ class Executor(Protocol):
         """Routines that run the instructions when called in order."""
 
 
-def create_executor(name: ExecutorName, threads: int) -> Executor:
+def create_executor(
+    name: ExecutorName, threads: int | None, profiler: Profiler | None = None
+) -> Executor:
+    threads = host.usable_cpus() if threads is None else threads
+    if not 1 <= threads <= MAX_THREADS:
+        raise LoadError(f"--threads must be from 1 to {MAX_THREADS}, not {threads}.")
     if name == "native":
-        return NativeExecutor(threads, os.environ.get("NPUSERVE_ISA"))
+        return NativeExecutor(threads, os.environ.get("NPUSERVE_ISA"), profiler)
     if name == "reference":
-        return ReferenceExecutor(threads)
+        return ReferenceExecutor(threads, profiler)
     raise LoadError(f"There is no executor {name!r}; choose native or reference.")
 
 
 class NativeExecutor:
     name: ExecutorName = "native"
 
-    def __init__(self, threads: int, isa: str | None = None) -> None:
+    def __init__(
+        self, threads: int, isa: str | None = None, profiler: Profiler | None = None
+    ) -> None:
+        self.profiler = profiler
         supported = _core.supported_isas()
         isa = isa or supported[0]
         if isa not in supported:
@@ -71,19 +83,24 @@ class NativeExecutor:
         routines: list[Routine] = []
         for on_host, run in groupby(instructions, lambda instruction: instruction.on_host):
             if on_host:
-                routines += [_bind_to_torch(instruction, arrays) for instruction in run]
+                routines += [_bind_to_torch(each, arrays, self.profiler) for each in run]
                 continue
-            routine = _core.Routine(self._device)
+            routine, names = _core.Routine(self._device), []
             for instruction in run:
                 routine.append(instruction.op, _flat_operands(instruction, arrays))
-            routines.append(routine.run)
+                names.append(instruction.op)
+            profiler = self.profiler
+            routines.append(
+                partial(_profile, profiler, routine, names) if profiler else routine.run
+            )
         return routines
 
 
 class ReferenceExecutor:
     name: ExecutorName = "reference"
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, profiler: Profiler | None = None) -> None:
+        self.profiler = profiler
         self.description = f"reference ({threads} threads)"
         torch.set_num_threads(threads)
 
@@ -96,7 +113,11 @@ class ReferenceExecutor:
     def bind(
         self, instructions: Sequence[Instruction], arrays: Mapping[str, Array]
     ) -> list[Routine]:
-        return [_bind_to_torch(instruction, arrays) for instruction in instructions]
+        return [_bind_to_torch(each, arrays, self.profiler) for each in instructions]
+
+
+def _profile(profiler: Profiler, routine: _core.Routine, names: list[str], rows: int) -> None:
+    profiler.instructions(names, profiler.now(), routine.run_timed(rows))
 
 
 def _flat_operands(instruction: Instruction, arrays: Mapping[str, Array]) -> dict[str, Any]:
@@ -117,7 +138,9 @@ def _flat_operands(instruction: Instruction, arrays: Mapping[str, Array]) -> dic
     }
 
 
-def _bind_to_torch(instruction: Instruction, arrays: Mapping[str, Array]) -> Routine:
+def _bind_to_torch(
+    instruction: Instruction, arrays: Mapping[str, Array], profiler: Profiler | None
+) -> Routine:
     @cache
     def bound() -> tuple[Callable[..., Any], dict[str, Any], list[Tensor]]:
         if instruction.on_host:
@@ -136,4 +159,9 @@ def _bind_to_torch(instruction: Instruction, arrays: Mapping[str, Array]) -> Rou
         for output, result in zip(outputs, results, strict=True):
             output.copy_(result)
 
-    return run
+    def run_profiled(rows: int) -> None:
+        assert profiler is not None
+        with profiler.span(instruction.op, "instruction"):
+            run(rows)
+
+    return run_profiled if profiler else run

@@ -1,4 +1,4 @@
-"""The one memory budget that all models share."""
+"""The host's memory, which all models share, whatever device they are held to."""
 
 from npu_engine.errors import OutOfMemoryError
 

@@ -22,6 +22,11 @@ class TorchConstant:
 
     constant: str
 
+    def __post_init__(self) -> None:
+        kinds = torch.dtype | torch.layout | torch.memory_format
+        if not isinstance(vars(torch).get(self.constant), kinds):
+            raise ValueError(f"{self.constant!r:.100} is not one of PyTorch's constants")
+
 
 Scalar = bool | int | float | str | Ref | TorchConstant | None
 Argument = Scalar | list[Scalar]
@@ -66,9 +71,7 @@ class Program:
     rows: int  # Batch times tokens. A call says how many of them are real.
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    per_sequence: tuple[
-        str, ...
-    ]  # Inputs that are [batch, ...]; the rest are [batch, tokens, ...].
+    per_sequence: tuple[str, ...]  # Inputs of [batch, ...], and not [batch, tokens, ...].
     buffers: dict[str, Buffer]
     segments: dict[str, list[Instruction]]  # In order. A call may return between two.
 

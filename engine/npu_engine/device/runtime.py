@@ -1,15 +1,29 @@
 """Loads programs onto the device and runs them, refusing whatever real hardware would."""
 
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from npu_engine.device.arrays import Array, allocate
+from npu_engine.device.call_rules import CallRules
 from npu_engine.device.executors import Executor
-from npu_engine.device.ledger import Ledger
 from npu_engine.device.program import Program
-from npu_engine.errors import DeviceError
+from npu_engine.device.validation import check_instruction
+from npu_engine.errors import DeviceError, summarize
+
+# A call's seconds on an NPU, from its program's name and rows, and how far each real row attends.
+Estimator = Callable[[str, int, Array], float]
+
+
+@dataclass
+class ProgramStats:
+    """One program's calls since the start."""
+
+    real_rows: int = 0
+    padding_rows: int = 0
+    device_seconds: float = 0.0  # Measured on the host, and estimated on an NPU.
 
 
 class LoadedProgram:
@@ -21,12 +35,22 @@ class LoadedProgram:
         executor: Executor,
         shared: Mapping[str, Array],
         id_limits: Mapping[str, int],
+        rules: CallRules | None = None,
+        estimator: Estimator | None = None,
     ) -> None:
         """`shared` holds weights and caches; an input in `id_limits` must stay below its limit."""
         self.name = program.name
         self.rows = program.rows
         self.inputs, self.outputs = program.inputs, program.outputs
-        self._id_limits = id_limits
+        self.stats = ProgramStats()
+        self._id_limits, self._rules, self._estimator = id_limits, rules, estimator
+        self._profiler = executor.profiler
+        try:
+            self._bind(program, executor, shared)
+        except (ValueError, TypeError, LookupError) as error:
+            raise DeviceError(f"{self.name} is malformed: {summarize(error)}") from error
+
+    def _bind(self, program: Program, executor: Executor, shared: Mapping[str, Array]) -> None:
         arena = allocate(program.arena_bytes)
         buffers = {name: buffer.view(arena) for name, buffer in program.buffers.items()}
 
@@ -37,13 +61,12 @@ class LoadedProgram:
         self._inputs = {name: by_row(name) for name in program.inputs}
         self._outputs = {name: by_row(name) for name in program.outputs}
         arrays = {**shared, **buffers}
-        try:
-            self._segments = {
-                name: executor.bind(instructions, arrays)
-                for name, instructions in program.segments.items()
-            }
-        except ValueError as error:
-            raise DeviceError(f"{self.name} is malformed: {error}") from error
+        for instruction in program.instructions:
+            check_instruction(instruction, arrays)
+        self._segments = {
+            name: executor.bind(instructions, arrays)
+            for name, instructions in program.segments.items()
+        }
 
     def write(self, name: str, values: Array, first_row: int = 0) -> None:
         """Fill some rows of an input. The others keep what they held."""
@@ -70,11 +93,32 @@ class LoadedProgram:
         if segment is not None and segment not in self._segments:
             raise DeviceError(f"{self.name} has no segment {segment!r}")
         try:
-            for name in self._segments if segment is None else [segment]:
-                for routine in self._segments[name]:
-                    routine(rows)
+            if segment in (None, next(iter(self._segments))):
+                self._begin_call(rows)
+            if self._profiler:
+                with self._profiler.span(self.name, "program", rows=rows, bucket=self.rows):
+                    self._execute(rows, segment)
+            else:
+                self._execute(rows, segment)
         except ValueError as error:
             raise DeviceError(f"{self.name}: {error}") from error
+
+    def _begin_call(self, rows: int) -> None:
+        if self._rules:
+            self._rules.check(self._inputs, rows)
+        self.stats.real_rows += rows
+        self.stats.padding_rows += self.rows - rows
+        if self._estimator:
+            ends = self._inputs.get("horizons", self._inputs.get("positions", np.zeros(rows)))
+            self.stats.device_seconds += self._estimator(self.name, self.rows, ends[:rows] + 1)
+
+    def _execute(self, rows: int, segment: str | None) -> None:
+        start = time.perf_counter()
+        for name in self._segments if segment is None else [segment]:
+            for routine in self._segments[name]:
+                routine(rows)
+        if not self._estimator:
+            self.stats.device_seconds += time.perf_counter() - start
 
     def run_in_segments(self, rows: int) -> Iterator[None]:
         """Run it all, yielding wherever other programs may run."""
@@ -88,11 +132,3 @@ class LoadedProgram:
         if name not in self._outputs:
             raise DeviceError(f"the output {name!r} was not compiled into {self.name}")
         return self._outputs[name]
-
-
-@dataclass(frozen=True)
-class Device:
-    """One executor, and the memory that all models share."""
-
-    executor: Executor
-    ledger: Ledger

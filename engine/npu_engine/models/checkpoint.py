@@ -21,6 +21,11 @@ from npu_engine.models.spec import MAX_LAYERS
 _MODEL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.safetensors"]
 # Some repositories hold their weights twice. Numbered folders are sentence-transformers' modules.
 _OTHER_COPIES = ["[!0-9]*/*", "consolidated*"]
+_TOKENIZER_FILES = (
+    *("tokenizer*.json", "vocab.*", "merges.txt", "*.model", "tekken.json", "normalizer.json"),
+    *("added_tokens.json", "special_tokens_map.json"),
+    *("chat_template.*", "additional_chat_templates/*.jinja"),
+)
 _LAYER_COUNTS = (
     *("num_hidden_layers", "num_layers", "n_layer", "n_layers"),
     *("encoder_layers", "decoder_layers", "num_decoder_layers"),
@@ -31,9 +36,9 @@ _OLD_NAMES = {"LayerNorm.weight": "LayerNorm.gamma", "LayerNorm.bias": "LayerNor
 class Checkpoint:
     """Fetches the config at once and the rest when first needed, so a refusal costs no download."""
 
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, folder: Path | None = None) -> None:
         self.name = model
-        self._local = Path(model).expanduser()
+        self._local = folder or Path(model).expanduser()
         if self._local.is_dir():
             path = self._local / "config.json"
         elif self._local.exists() or model.startswith(("/", ".", "~")):
@@ -55,6 +60,12 @@ class Checkpoint:
             with self.reading(name):
                 self.settings_read[name] = json.loads(path.read_bytes()) if path.exists() else None
         return self.settings_read[name]
+
+    def small_files(self) -> list[Path]:
+        """The settings that have been read, and the tokenizer's files, from its folder."""
+        tokenizer = (path for pattern in _TOKENIZER_FILES for path in self.folder.glob(pattern))
+        paths = {*tokenizer, *(self.folder / name for name in self.settings_read)}
+        return sorted(path.relative_to(self.folder) for path in paths if path.is_file())
 
     @property
     def architecture(self) -> str:

@@ -61,7 +61,7 @@ class Decoder(Network):
         self.head = Head(spec)
         if spec.tied_head:
             self.head.logits.weight = self.embed.table.weight
-        self.encoder = spec.encoder and Encoder(spec.encoder)
+        self.encoder = Encoder(spec.encoder) if spec.encoder else None
         self.memorize = spec.encoder and Memorize(self.body)
         if self.encoder and isinstance(self.encoder.embed, Embed):
             self.encoder.embed.table.weight = self.embed.table.weight

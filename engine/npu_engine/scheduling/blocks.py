@@ -14,7 +14,7 @@ class BlockPool:
         self._untouched = 0  # This block and all above it, whose memory is not yet resident.
         self._evictable: OrderedDict[int, None] = OrderedDict()  # Least recently used first.
         self._block_of: dict[bytes, int] = {}
-        self._hash_of: dict[int, bytes] = {}
+        self._hashes_of: dict[int, set[bytes]] = {}
 
     @property
     def free(self) -> int:
@@ -31,7 +31,8 @@ class BlockPool:
             self._untouched += 1
         else:
             block, _ = self._evictable.popitem(last=False)
-            del self._block_of[self._hash_of.pop(block)]
+            for block_hash in self._hashes_of.pop(block):
+                del self._block_of[block_hash]
         self._holders[block] = 1
         return block
 
@@ -43,10 +44,11 @@ class BlockPool:
         self._holders[block] = self.holders(block) + 1
 
     def publish(self, block: int, block_hash: bytes) -> None:
-        """Offer a full block for reuse. It must never be written again."""
-        if block_hash not in self._block_of:
-            self._block_of[block_hash] = block
-            self._hash_of[block] = block_hash
+        """Offer a block as far as the hash reaches, which must never be written again."""
+        if (earlier := self._block_of.get(block_hash)) is not None:
+            self._hashes_of[earlier].remove(block_hash)
+        self._block_of[block_hash] = block
+        self._hashes_of.setdefault(block, set()).add(block_hash)
 
     def release(self, blocks: Iterable[int]) -> None:
         """The first ones given are the first to be evicted."""
@@ -54,7 +56,7 @@ class BlockPool:
             self._holders[block] -= 1
             if self._holders[block] == 0:
                 del self._holders[block]
-                if block in self._hash_of:
+                if block in self._hashes_of:
                     self._evictable[block] = None
                 else:
                     self._blank.append(block)

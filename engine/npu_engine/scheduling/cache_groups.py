@@ -44,13 +44,15 @@ class PagedCache:
         self._ring = ring
         self._block_size = block_size
         self._prefix_caching = prefix_caching
+        self._hash_span = block_size
+        # A spare block for each running sequence, or their next step would undo an admission.
+        # Rings stop growing, and their pool has none to spare.
+        self._spare_blocks = 0 if ring else 1
 
     def can_admit(self, sequence: Sequence, running: int) -> bool:
         held_by_others = sum(self.pool.holders(block) > 0 for block in self._prefix(sequence))
         needed = self._blocks_for(len(sequence.tokens)) - held_by_others
-        # A spare block for each of the others, or their next step would undo this admission.
-        # Rings stop growing, and their pool has none to spare.
-        return needed + (0 if self._ring else running) <= self.pool.free
+        return needed + self._spare_blocks * running <= self.pool.free
 
     def admit(self, sequence: Sequence) -> None:
         sequence.blocks[self.name] = prefix = self._prefix(sequence)
@@ -70,7 +72,8 @@ class PagedCache:
     def commit(self, sequence: Sequence, before: int) -> None:
         if self._prefix_caching:
             for index in range(before // self._block_size, sequence.computed // self._block_size):
-                self.pool.publish(sequence.blocks[self.name][index], self._hash(sequence, index))
+                if self.pool.find(block_hash := self._hash(sequence, index)) is None:
+                    self.pool.publish(sequence.blocks[self.name][index], block_hash)
 
     def release(self, sequence: Sequence) -> None:
         # Tail first: a block is of no use once one before it has been evicted.
@@ -91,7 +94,7 @@ class PagedCache:
         return blocks
 
     def _hash(self, sequence: Sequence, index: int) -> bytes:
-        """Covers the block's tokens, all that came before them, and the sequence's keys."""
+        """Covers one span of tokens, all that came before them, and the sequence's keys."""
         hashes = sequence.block_hashes
         while len(hashes) <= index:
             parent = (
@@ -99,7 +102,7 @@ class PagedCache:
                 if hashes
                 else hashlib.sha256(repr(sequence.cache_keys).encode()).digest()
             )
-            start = len(hashes) * self._block_size
-            tokens = array("i", sequence.tokens[start : start + self._block_size])
+            start = len(hashes) * self._hash_span
+            tokens = array("i", sequence.tokens[start : start + self._hash_span])
             hashes.append(hashlib.sha256(parent + tokens.tobytes()).digest())
         return hashes[index]

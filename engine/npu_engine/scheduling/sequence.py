@@ -21,7 +21,7 @@ class Sequence:
         self.cached_tokens: int | None = None
         # Its blocks, or its slot, in each cache group, by the group's name.
         self.blocks: dict[str, list[int]] = {}
-        # The hashes of its full blocks, as far as they have been needed.
+        # The hashes of its full blocks, or chunks, as far as they have been needed.
         self.block_hashes: list[bytes] = []
 
     @property

@@ -1,10 +1,12 @@
 """The shapes of KV caches."""
 
+from collections.abc import Mapping
+
 import torch
 
 from npu_engine.config import ModelConfig
 from npu_engine.device import ops
-from npu_engine.device.arrays import Buffer, dtype_name, round_up
+from npu_engine.device.arrays import Array, Buffer, allocate, dtype_name, round_up
 from npu_engine.models.encoder import Encoder
 from npu_engine.models.spec import ModelSpec
 
@@ -21,3 +23,8 @@ def encoder_caches(
     """Working memory, which holds only the batch that is running."""
     names = [name for name, _ in encoder.named_buffers(prefix) if name.endswith(".cache")]
     return dict.fromkeys(names, cache_buffer(encoder.spec, config, blocks, positions))
+
+
+def allocate_caches(buffers: Mapping[str, Buffer]) -> dict[str, Array]:
+    # With huge pages, all layers would fault one in on the same step, and stall it.
+    return {name: b.view(allocate(b.nbytes, huge_pages=False)) for name, b in buffers.items()}

@@ -1,104 +1,125 @@
 """A network's weights and programs on their way to the device, whatever its task."""
 
-import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
 
+import torch
+from torch import Tensor
+
+from npu_engine.compiler.artifact import CACHE, WEIGHTS
 from npu_engine.compiler.cache import NO_BYTES, CompileCache
 from npu_engine.compiler.weights import Weight, convert_weights
 from npu_engine.config import ModelConfig
-from npu_engine.device.arrays import Array, Buffer, allocate, as_array
+from npu_engine.device.arrays import Array, Buffer, as_array
+from npu_engine.device.call_rules import CallRules
+from npu_engine.device.executors import Executor
 from npu_engine.device.formats import WeightFormat
 from npu_engine.device.ledger import format_bytes
 from npu_engine.device.program import Program
-from npu_engine.device.runtime import Device, LoadedProgram
-from npu_engine.models.checkpoint import Checkpoint
-from npu_engine.models.families import family_of
+from npu_engine.device.runtime import Estimator, LoadedProgram
+from npu_engine.errors import DeviceError
 from npu_engine.models.precision import matrix_formats
 from npu_engine.models.sources import Sources
-from npu_engine.models.spec import ModelSpec
 from npu_engine.models.stack import Network
-from npu_engine.tasks.tokenizer import Tokenizer
+from npu_engine.tasks.origin import Origin
 
-
-@dataclass
-class Origin:
-    """A model's files, as far as its config tells of them."""
-
-    config: ModelConfig
-
-    def __post_init__(self) -> None:
-        self.checkpoint = checkpoint = Checkpoint(os.fspath(self.config.model))
-        self.family = family_of(checkpoint)
-        self.model_config: Any = checkpoint.config(self.family.config_type)
-
-    def describe(self, limit: int | None = None) -> ModelSpec:
-        with self.checkpoint.reading("config.json"):
-            limits = (self.family.context(self.model_config), self.config.max_model_len, limit)
-            context = min(each for each in limits if each is not None)
-            return self.family.describe(self.model_config, context)
-
-    @cached_property
-    def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self.checkpoint, self.model_config)
+_STORED_FORMATS: dict[str, WeightFormat] = {
+    "F32": "float32",
+    "BF16": "bfloat16",
+    "I8": "int8",
+    "U8": "int4",
+}
 
 
 class CompiledNetwork:
-    def __init__(self, origin: Origin, network: Network, device: Device) -> None:
-        """Reserves the weights' memory, and reads none of them yet."""
-        self._origin, self._network, self._device = origin, network, device
+    def __init__(self, origin: Origin, config: ModelConfig, network: Network) -> None:
+        """Reads no weight yet."""
+        self._origin, self._config, self.network = origin, config, network
         self.sources = Sources(origin.checkpoint, origin.family, network)
-        weight_format: WeightFormat = origin.config.quantization or origin.config.float_format
-        formats = matrix_formats(network, weight_format)
-        self._weights = {
-            name: Weight(tuple(parameter.shape), formats.get(name))
-            for name, parameter in network.named_parameters()
-        }
-        weight_bytes = sum(weight.nbytes for weight in self._weights.values())
-        device.ledger.reserve(weight_bytes, "its weights")
-        self.summary = f"{weight_format} weights of {format_bytes(weight_bytes)}"
+        self._formats = matrix_formats(network, config.weight_format)
+        self.weights = self._weights()
+        self.weight_bytes = sum(weight.nbytes for weight in self.weights.values())
+        self.summary = f"{config.weight_format} weights of {format_bytes(self.weight_bytes)}"
 
-    def compile(self, cache: CompileCache, build: Callable[[], list[Program]]) -> None:
-        checkpoint, executor = self._origin.checkpoint, self._device.executor
+    def read(self, name: str) -> Tensor:
+        """A parameter, in its own format."""
+        weight = self.weights[name]
+        if not (artifact := self._origin.artifact):
+            return weight.convert(self.sources.read(name))
+        with artifact.reading(WEIGHTS):
+            tensor = artifact.tensor(name)
+            is_float = weight.matrix_format or tensor.dtype == torch.float32
+            if tensor.shape != weight.converted_shape or not is_float:
+                raise ValueError(f"{name} is {tensor.dtype} {list(tensor.shape)}")
+        return tensor
+
+    def holds(self, name: str, tensor: Tensor) -> bool:
+        """Whether a parameter is these floats, as nearly as it can be told."""
+        if not self._origin.artifact:
+            return torch.equal(self.sources.read(name).to(tensor.dtype), tensor)
+        parameter = self.network.get_parameter(name)  # A tied one is stored under its first name.
+        name = next(n for n, each in self.network.named_parameters() if each is parameter)
+        weight = self.weights[name]
+        return tensor.shape == weight.shape and torch.equal(weight.convert(tensor), self.read(name))
+
+    def compile(
+        self, executor: Executor, cache: CompileCache, build: Callable[[], list[Program]]
+    ) -> None:
+        checkpoint, spec = self._origin.checkpoint, self.network.spec
+        self._executor = executor
+        if artifact := self._origin.artifact:
+            artifact.check_weights()
+            with artifact.reading(WEIGHTS):  # Another release may have chosen other formats.
+                self._formats = {n: _STORED_FORMATS[artifact.stored[n][1]] for n in self._matrices}
+            self.weights = self._weights()
+            cache = cache.behind(artifact.folder / CACHE)
         self._places, self._slab = cache.fetch(
             dict[str, Buffer],
-            lambda: convert_weights(self._weights, self.sources.read, executor),
-            settings=["weights", checkpoint.folder, executor.name, self._weights],
-            sources=checkpoint.fingerprint(),
+            lambda: convert_weights(self.weights, self.read, executor),
+            settings=[
+                artifact.checksum if artifact else checkpoint.folder,
+                executor.name,
+                self.weights,
+            ],
+            sources=None if artifact else checkpoint.fingerprint(),
         )
-        inert: Any = dict.fromkeys(("name", "quantization", "num_kv_blocks"))
-        shapes = replace(self._origin.config, model="", auto_truncate=False, **inert)
-        spec = self._network.spec
-        self._programs, _ = cache.fetch(
+        shapes = [self._config.compiled_settings, self._config.speculative_ngram]
+        self.programs, _ = cache.fetch(
             list[Program],
             lambda: (build(), NO_BYTES),
-            settings=[
-                "programs",
-                checkpoint.settings_read,
-                shapes,
-                spec.context,
-                spec.first_timestamp,
-            ],
+            settings=[checkpoint.settings_read, shapes, spec.context, spec.first_timestamp],
         )
-        self._device.ledger.reserve(sum(p.arena_bytes for p in self._programs), "its programs")
 
     def load(
         self,
-        caches: Mapping[str, Buffer],
+        state: Mapping[str, Array],
         id_limits: Mapping[str, int],
-        arrays: Mapping[str, Array] | None = None,
+        rules: CallRules | None = None,
+        estimator: Estimator | None = None,
     ) -> dict[str, LoadedProgram]:
-        """The caller has reserved the memory of `caches`."""
-        shared = {
-            **{name: place.view(self._slab) for name, place in self._places.items()},
-            **{name: as_array(b) for name, b in self._network.named_buffers() if not b.is_meta},
-            # With huge pages, all layers would fault one in on the same step, and stall it.
-            **{name: b.view(allocate(b.nbytes, huge_pages=False)) for name, b in caches.items()},
-            **(arrays or {}),
-        }
+        """`state` is its caches and adapter slots. `rules` are for its decoder's programs."""
+        try:
+            weights = {name: place.view(self._slab) for name, place in self._places.items()}
+        except (TypeError, ValueError) as error:
+            raise DeviceError(f"its cached weights are malformed: {error}") from error
+        constants = {name: as_array(b) for name, b in self.network.named_buffers() if not b.is_meta}
         return {
-            program.name: LoadedProgram(program, self._device.executor, shared, id_limits)
-            for program in self._programs
+            program.name: LoadedProgram(
+                program,
+                self._executor,
+                {**weights, **constants, **state},
+                id_limits,
+                rules if program.name.startswith(("prefill", "decode")) else None,
+                estimator,
+            )
+            for program in self.programs
+        }
+
+    @property
+    def _matrices(self) -> list[str]:
+        return [name for name, weight in self.weights.items() if weight.matrix_format]
+
+    def _weights(self) -> dict[str, Weight]:
+        return {
+            name: Weight(tuple(parameter.shape), self._formats.get(name))
+            for name, parameter in self.network.named_parameters()
         }

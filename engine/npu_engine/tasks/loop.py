@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from npu_engine.device.profiler import Profiler
 from npu_engine.errors import GenerationError, InvalidRequestError, OverloadedError
 from npu_engine.tasks.generation.results import Completion
 from npu_engine.tasks.job import Job, Listener, ModelStats, Task, Update
@@ -14,7 +15,10 @@ logger = logging.getLogger(__name__)
 
 
 class EngineLoop:
-    def __init__(self, tasks: Mapping[str, Task], max_queued: int) -> None:
+    def __init__(
+        self, tasks: Mapping[str, Task], max_queued: int, profiler: Profiler | None = None
+    ) -> None:
+        self._profiler = profiler
         self._tasks = tasks
         self._max_queued = max_queued
         self._listeners: dict[Job, Listener[Any]] = {}  # Of each job that a task holds.
@@ -68,9 +72,12 @@ class EngineLoop:
         try:
             while not self._closed:
                 self._sleep_while_idle()
-                for task in self._tasks.values():
+                for name, task in self._tasks.items():
                     self._take_mail()
-                    self._post(task.step(before_running=self._deliver))
+                    if self._profiler:
+                        self._post(self._profiled_step(name, task, self._profiler))
+                    else:
+                        self._post(task.step(before_running=self._deliver))
         except Exception:
             logger.exception("The engine's thread failed.")
         finally:
@@ -79,7 +86,20 @@ class EngineLoop:
                 self._listeners |= self._arrivals
             error = GenerationError("The engine stopped before the request finished.")
             self._post([(job, Completion(error=error)) for job in self._listeners])
+            if self._profiler:
+                self._profiler.close()
             self._deliver()
+
+    def _profiled_step(self, name: str, task: Task, profiler: Profiler) -> list[Update[Any]]:
+        before = task.stats(0)
+        if not (before.running or before.waiting):
+            return task.step(before_running=self._deliver)
+        with profiler.span(name, "turn"):
+            updates = task.step(before_running=self._deliver)
+        after = task.stats(0)
+        profiler.count(f"{name} requests", {"running": after.running, "waiting": after.waiting})
+        profiler.count(f"{name} KV", {"held": after.kv_cache_usage})
+        return updates
 
     def _take_mail(self) -> None:
         with self._mail:

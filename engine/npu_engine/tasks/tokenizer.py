@@ -39,7 +39,6 @@ class Tokenizer:
         self._backend.no_padding()
         self.end_token: int | None = self._templates.eos_token_id
         self.mask_token: int | None = self._templates.mask_token_id
-        self.stated_length: int = self._templates.model_max_length
         self.keeps_tail: bool = self._templates.truncation_side == "left"
         self.special_tokens = frozenset(id_ for id_, token in added.items() if token.special)
         self.named_tokens = frozenset(self._templates.all_special_ids)  # Those with a stated role.

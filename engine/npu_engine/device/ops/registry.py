@@ -17,6 +17,7 @@ class Op:
     definition: Callable[..., Any]
     matrices: tuple[str, ...]  # Arguments that are weight matrices, which an executor lays out.
     shared: tuple[str, ...]  # Its other arguments that have no row for each token.
+    mutates: tuple[str, ...]
     returns_several: bool
 
     def drop_padding(
@@ -51,7 +52,7 @@ def device_op(
         _library.impl(name, definition, "CPU")
         torch.library.register_fake(f"{NAMESPACE}::{name}", result, lib=_library)
         returns_several = not schema.endswith(("-> Tensor", "-> ()"))
-        OPS[name] = Op(definition, matrices, shared + mutates, returns_several)
+        OPS[name] = Op(definition, matrices, shared + mutates, mutates, returns_several)
         return cast(Definition, getattr(getattr(torch.ops, NAMESPACE), name).default)
 
     return register

@@ -13,9 +13,10 @@ from torch.nn.functional import pad
 from npu_engine.config import ModelConfig
 from npu_engine.device import ops
 from npu_engine.device.arrays import Array, Buffer, allocate, as_array, dtype_name
-from npu_engine.device.runtime import Device
-from npu_engine.models.sources import Sources
+from npu_engine.device.executors import Executor
+from npu_engine.models.stack import Network
 from npu_engine.tasks.adapters.peft_config import PeftConfig
+from npu_engine.tasks.compiled import CompiledNetwork
 
 _FACTOR = re.compile(r"(?:base_model\.model\.)?(.+)\.lora_([AB])\.weight")
 _BASE_COPY = re.compile(r"(?:base_model\.model\.)?(.+)\.base_layer\.(weight|bias)")
@@ -29,21 +30,24 @@ class Adapter:
     layers: Mapping[str, tuple[int, Array, Array]] = field(repr=False)
 
 
+def slot_buffers(network: Network, config: ModelConfig) -> dict[str, Buffer]:
+    buffers, dtype = {}, dtype_name(getattr(torch, config.float_format))
+    for name, linear in network.linears.items():
+        a, b = ops.lora_shapes(config.max_loras, config.max_lora_rank, *linear.weight.shape)
+        buffers[f"{name}.lora_a"] = Buffer(a, dtype)
+        buffers[f"{name}.lora_b"] = Buffer(b, dtype)
+        buffers[f"{name}.lora_ranks"] = Buffer((config.max_loras,), "int32")
+    return buffers
+
+
 class AdapterStore:
-    def __init__(self, sources: Sources, config: ModelConfig, device: Device) -> None:
-        self._sources = sources
-        self._executor = device.executor
+    def __init__(self, base: CompiledNetwork, config: ModelConfig, executor: Executor) -> None:
+        self._base, self._sources = base, base.sources
+        self._executor = executor
         self._max_rank = config.max_lora_rank
         self._dtype: torch.dtype = getattr(torch, config.float_format)
         self._resident: dict[int, str] = {}
-
-        buffers = {}
-        for name, linear in sources.network.linears.items():
-            a, b = ops.lora_shapes(config.max_loras, self._max_rank, *linear.weight.shape)
-            buffers[f"{name}.lora_a"] = Buffer(a, dtype_name(self._dtype))
-            buffers[f"{name}.lora_b"] = Buffer(b, dtype_name(self._dtype))
-            buffers[f"{name}.lora_ranks"] = Buffer((config.max_loras,), "int32")
-        device.ledger.reserve(sum(each.nbytes for each in buffers.values()), "its adapter slots")
+        buffers = slot_buffers(base.network, config)
         self.arrays = {name: each.view(allocate(each.nbytes)) for name, each in buffers.items()}
 
     def prepare(self, name: str, config: PeftConfig, tensors: Mapping[str, Tensor]) -> Adapter:
@@ -121,5 +125,4 @@ class AdapterStore:
             return False
         if getattr(self._sources.network.linears["head.logits"], copy[2]) is None:
             return False
-        base = self._sources.read(f"head.logits.{copy[2]}")
-        return torch.equal(base.to(tensor.dtype), tensor)
+        return self._base.holds(f"head.logits.{copy[2]}", tensor)

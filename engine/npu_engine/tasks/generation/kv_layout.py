@@ -1,7 +1,10 @@
 """A decoder's KV caches: which layers use which block table, and what a pool of blocks costs."""
 
+from bisect import bisect_right
+
 from npu_engine.config import ModelConfig
 from npu_engine.device.arrays import Buffer
+from npu_engine.device.call_rules import CallRules
 from npu_engine.models.attention import (
     GLOBAL_TABLE,
     LOCAL_TABLE,
@@ -10,38 +13,68 @@ from npu_engine.models.attention import (
     CrossAttention,
 )
 from npu_engine.models.decoder import Decoder
+from npu_engine.scheduling.big_blocks import BlockCopier
 from npu_engine.scheduling.cache_groups import PagedCache
 from npu_engine.scheduling.slots import Slots
 from npu_engine.tasks.caches import cache_buffer, encoder_caches
 from npu_engine.tasks.generation.drafts import MAX_DRAFT
 
+# Of the memory that the weights leave: what the pools take by default, since the prefix cache
+# fills them in time, and what they may take so that one full context fits.
+_USUAL_SHARE = 0.25
+_LARGEST_SHARE = 0.75
+
 
 class KvLayout:
+    """On the host."""
+
+    least_pool = 1
+
     def __init__(self, decoder: Decoder, config: ModelConfig) -> None:
         self._spec, self._config = decoder.spec, config
-        self._table_of = {
+        self.table_of = {
             f"{name}.cache": layer.table
             for name, layer in decoder.body.named_modules(prefix="body")
             if isinstance(layer, Attention | CrossAttention)
         }
         self._encoder = decoder.encoder
+        self._window = max(map(self._spec.window_of, self._spec.layers))
+        self._block_sizes = {
+            GLOBAL_TABLE: config.block_size,
+            LOCAL_TABLE: config.block_size if config.on_host else config.prefill_chunk_size,
+            SOURCE_TABLE: (self._spec.encoder or self._spec).context,
+        }
 
-        whole = -(-self._spec.context // config.block_size)
-        window = max(map(self._spec.window_of, self._spec.layers))
+        widths = {table: -(-self._spec.context // n) for table, n in self._block_sizes.items()}
         longest_write = max(config.prefill_chunk_size, 1 + MAX_DRAFT)
         # One block more, so that a step never writes to a block whose old content it still reads.
-        ring = -(-(window + longest_write) // config.block_size) + 1
-        widths = {GLOBAL_TABLE: whole, LOCAL_TABLE: min(ring, whole), SOURCE_TABLE: 1}
-        self.table_widths = {t: n for t, n in widths.items() if t in self._table_of.values()}
+        ring = -(-(self._window + longest_write) // self._block_sizes[LOCAL_TABLE]) + 1
+        widths |= {LOCAL_TABLE: min(ring, widths[LOCAL_TABLE]), SOURCE_TABLE: 1}
+        self.table_widths = {t: n for t, n in widths.items() if t in self.table_of.values()}
 
     @property
     def blocks_per_sequence(self) -> int:
         """The smallest pool that holds one full context."""
         return max(self.table_widths.values())
 
+    @property
+    def largest_pool(self) -> int:
+        """That running sequences can fill."""
+        return self._config.max_num_seqs * self.blocks_per_sequence
+
+    def default_pool(self, budget: int) -> int:
+        def fitting(most: int, share: float) -> int:
+            return bisect_right(range(1, most + 1), budget * share, key=self.nbytes)
+
+        usual = fitting(self.largest_pool, _USUAL_SHARE)
+        return max(usual, fitting(self.blocks_per_sequence, _LARGEST_SHARE), 1)
+
     def context(self, pool: int) -> int:
-        fits = pool >= self.blocks_per_sequence
-        return self._spec.context if fits else pool * self._config.block_size
+        fits = self._usable(pool) >= self.blocks_per_sequence
+        return self._spec.context if fits else self._usable(pool) * self._config.block_size
+
+    def full_sequences(self, pool: int) -> int:
+        return min(self._usable(pool) // self.blocks_per_sequence, self._config.max_num_seqs)
 
     def blocks(self, pool: int) -> dict[str, int]:
         """By table. No more than a ring, or a slot, is of use to each running sequence."""
@@ -54,36 +87,47 @@ class KvLayout:
         }
         return {table: counts[table] for table in self.table_widths}
 
+    def stored_blocks(self, pool: int) -> dict[str, int]:
+        """With those that no sequence can hold."""
+        return self.blocks(pool)
+
+    def call_rules(self, pool: int) -> CallRules | None:
+        return None
+
     def nbytes(self, pool: int) -> int:
         return sum(buffer.nbytes for buffer in self.buffers(pool).values())
 
+    def device_bytes(self, pool: int) -> int:
+        return self.nbytes(pool)
+
     def buffers(self, pool: int) -> dict[str, Buffer]:
-        spec, config = self._spec, self._config
-        source = (spec.encoder or spec).context
         by_table = {
-            table: cache_buffer(
-                spec, config, blocks, source if table == SOURCE_TABLE else config.block_size
-            )
-            for table, blocks in self.blocks(pool).items()
+            table: cache_buffer(self._spec, self._config, blocks, self._block_sizes[table])
+            for table, blocks in self.stored_blocks(pool).items()
         }
-        buffers = {name: by_table[table] for name, table in self._table_of.items()}
+        buffers = {name: by_table[table] for name, table in self.table_of.items()}
         if self._encoder:
-            buffers |= encoder_caches(self._encoder, config, 1, source, prefix="encoder")
+            source = self._block_sizes[SOURCE_TABLE]
+            buffers |= encoder_caches(self._encoder, self._config, 1, source, prefix="encoder")
         return buffers
 
-    def cache_groups(self, pool: int) -> list[PagedCache | Slots]:
+    def cache_groups(self, pool: int, copy: BlockCopier) -> list[PagedCache | Slots]:
         # A ring forgets, so a prefix's blocks would not hold all that continuing it needs. Behind
         # an encoder, a prefix is a token or two.
         reuses = self._config.enable_prefix_caching and list(self.table_widths) == [GLOBAL_TABLE]
-        return [
-            Slots(table, blocks, thrifty=True)
-            if table == SOURCE_TABLE
-            else PagedCache(
-                blocks,
-                self._config.block_size,
-                name=table,
-                prefix_caching=reuses,
-                ring=self.table_widths[table] if table == LOCAL_TABLE else None,
-            )
-            for table, blocks in self.blocks(pool).items()
-        ]
+        groups: list[PagedCache | Slots] = []
+        for table, blocks in self.blocks(pool).items():
+            if table == SOURCE_TABLE:
+                groups.append(Slots(table, blocks, thrifty=True))
+            elif table == LOCAL_TABLE:
+                size, ring = self._block_sizes[table], self.table_widths[table]
+                groups.append(PagedCache(blocks, size, name=table, prefix_caching=False, ring=ring))
+            else:
+                groups.append(self._global_cache(blocks, reuses, copy))
+        return groups
+
+    def _global_cache(self, blocks: int, reuses: bool, copy: BlockCopier) -> PagedCache:
+        return PagedCache(blocks, self._config.block_size, name=GLOBAL_TABLE, prefix_caching=reuses)
+
+    def _usable(self, pool: int) -> int:
+        return pool

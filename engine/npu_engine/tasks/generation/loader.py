@@ -1,74 +1,104 @@
 """Brings a decoder onto the device: first its weights and programs, then its KV pool."""
 
 import logging
+from functools import partial
 from typing import Any
 
 from npu_engine.compiler.cache import CompileCache
+from npu_engine.device.arrays import Array
+from npu_engine.device.executors import Executor
 from npu_engine.device.ledger import format_bytes
-from npu_engine.device.runtime import Device
+from npu_engine.device.npus import PROGRAM_BYTES
+from npu_engine.device.program import Program
 from npu_engine.models.decoder import Decoder
 from npu_engine.models.spec import ModelSpec
-from npu_engine.tasks.adapters.store import AdapterStore
-from npu_engine.tasks.compiled import CompiledNetwork, Origin
+from npu_engine.tasks.adapters.store import AdapterStore, slot_buffers
+from npu_engine.tasks.caches import allocate_caches
 from npu_engine.tasks.generation.kv_layout import KvLayout
 from npu_engine.tasks.generation.model import TextModel
-from npu_engine.tasks.generation.programs import compile_programs
+from npu_engine.tasks.generation.npu_kv_layout import NpuKvLayout
+from npu_engine.tasks.generation.programs import HEAD_ROWS, compile_programs, decode_buckets
 from npu_engine.tasks.generation.runner import Runner
 from npu_engine.tasks.generation.seq2seq import Seq2SeqModel
 from npu_engine.tasks.generation.task import GenerationTask
+from npu_engine.tasks.model_loader import Loader, Memory, Started
+from npu_engine.tasks.origin import Origin
+from npu_engine.tasks.planning.npu_memory import adapter_memory, weight_memory
 from npu_engine.tasks.served import ServedModel
 
 logger = logging.getLogger(__name__)
 
 
-class DecoderLoader:
-    """In steps, because the pools share the memory that all models' weights leave."""
+class DecoderLoader(Loader):
+    network: Decoder
 
-    def __init__(self, origin: Origin, spec: ModelSpec, device: Device) -> None:
-        self.config = origin.config
-        self._origin, self._device = origin, device
-        self._takes_adapters = self.config.enable_lora and spec.encoder is None
+    def __init__(self, origin: Origin, spec: ModelSpec) -> None:
         with origin.checkpoint.reading("config.json"):
-            self._decoder = Decoder(spec, self._takes_adapters)
-        self.kv = KvLayout(self._decoder, self.config)
-        self._compiled = CompiledNetwork(origin, self._decoder, device)
+            decoder = Decoder(spec, origin.config.enable_lora and spec.encoder is None)
+        super().__init__(origin, decoder)
+        self.kv = (KvLayout if self.config.on_host else NpuKvLayout)(decoder, self.config)
 
-    def compile(self, cache: CompileCache) -> None:
-        self._tokenizer = self._origin.tokenizer
-        self._compiled.compile(
-            cache, lambda: compile_programs(self._decoder, self.config, self.kv.table_widths)
-        )
+    def host_memory(self, pool: int) -> Memory:
+        config, spec = self.config, self.network.spec
+        slots = slot_buffers(self.network, config) if self.network.takes_adapters else {}
+        # A row's logits and bias, and a few of its activations.
+        scored = 8 * spec.vocab_size * (HEAD_ROWS + sum(decode_buckets(config)))
+        prefilled = 4 * (spec.mlp_width + 4 * spec.width) * config.prefill_chunk_size
+        return {
+            "weights": self.compiled.weight_bytes,
+            "adapter_slots": sum(each.nbytes for each in slots.values()),
+            "programs": scored + prefilled,
+            "kv_blocks": self.kv.nbytes(pool),
+        }
+
+    def npu_memory(self, pool: int) -> Memory:
+        config, decoder = self.config, self.network
+        assert isinstance(self.kv, NpuKvLayout)
+        programs = 1 + len(decode_buckets(config)) + (decoder.encoder is not None)
+        return {
+            **weight_memory(decoder, config),
+            "adapter_slots": adapter_memory(decoder, config) if decoder.takes_adapters else 0,
+            "programs": programs * PROGRAM_BYTES,
+            **self.kv.device_memory(pool),
+        }
+
+    def compile(self, executor: Executor, cache: CompileCache) -> None:
+        self._tokenizer = self.origin.tokenizer
+        super().compile(executor, cache)
         self._adapters = None
-        if self._takes_adapters:
-            self._adapters = AdapterStore(self._compiled.sources, self.config, self._device)
+        if self.network.takes_adapters:
+            self._adapters = AdapterStore(self.compiled, self.config, executor)
 
-    def start(self, pool: int) -> tuple[ServedModel, GenerationTask]:
-        config, spec, kv = self.config, self._decoder.spec, self.kv
-        self._device.ledger.reserve(kv.nbytes(pool), f"a KV pool of {pool} blocks")
-        limits = {"tokens": spec.vocab_size, "adapters": config.max_loras + 1, **kv.blocks(pool)}
+    def start(self, pool: int) -> Started:
+        config, spec, kv = self.config, self.network.spec, self.kv
+        limits = {"tokens": spec.vocab_size, "adapters": config.max_loras + 1}
         limits["positions"] = max(spec.context, (spec.encoder or spec).context)
-        slots = self._adapters.arrays if self._adapters else None
-        programs = self._compiled.load(kv.buffers(pool), limits, slots)
-        runner = Runner(programs, kv.table_widths, self._adapters)
+        caches, rules = allocate_caches(kv.buffers(pool)), kv.call_rules(pool)
+        state = caches | (self._adapters.arrays if self._adapters else {})
+        programs = self.compiled.load(
+            state, limits | kv.stored_blocks(pool), rules, self._estimator()
+        )
+        scratch = rules.scratch_blocks if rules else {}
+        runner = Runner(programs, kv.table_widths, self._adapters, scratch)
 
         context = kv.context(pool)
         limited = " (all that the KV pool holds)" if context < spec.context else ""
+        device = "" if config.on_host else f" on {config.tensor_parallel_size} {config.npu}"
         logger.info(
-            f"{config.served_name}: {self._compiled.summary}, a context of {context} tokens"
+            f"{config.served_name}{device}: {self.compiled.summary}, a context of {context} tokens"
             f"{limited}, {pool} KV blocks of {config.block_size} tokens "
             f"(up to {format_bytes(kv.nbytes(pool))})"
         )
-        adapter_slots = config.max_loras if self._adapters else 0
-        task = GenerationTask(runner, config, kv.cache_groups(pool), adapter_slots)
-        with self._origin.checkpoint.reading("generation_config.json"):
-            return self._model(context), task
+        groups = kv.cache_groups(pool, partial(_copy_block, list(caches.values())))
+        task = GenerationTask(runner, config, groups, config.max_loras if self._adapters else 0)
+        with self.origin.checkpoint.reading("generation_config.json"):
+            return Started(self._model(context), task, programs)
+
+    def _programs(self) -> list[Program]:
+        return compile_programs(self.network, self.config, self.kv.table_widths)
 
     def _model(self, context: int) -> ServedModel:
-        name, spec, checkpoint = (
-            self.config.served_name,
-            self._decoder.spec,
-            self._origin.checkpoint,
-        )
+        name, spec, checkpoint = self.config.served_name, self.network.spec, self.origin.checkpoint
         stated: dict[str, Any] = (
             checkpoint.settings("generation_config.json") or checkpoint.raw_config
         )
@@ -84,7 +114,13 @@ class DecoderLoader:
             logger.warning("%s asks for beam search, and is decoded without it.", name)
         if unheeded := [k for k in ("min_length", "no_repeat_ngram_size") if stated.get(k)]:
             logger.warning("%s is decoded without its %s.", name, " and ".join(unheeded))
-        start = stated.get("decoder_start_token_id", self._origin.model_config.pad_token_id)
+        start = stated.get("decoder_start_token_id", self.origin.model_config.pad_token_id)
         forced = stated.get("forced_bos_token_id")
         opening = [start] if forced is None else [start, forced]
         return Seq2SeqModel(name, self._tokenizer, spec, context, end_tokens, opening)
+
+
+def _copy_block(caches: list[Array], source: int, target: int, tokens: int) -> None:
+    """Whole pages, which lie in order of position for either executor."""
+    for cache in caches:
+        cache[target, :, :, :tokens] = cache[source, :, :, :tokens]

@@ -51,7 +51,9 @@ class Runner:
         programs: Mapping[str, LoadedProgram],
         table_widths: Mapping[str, int],
         adapters: AdapterStore | None,
+        scratch_blocks: Mapping[str, int],
     ) -> None:
+        self._scratch_blocks = scratch_blocks
         # Called when a program's inputs are ready.
         self.before_running: Callable[[], None] = lambda: None
         self._prefill = programs["prefill"]
@@ -123,8 +125,10 @@ class Runner:
 
     def _write_tables(self, program: LoadedProgram, blocks: Mapping[str, list[list[int]]]) -> None:
         for name, width in self._table_widths.items():
-            table = np.zeros((len(blocks[name]), width), np.int32)
-            for row, ids in zip(table, blocks[name], strict=True):
+            is_padded = self._scratch_blocks and program is not self._prefill
+            rows = program.rows if is_padded else len(blocks[name])
+            table = np.full((rows, width), self._scratch_blocks.get(name, 0), np.int32)
+            for row, ids in zip(table, blocks[name], strict=False):
                 row[: len(ids)] = ids
             program.write(name, table)
 

@@ -7,17 +7,22 @@ from itertools import groupby
 import numpy as np
 
 from npu_engine.device.program import Program
-from npu_engine.device.runtime import Device
 from npu_engine.errors import InvalidRequestError
 from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.spec import ModelSpec, WaveformSpec
-from npu_engine.tasks.compiled import Origin
+from npu_engine.tasks.model_loader import Started
+from npu_engine.tasks.origin import Origin
 from npu_engine.tasks.pooling.loader import EncoderLoader
 from npu_engine.tasks.pooling.task import BatchJob, BatchTask
 from npu_engine.tasks.speech.audio import SAMPLE_RATE
 from npu_engine.tasks.speech.results import Segment, TranscriptionParams, Word, compression_ratio
 from npu_engine.tasks.speech.transcription import SpeechModel, WindowJob
-from npu_engine.tasks.speech.waveform_runner import Waveform, WaveformRunner, compile_programs
+from npu_engine.tasks.speech.waveform_runner import (
+    BUCKETS,
+    Waveform,
+    WaveformRunner,
+    compile_programs,
+)
 from npu_engine.tasks.speech.windows import Window
 
 # A segment ends at a pause this long, or at any word once it is this long.
@@ -115,7 +120,9 @@ def _ends_before(first: Word, last: Word, word: Word) -> bool:
 
 
 class CtcLoader(EncoderLoader):
-    def __init__(self, origin: Origin, spec: ModelSpec, device: Device) -> None:
+    buckets = BUCKETS
+
+    def __init__(self, origin: Origin, spec: ModelSpec) -> None:
         assert spec.waveform is not None
         checkpoint, self._waveform = origin.checkpoint, spec.waveform
         with checkpoint.reading("preprocessor_config.json"):
@@ -125,17 +132,14 @@ class CtcLoader(EncoderLoader):
             )
             if features.get("sampling_rate", SAMPLE_RATE) != SAMPLE_RATE:
                 raise ValueError(f"its sampling_rate is not {SAMPLE_RATE}")
-        self._model = CtcModel(
-            origin.config.served_name,
-            spec.context,
-            spec.waveform,
-            Alphabet.of(checkpoint),
-            features.get("do_normalize", True),
-        )
-        super().__init__(origin, spec, device, blocks=1, block_size=spec.context)
+        self._normalizes = features.get("do_normalize", True)
+        super().__init__(origin, spec, blocks=1, block_size=spec.context)
+
+    def start(self, pool: int) -> Started:
+        name, context = self.config.served_name, self.network.spec.context
+        alphabet, programs = Alphabet.of(self.origin.checkpoint), self._load("frames")
+        model = CtcModel(name, context, self._waveform, alphabet, self._normalizes)
+        return Started(model, BatchTask(WaveformRunner(programs, self._waveform)), programs)
 
     def _programs(self) -> list[Program]:
-        return compile_programs(self._encoder, self._waveform)
-
-    def start(self) -> tuple[CtcModel, BatchTask]:
-        return self._model, BatchTask(WaveformRunner(self._load("frames"), self._waveform))
+        return compile_programs(self.network, self._waveform)

@@ -19,7 +19,7 @@ from npu_engine.tasks.pooling.task import Item
 from npu_engine.tasks.segments import body_segment, vectors
 
 FRONT_FRAMES = 50
-_BUCKETS = 4  # Each twice the last. Only the host's convolution spends time on padding.
+BUCKETS = 4  # Each twice the last. Only the host's convolution spends time on padding.
 
 
 @dataclass(eq=False)
@@ -54,7 +54,7 @@ def compile_programs(encoder: Encoder, waveform: WaveformSpec) -> list[Program]:
     readout = Segment(encoder, "readout", {"hidden": vectors(spec.width)}, ["logits"])
     given = {"frames": vectors(waveform.channels[-1]), "real": vectors(1)}
     segments = [Segment(encoder, "embed", given, ["embeddings"]), body, readout]
-    lengths = [spec.context >> halvings for halvings in range(_BUCKETS)]
+    lengths = [spec.context >> halvings for halvings in range(BUCKETS)]
     return [
         link("front", [front], {"batch": 1, "tokens": FRONT_FRAMES}),
         *(link(f"encode_{n}", segments, {"batch": 1, "tokens": n}, pausing=True) for n in lengths),

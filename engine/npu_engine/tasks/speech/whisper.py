@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from npu_engine.device.runtime import Device
 from npu_engine.errors import InvalidRequestError, LoadError
 from npu_engine.models.spec import ModelSpec
-from npu_engine.tasks.compiled import Origin
 from npu_engine.tasks.generation.loader import DecoderLoader
+from npu_engine.tasks.origin import Origin
 from npu_engine.tasks.served import check_text
 from npu_engine.tasks.speech.results import TranscriptionParams
 from npu_engine.tasks.speech.spectrogram import HOP, Spectrogram
@@ -72,7 +71,7 @@ class WhisperModel(SpeechModel):
 
 
 class WhisperLoader(DecoderLoader):
-    def __init__(self, origin: Origin, spec: ModelSpec, device: Device) -> None:
+    def __init__(self, origin: Origin, spec: ModelSpec) -> None:
         settings = origin.checkpoint.settings("generation_config.json") or {}
         with origin.checkpoint.reading("generation_config.json"):
             self._vocabulary = Vocabulary(origin.tokenizer, spec.vocab_size, settings)
@@ -83,10 +82,10 @@ class WhisperLoader(DecoderLoader):
             for index, layer in enumerate(spec.layers)
         ]
         self._spec = replace(spec, layers=layers, first_timestamp=self._vocabulary.first_timestamp)
-        super().__init__(origin, self._spec, device)
+        super().__init__(origin, self._spec)
 
     def _model(self, context: int) -> WhisperModel:
         if context < _LEAST_CONTEXT:
             raise LoadError(f"Whisper needs a --max-model-len of at least {_LEAST_CONTEXT}.")
-        full = self._origin.model_config.max_target_positions
+        full = self.origin.model_config.max_target_positions
         return WhisperModel(self.config.served_name, self._spec, context, full, self._vocabulary)

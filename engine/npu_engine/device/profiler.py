@@ -1,0 +1,74 @@
+"""Writes a trace that Perfetto opens, in Chrome's JSON form, as the work happens."""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from npu_engine.errors import LoadError
+
+logger = logging.getLogger(__name__)
+
+MAX_BYTES = 256 << 20
+
+
+class Profiler:
+    """Only the engine's thread records. A trace that was never closed still opens."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        try:
+            self._file = Path(path).expanduser().open("w")
+        except OSError as error:
+            raise LoadError(f"Cannot write the profile: {error}; check --profile.") from error
+        self._start = time.perf_counter()
+        self._written = 0
+        self._write("[" + json.dumps(_event("M", "process_name", args={"name": "npuserve"})))
+
+    @contextmanager
+    def span(self, name: str, kind: str, **details: object) -> Iterator[None]:
+        start = self.now()
+        try:
+            yield
+        finally:
+            self._add([_event("X", name, cat=kind, ts=start, dur=self.now() - start, args=details)])
+
+    def instructions(self, names: Sequence[str], start: int, ends: Sequence[int]) -> None:
+        """A run of them from `start`, with the microseconds from there to the end of each."""
+        self._add(
+            [
+                _event("X", name, cat="instruction", ts=start + begin, dur=end - begin)
+                for name, begin, end in zip(names, [0, *ends], ends, strict=False)
+            ]
+        )
+
+    def count(self, name: str, values: Mapping[str, float]) -> None:
+        self._add([_event("C", name, ts=self.now(), args=values)])
+
+    def now(self) -> int:
+        return int(1e6 * (time.perf_counter() - self._start))
+
+    def close(self) -> None:
+        with suppress(OSError, ValueError), self._file:
+            self._file.write("]\n")
+
+    def _add(self, events: list[dict[str, object]]) -> None:
+        self._write(",\n" + json.dumps(events, separators=(",", ":"))[1:-1])
+
+    def _write(self, text: str) -> None:
+        if self._file.closed:
+            return
+        try:
+            self._written += self._file.write(text)
+            self._file.flush()
+            if self._written > MAX_BYTES:
+                raise OSError(f"it has reached {MAX_BYTES >> 20} MiB")
+        except OSError as error:
+            logger.warning("The profile ends here: %s.", error)
+            self.close()
+
+
+def _event(phase: str, name: str, **fields: object) -> dict[str, object]:
+    return {"ph": phase, "name": name, "pid": 1, "tid": 1, **fields}

@@ -1,0 +1,47 @@
+"""Checks a program as it loads, since one from a file may be anything.
+
+Each kernel checks its operands' shapes when it is bound, and its ids before it runs. That holds
+only if no instruction can change what it has checked, and if the host runs nothing but arithmetic.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+
+from npu_engine.device.arrays import Array
+from npu_engine.device.ops import OPS
+from npu_engine.device.program import Instruction
+
+# Besides those that PyTorch marks as pointwise.
+_HOST_OPS = {
+    *("arange", "chunk", "conv1d", "gelu", "layer_norm", "matmul", "select", "slice", "sum"),
+    *("transpose", "unsqueeze", "where"),
+}
+
+
+def check_instruction(instruction: Instruction, arrays: Mapping[str, Array]) -> None:
+    """Raises ValueError with the cause."""
+    op, reads = instruction.op, list(instruction.reads())
+    if op not in OPS and not _is_arithmetic(op):
+        raise ValueError(f"there is no instruction {op!r:.100}")
+    if missing := {*reads, *instruction.outputs} - arrays.keys():
+        raise ValueError(f"{op} names the unknown tensor {min(missing)!r:.100}")
+    writes = list(instruction.outputs)
+    for name in OPS[op].mutates if op in OPS else ():
+        for tensor in instruction.reads(name):
+            reads.remove(tensor)
+            writes.append(tensor)
+    for index, written in enumerate(writes):
+        for other in (*reads, *writes[:index]):
+            if np.may_share_memory(arrays[written], arrays[other]):
+                raise ValueError(f"{op} would write {written!r:.100} over {other!r:.100}")
+
+
+def _is_arithmetic(op: str) -> bool:
+    match op.split("."):
+        case ["aten", name, overload]:
+            function = getattr(getattr(torch.ops.aten, name, None), overload, None)
+            if isinstance(function, torch._ops.OpOverload) and not function._schema.is_mutable:
+                return name in _HOST_OPS or torch.Tag.pointwise in function.tags
+    return False
