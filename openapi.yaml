@@ -2530,7 +2530,7 @@ components:
             - $ref: '#/components/schemas/ResultItem'
             - $ref: '#/components/schemas/ReasoningItem'
           type: array
-          maxItems: 10000
+          maxItems: 9999
           minItems: 1
           title: Input
           description: A string stands for one message from the user.

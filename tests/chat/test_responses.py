@@ -100,10 +100,18 @@ def test_a_failure_in_the_stream_raises(server, script):
             "type",
         ),
         ({"tools": [{"type": "web_search"}]}, "tools", "tools"),
+        ({"metadata": {"a": "\ud800"}}, "metadata", "surrogate"),
+        ({"max_tokens": 5}, "max_tokens", "not supported"),
+        (
+            {"instructions": "a", "input": [{"role": "user", "content": ""}] * 10_000},
+            "input",
+            "9999",
+        ),
     ],
 )
 def test_refusals(server, fields, param, cause):
-    reply = server.http.post("/v1/responses", json={"input": "hello"} | fields)
+    body, headers = json.dumps({"input": "hello"} | fields), {"content-type": "application/json"}
+    reply = server.http.post("/v1/responses", content=body, headers=headers)
     assert reply.status_code == 400
     assert reply.json()["error"]["param"].startswith(param)
     assert cause in reply.json()["error"]["message"]

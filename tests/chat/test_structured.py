@@ -84,6 +84,28 @@ def test_json_object(server, script):
     assert post(server, response_format={"type": "json_object"}).status_code == 400
 
 
+@pytest.mark.parametrize(
+    ("schema", "answer", "status"),
+    [
+        *(
+            ({"type": "string", "format": "date"}, f'"{date}"', status)
+            for status, dates in {
+                200: ["2024-02-29", "2000-02-29", "2023-02-28", "0001-12-31", "2023-03-29"],
+                400: ["2023-02-29", "1900-02-29", "0000-01-01", "2023-04-31"],
+            }.items()
+            for date in dates
+        ),
+        ({"type": "string", "format": "date-time"}, '"2024-02-29T10:00:00Z"', 200),
+        ({"type": "integer", "minimum": -(2**63), "maximum": 2**63 - 1}, "-12345", 200),
+        ({"type": "array", "uniqueItems": False}, "[1, 1]", 200),
+    ],
+)
+def test_what_a_schema_lets_through(server, script, schema, answer, status):
+    script("plain", f'{{"a": {answer}}}')
+    reply = post(server, response_format=schema_format(closed(a=schema)))
+    assert reply.status_code == status, reply.text
+
+
 def test_the_sdks_helpers(server):
     ask = {"model": "plain", "messages": HELLO, "seed": 3, "response_format": Pet}
     parsed = server.sdk.chat.completions.parse(**ask).choices[0].message.parsed
@@ -142,6 +164,14 @@ def chain(links):
         (nested(100), "64 deep"),
         (chain(3000), "$ref"),
         ({"enum": list(range(30_000))}, "100,000"),
+        (closed(a={"enum": [[2**53 + 1]]}), "2^53"),
+        (
+            {
+                "$schema": "http://json-schema.org/draft-04/schema#",
+                "enum": [{"a": n} for n in range(8000)],
+            },
+            "too complex",
+        ),
     ],
 )
 def test_a_bad_schema_is_named(server, schema, cause):
@@ -155,6 +185,7 @@ def test_a_bad_schema_is_named(server, schema, cause):
     ("structure", "cause"),
     [
         ({"regex": "(a"}, "regex"),
+        ({"regex": "a\\"}, "backslash"),
         ({"regex": "(" * 5000 + "a" + ")" * 5000}, "regex"),
         ({"regex": "a?" * 40_000}, "too complex"),
         ({"grammar": "root ::= a\n" + "a ::= [a]\n" * 1000}, "1,000"),

@@ -107,6 +107,8 @@ def test_a_call_that_is_cut_off_says_so(server, script):
     (choice,) = post(server, tools=TOOLS, max_tokens=70).json()["choices"]
     assert choice["finish_reason"] == "length"
     assert choice["message"]["tool_calls"][0]["function"]["arguments"].startswith('{"a": "xx')
+    (choice,) = post(server, tools=TOOLS, stop="xxx").json()["choices"]
+    assert choice["finish_reason"] == "stop"
 
 
 def test_strict_arguments_are_enforced_in_auto(server, script):

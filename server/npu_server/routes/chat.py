@@ -104,13 +104,15 @@ class ChatAnswer(Answer):
         }
 
     def _fields(self, index: int, part: Completion, calls: int) -> ChoiceFields:
-        reason = part.finish_reason
+        request, reason = self.requests[index], part.finish_reason
+        # A stop string may have cut the arguments short.
+        ends_with_calls = calls and reason == "stop" and not request.met_stop_string
         fields: ChoiceFields = {
             "index": index,
             "logprobs": None,
-            "finish_reason": "tool_calls" if calls and reason == "stop" else reason,
+            "finish_reason": "tool_calls" if ends_with_calls else reason,
         }
-        if self.requests[index].params.logprobs is not None:
+        if request.params.logprobs is not None:
             fields["logprobs"] = {"content": list(map(self._entry, part.logprobs)), "refusal": None}
         if self.options.return_token_ids:
             fields["token_ids"] = part.token_ids

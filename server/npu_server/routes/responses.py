@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 
 from fastapi import APIRouter
+from pydantic_core import PydanticSerializationError, to_json
 
-from npu_engine import Completion, Piece, TextModel
+from npu_engine import Completion, InvalidRequestError, Piece, TextModel
 from npu_server.bridge import BridgeDependency
 from npu_server.errors import describe, naming
 from npu_server.output_items import OutputItems, new_id
@@ -40,6 +41,8 @@ class ResponseAnswer(Answer):
         with naming(chat.field_names):
             self.requests = chat_requests(chat, model)
         self._id, self._settings = new_id("resp"), self._repeat(body)
+        for name, value in self._settings.items():
+            _check_repeatable(name, value)
         self._items, self._numbers = OutputItems(), count()
         self._status: Status = "in_progress"
 
@@ -122,3 +125,11 @@ class ResponseAnswer(Answer):
             "tools": given.get("tools", []),
             "top_p": params.top_p,
         }
+
+
+def _check_repeatable(name: str, value: object) -> None:
+    try:
+        to_json(value)
+    except PydanticSerializationError as error:
+        message = f"{name} holds a lone surrogate, or is nested too deeply."
+        raise InvalidRequestError(message, name) from error

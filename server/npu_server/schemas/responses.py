@@ -1,6 +1,7 @@
 """/v1/responses, and how its body is said as a chat's."""
 
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
@@ -56,6 +57,8 @@ Item = Annotated[
     | Annotated[ReasoningItem, Tag("reasoning")],
     Discriminator(lambda item: str(item.get("type") or "message") if type(item) is dict else None),
 ]
+# The instructions are one more message.
+Items = Annotated[list[Item], Field(min_length=1, max_length=MAX_MESSAGES - 1, fail_fast=True)]
 
 
 class FlatTool(Function):
@@ -95,15 +98,17 @@ class ResponsesBody(SamplingFields):
         **GenerationBody.unsupported,
         "background": (False,),
         "context_management": ([],),
+        "max_tokens": (),
+        "max_tool_calls": (),
         "moderation": (),
+        "reasoning_effort": (),
+        "response_format": (),
         "top_logprobs": (0,),
         "truncation": ("disabled",),
     }
 
     model: str | None = Field(None, description="By default, the first model served.")
-    input: Annotated[list[Item], Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)] = (
-        Field(description="A string stands for one message from the user.")
-    )
+    input: Items = Field(description="A string stands for one message from the user.")
     instructions: str | None = None
     max_output_tokens: int | None = Field(None, ge=0)
     stream: bool | None = None
@@ -183,22 +188,18 @@ class ResponsesBody(SamplingFields):
                     )
                 case MessageItem(role="assistant") if turn().content is None:
                     turn().content = item.content
-                case MessageItem(role="system" | "developer") if _is_one_instruction(messages):
-                    # Many templates show only the first, and drop the others without a word.
-                    texts = (
-                        Message(role="system", content=c)
-                        for c in (messages[0].content, item.content)
-                    )
-                    messages[0].content = "\n\n".join(
-                        each.for_template()["content"] for each in texts
-                    )
                 case MessageItem():
                     messages.append(Message(role=item.role, content=item.content))
+        return _with_one_instruction(messages)
+
+
+def _with_one_instruction(messages: list[Message]) -> list[Message]:
+    """Many templates show only the first, and drop the others without a word."""
+    leading = list(takewhile(lambda each: each.role in ("system", "developer"), messages))
+    if len(leading) < 2:
         return messages
-
-
-def _is_one_instruction(messages: list[Message]) -> bool:
-    return len(messages) == 1 and messages[0].role in ("system", "developer")
+    text = "\n\n".join(each.for_template()["content"] for each in leading)
+    return [Message(role=leading[0].role, content=text), *messages[len(leading) :]]
 
 
 def _nested_choice(choice: Mode | FlatTool | AllowedFlatTools | None) -> Any:

@@ -4,10 +4,11 @@ import json
 import threading
 from collections.abc import Collection, Sequence
 from functools import lru_cache
+from weakref import WeakValueDictionary
 
 from llguidance import LLMatcher
 
-from npu_engine.errors import InvalidRequestError, summarize
+from npu_engine.errors import InvalidRequestError, OverloadedError, summarize
 from npu_engine.tasks.constraints import trial
 from npu_engine.tasks.constraints.guide import Guide
 from npu_engine.tasks.constraints.schemas import Grammar
@@ -15,6 +16,7 @@ from npu_engine.tasks.constraints.vocabulary import Vocabulary
 from npu_engine.tasks.tokenizer import Tokenizer
 
 CACHED_GRAMMARS = 64
+MAX_TRIALS = 16  # At once. Each holds a thread of its caller's.
 
 # llguidance's messages that do not name their cause.
 _CAUSES = {
@@ -30,29 +32,39 @@ class GrammarCompiler:
         self._tokenizer, self._vocab_size, self._end_tokens = tokenizer, vocab_size, end_tokens
         self._vocabulary: Vocabulary | None = None
         self._building = threading.Lock()
+        self._trials = threading.Semaphore(MAX_TRIALS)
+        self._locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._compiled = lru_cache(CACHED_GRAMMARS)(self._compile)
 
     def guide(self, grammars: Sequence[Grammar], param: str) -> Guide:
         """The first grammar may refer to the others by name. `param` is the field they are from."""
-        return self._compiled(json.dumps({"grammars": grammars}), param)
-
-    def _compile(self, source: str, param: str) -> Guide:
         if not self._end_tokens:
             raise InvalidRequestError("This model has no end token, which a grammar needs.", param)
+        source = json.dumps({"grammars": grammars})
         with self._building:
-            self._vocabulary = self._vocabulary or Vocabulary(
+            vocabulary = self._vocabulary = self._vocabulary or Vocabulary(
                 self._tokenizer, self._vocab_size, self._end_tokens
             )
-        if not trial.survives(source):
-            raise InvalidRequestError(
-                f"{param} is too complex: it takes over {trial.CPU_SECONDS} s to compile, or has "
-                "too long a chain of $ref or of rules.",
-                param,
-            )
-        matcher = LLMatcher(self._vocabulary.native, source, log_level=0, limits=trial.LIMITS)
-        guide = Guide(matcher, self._vocabulary.not_ends, param)
+            lock = self._locks.setdefault(source, threading.Lock())
+        with lock:  # Those who ask for a grammar together compile it once.
+            compiled = self._compiled(source, vocabulary, param)
+        if isinstance(compiled, str):
+            raise InvalidRequestError(f"{param} {compiled}.", param)
+        return compiled
+
+    def _compile(self, source: str, vocabulary: Vocabulary, param: str) -> Guide | str:
+        """A refusal is returned, so that it too is cached."""
+        if not self._trials.acquire(blocking=False):
+            raise OverloadedError("Too many new grammars are being compiled.")
+        try:
+            if problem := trial.problem(source):
+                return problem
+        finally:
+            self._trials.release()
+        matcher = LLMatcher(vocabulary.native, source, log_level=0, limits=trial.LIMITS)
+        guide = Guide(matcher, vocabulary.not_ends, param)
         if matcher.is_error():
             error = summarize(matcher.get_error())
             cause = "".join(cause for opening, cause in _CAUSES.items() if opening in error)
-            raise InvalidRequestError(f"{param} cannot be enforced: {cause}{error}.", param)
+            return f"cannot be enforced: {cause}{error}"
         return guide

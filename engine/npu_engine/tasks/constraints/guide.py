@@ -10,8 +10,20 @@ from llguidance import LLMatcher
 from npu_engine.device.arrays import Array
 from npu_engine.errors import InvalidRequestError, summarize
 
-# The CPU time that one answer's masks may take from the thread that all requests share.
-_SECONDS_AT_FIRST, _SECONDS_A_TOKEN = 1.0, 0.005
+# The CPU time that one grammar's masks may take from the thread that all requests share.
+_SECONDS_SAVED, _SECONDS_A_TOKEN = 1.0, 0.005
+
+
+class _Allowance:
+    """All answers in a grammar share one, or `n` would multiply it."""
+
+    def __init__(self) -> None:
+        self._seconds = _SECONDS_SAVED
+
+    def spend(self, seconds: float) -> bool:
+        left = self._seconds + _SECONDS_A_TOKEN - seconds
+        self._seconds = min(max(left, 0), _SECONDS_SAVED)
+        return left >= 0
 
 
 class Guide:
@@ -20,7 +32,7 @@ class Guide:
     def __init__(self, matcher: LLMatcher, not_ends: Array, param: str) -> None:
         self._matcher, self._not_ends, self._param = matcher, not_ends, param
         self._puts_off_ending = False
-        self._seconds_left = _SECONDS_AT_FIRST
+        self._allowance, self._too_slow = _Allowance(), False
         # A bit a token: for the next token, and then for the one after each of the draft's.
         self._masks = [self._mask()]
         self._rewinds = _rewinds(matcher.deep_copy(), self._masks[0])
@@ -46,7 +58,7 @@ class Guide:
     def error(self) -> InvalidRequestError | None:
         if self._matcher.is_error():
             cause = summarize(self._matcher.get_error())
-        elif self._seconds_left < 0:
+        elif self._too_slow:
             cause = "it is too slow to follow, as an ambiguous one can be"
         else:
             return None
@@ -57,7 +69,7 @@ class Guide:
         self._matcher.consume_token(token)
         if not self.finished:
             self._masks = [self._mask()]
-        self._seconds_left += _SECONDS_A_TOKEN - (time.thread_time() - start)
+        self._too_slow = not self._allowance.spend(time.thread_time() - start)
 
     def look_ahead(self, draft: list[int]) -> list[int]:
         """The part of a draft that the grammar allows. It leaves a mask for each row."""

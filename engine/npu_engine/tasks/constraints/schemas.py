@@ -1,12 +1,8 @@
-"""Checks a JSON schema, and makes a grammar of it."""
+"""Makes a grammar of a JSON schema, mending what llguidance would get wrong."""
 
 import json
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Iterator, Mapping
 from typing import Any
-
-from jsonschema import Draft202012Validator, SchemaError
-from jsonschema.validators import validator_for
 
 from npu_engine.errors import InvalidRequestError, summarize
 
@@ -16,6 +12,18 @@ MAX_DEPTH = 64
 # Left unbounded, a model that is unsure fills its answer with spaces.
 _OPTIONS = {"x-guidance": {"whitespace_pattern": r"[\x20\x0A\x09]{1,24}"}}
 
+_LARGEST_EXACT = 2**53 - 1  # llguidance holds numbers as doubles.
+
+# Its dates allow the year 0, and 29 February in any year.
+_LEAP = "(0[48]|[2468][048]|[13579][26])"
+_REAL_DATE = (
+    "^(([1-9][0-9]{3}|0[1-9][0-9]{2}|00[1-9][0-9]|000[1-9])-(0[13-9]|1[0-2]|02-([01]|2[0-8]))"
+    f"|([0-9]{{2}}{_LEAP}|{_LEAP}00)-02-29)"
+)
+
+_HOLD_SCHEMAS = ("items", "prefixItems", "additionalProperties", "allOf", "anyOf", "oneOf")
+_NAME_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+
 # One entry of llguidance's list of grammars.
 Grammar = Mapping[str, Any]
 
@@ -23,9 +31,10 @@ Grammar = Mapping[str, Any]
 def schema_grammar(schema: Mapping[str, Any], param: str) -> Grammar:
     text = to_json(schema, param)
     check_size(len(text), param)
-    if problem := _problem(text):
-        raise InvalidRequestError(f"The schema is invalid at {problem}.", param)
-    return {"json_schema": json.loads(text) | _OPTIONS}
+    copied = json.loads(text)
+    for each in _subschemas(copied):
+        _mend(each, param)
+    return {"json_schema": copied | _OPTIONS}
 
 
 def check_size(characters: int, param: str) -> None:
@@ -55,17 +64,40 @@ def to_json(value: Any, param: str) -> str:
     return text
 
 
-@lru_cache(256)
-def _problem(text: str) -> str | None:
-    """Only the schema's form is checked, so no `$ref` is followed."""
-    schema = json.loads(text)
-    states_draft = isinstance(schema.get("$schema"), str)
-    try:
-        draft = validator_for(schema if states_draft else {}, default=Draft202012Validator)
-        # Python's patterns are not JSON Schema's, so those are left to the compiler.
-        draft.check_schema(schema, format_checker=None)  # type: ignore[call-arg]
-    except SchemaError as error:
-        return f"{error.json_path[-200:]}: {summarize(error.message)}"
-    except ValueError as error:
-        return f"$schema: {summarize(error)}"
-    return None
+def _subschemas(schema: Any) -> Iterator[dict[str, Any]]:
+    """It has not been validated yet, so any value may be of any type."""
+    if isinstance(schema, list):
+        for each in schema:
+            yield from _subschemas(each)
+    elif isinstance(schema, dict):
+        yield schema
+        for keyword, value in schema.items():
+            if keyword in _NAME_SCHEMAS and isinstance(value, dict):
+                yield from _subschemas(list(value.values()))
+            elif keyword in _HOLD_SCHEMAS:
+                yield from _subschemas(value)
+
+
+def _mend(schema: dict[str, Any], param: str) -> None:
+    """Whatever fits the mended schema fits the original."""
+    if schema.get("uniqueItems") is False:
+        del schema["uniqueItems"]
+    if schema.get("format") in ("date", "date-time"):
+        schema.setdefault("pattern", _REAL_DATE)
+    for keywords, sign in (
+        (("maximum", "exclusiveMaximum"), 1),
+        (("minimum", "exclusiveMinimum"), -1),
+    ):
+        for keyword in keywords:
+            if isinstance(bound := schema.get(keyword), int) and sign * bound > _LARGEST_EXACT:
+                schema[keyword] = sign * _LARGEST_EXACT
+    for keyword in ("const", "enum"):
+        if _holds_inexact(schema.get(keyword)):
+            message = f"{keyword} holds a whole number past 2^53, which cannot be written exactly."
+            raise InvalidRequestError(message, param)
+
+
+def _holds_inexact(value: Any) -> bool:
+    if isinstance(value, list | dict):
+        return any(map(_holds_inexact, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int) and abs(value) > _LARGEST_EXACT

@@ -43,6 +43,8 @@ class StructuredOutputs:
         if self.choice is not None:
             lark = "start: " + " | ".join(to_json([each], PARAM)[1:-1] for each in self.choice)
         elif self.regex is not None:
+            if (len(self.regex) - len(self.regex.rstrip("\\"))) % 2:
+                raise InvalidRequestError("The regex ends in a backslash.", PARAM)
             # Nobody who writes \d wants the digits of every script.
             lark = f"start: /{regex_to_lark(self.regex, use_ascii='d')}/"
         else:

@@ -81,6 +81,10 @@ class Request(Sequence, Job):
         return len(self.tokens) - self.answer_start
 
     @property
+    def met_stop_string(self) -> bool:
+        return self._text.stopped
+
+    @property
     def unscored_prompt(self) -> range:
         """The positions whose next token is in the prompt, and still needs its logprob."""
         wanted = self.params.prompt_logprobs is not None
