@@ -2,6 +2,8 @@ openapi: 3.1.0
 info:
   title: npuserve
   summary: The OpenAI API, served from an emulated NPU.
+  description: With `--api-key`, all but /health and /metrics need it as a bearer
+    token.
   version: 0.1.0
 paths:
   /v1/chat/completions:
@@ -528,6 +530,31 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/ErrorBody'
+  /stats:
+    get:
+      summary: Stats
+      description: Each model's queue, batch and KV blocks at this moment. Tokens
+        count from the start.
+      operationId: stats
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Stats'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
   /v1/load_lora_adapter:
     post:
       summary: Load Lora Adapter
@@ -671,6 +698,19 @@ components:
       title: AssistantMessage
     AudioForm:
       properties:
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
         file:
           type: string
           format: binary
@@ -724,6 +764,36 @@ components:
       required:
       - file
       title: AudioForm
+    BatchRow:
+      properties:
+        phase:
+          type: string
+          enum:
+          - prefill
+          - decode
+          title: Phase
+        prompt_tokens:
+          type: integer
+          title: Prompt Tokens
+        generated_tokens:
+          type: integer
+          title: Generated Tokens
+        blocks:
+          type: integer
+          title: Blocks
+        adapter:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Adapter
+      type: object
+      required:
+      - phase
+      - prompt_tokens
+      - generated_tokens
+      - blocks
+      - adapter
+      title: BatchRow
     Call:
       properties:
         id:
@@ -854,6 +924,19 @@ components:
           anyOf:
           - $ref: '#/components/schemas/StructuredFields'
           - type: 'null'
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
         min_tokens:
           anyOf:
           - type: integer
@@ -956,7 +1039,6 @@ components:
         n:
           anyOf:
           - type: integer
-            maximum: 128.0
             minimum: 1.0
           - type: 'null'
           title: N
@@ -1145,6 +1227,19 @@ components:
       title: Classified
     ClassifyBody:
       properties:
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
         model:
           anyOf:
           - type: string
@@ -1215,6 +1310,19 @@ components:
           anyOf:
           - $ref: '#/components/schemas/StructuredFields'
           - type: 'null'
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
         min_tokens:
           anyOf:
           - type: integer
@@ -1317,7 +1425,6 @@ components:
         n:
           anyOf:
           - type: integer
-            maximum: 128.0
             minimum: 1.0
           - type: 'null'
           title: N
@@ -1575,6 +1682,19 @@ components:
       title: Embedding
     EmbeddingBody:
       properties:
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
         model:
           anyOf:
           - type: string
@@ -1787,6 +1907,72 @@ components:
       - prompt_tokens
       - total_tokens
       title: InputUsage
+    KvBlocks:
+      properties:
+        total:
+          type: integer
+          title: Total
+          default: 0
+        held:
+          type: integer
+          title: Held
+          default: 0
+        cached:
+          type: integer
+          title: Cached
+          default: 0
+      type: object
+      title: KvBlocks
+    LiveModel:
+      properties:
+        name:
+          type: string
+          title: Name
+        abilities:
+          items:
+            type: string
+          type: array
+          title: Abilities
+        adapters:
+          items:
+            type: string
+          type: array
+          title: Adapters
+        running:
+          type: integer
+          title: Running
+        waiting:
+          type: integer
+          title: Waiting
+        prompt_tokens:
+          type: integer
+          title: Prompt Tokens
+        generated_tokens:
+          type: integer
+          title: Generated Tokens
+        preemptions:
+          type: integer
+          title: Preemptions
+        kv_blocks:
+          $ref: '#/components/schemas/KvBlocks'
+        batch:
+          items:
+            $ref: '#/components/schemas/BatchRow'
+          type: array
+          title: Batch
+      type: object
+      required:
+      - name
+      - abilities
+      - adapters
+      - running
+      - waiting
+      - prompt_tokens
+      - generated_tokens
+      - preemptions
+      - kv_blocks
+      - batch
+      title: LiveModel
     LoadAdapterBody:
       properties:
         lora_name:
@@ -2048,6 +2234,19 @@ components:
       title: Pooled
     PoolingBody:
       properties:
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
         model:
           anyOf:
           - type: string
@@ -2193,6 +2392,19 @@ components:
       title: ReasoningOptions
     RerankBody:
       properties:
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
         model:
           anyOf:
           - type: string
@@ -2428,6 +2640,19 @@ components:
       title: ResponseUsage
     ResponsesBody:
       properties:
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
         min_tokens:
           anyOf:
           - type: integer
@@ -2632,6 +2857,17 @@ components:
       - call_id
       - output
       title: ResultItem
+    Stats:
+      properties:
+        models:
+          items:
+            $ref: '#/components/schemas/LiveModel'
+          type: array
+          title: Models
+      type: object
+      required:
+      - models
+      title: Stats
     StreamOptions:
       properties:
         include_usage:

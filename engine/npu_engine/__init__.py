@@ -6,6 +6,7 @@ from npu_engine.engine import Engine
 from npu_engine.errors import (
     ContextLengthError,
     EngineError,
+    EngineStoppedError,
     GenerationError,
     InvalidRequestError,
     LoadError,
@@ -19,7 +20,7 @@ from npu_engine.tasks.generation.model import TextModel
 from npu_engine.tasks.generation.params import SamplingParams
 from npu_engine.tasks.generation.request import Request
 from npu_engine.tasks.generation.results import Completion, Piece, TokenLogprob, ToolCall
-from npu_engine.tasks.job import Job, ModelStats
+from npu_engine.tasks.job import BatchRow, Job, KvBlocks, ModelStats
 from npu_engine.tasks.planning.planner import Plan
 from npu_engine.tasks.planning.simulation import Estimate, Forecast, Traffic
 from npu_engine.tasks.pooling.labels import Classification, MaskFill, TokenLabel
@@ -30,6 +31,7 @@ from npu_engine.tasks.speech.transcription import Transcription
 from npu_engine.workflow import compile_model, plan, simulate
 
 __all__ = [
+    "BatchRow",
     "Classification",
     "Completion",
     "ContextLengthError",
@@ -38,11 +40,13 @@ __all__ = [
     "EncoderModel",
     "Engine",
     "EngineError",
+    "EngineStoppedError",
     "Estimate",
     "Forecast",
     "GenerationError",
     "InvalidRequestError",
     "Job",
+    "KvBlocks",
     "LoadError",
     "MaskFill",
     "ModelConfig",

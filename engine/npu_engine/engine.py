@@ -54,11 +54,14 @@ class Engine:
         max_queued_requests: int = 1024,
         cache_dir: str | os.PathLike[str] | None = None,
         profile: str | os.PathLike[str] | None = None,
+        runtime_timeout: float | None = None,
     ) -> None:
         if not models:
             raise LoadError("No model was given; name a hub id or a folder.")
         if max_queued_requests < 1:
             raise LoadError(f"--max-queued-requests must be at least 1, not {max_queued_requests}.")
+        if runtime_timeout is not None and not runtime_timeout > 0:
+            raise LoadError(f"--runtime-timeout must be positive, not {runtime_timeout}.")
         configs = [m if isinstance(m, ModelConfig) else ModelConfig(m) for m in models]
         profiler = None if profile is None else Profiler(profile)
         device = create_executor(executor, threads, profiler)
@@ -71,7 +74,7 @@ class Engine:
         self.models: Mapping[str, ServedModel] = {n: s.model for n, s in self._started.items()}
         self._registry = AdapterRegistry(self.models)
         tasks = {name: each.task for name, each in self._started.items()}
-        self._loop = EngineLoop(tasks, max_queued_requests, profiler)
+        self._loop = EngineLoop(tasks, max_queued_requests, profiler, runtime_timeout)
         # Also at exit: the thread must not be inside the core while the interpreter shuts down.
         self._finalizer = weakref.finalize(self, self._loop.close)
 
@@ -190,6 +193,10 @@ class Engine:
         It runs on the engine's thread, so it should only hand them over.
         """
         self._loop.submit(requests, listener)
+
+    def check_room(self) -> None:
+        """Raise what `submit` would for want of room, before a request is prepared in vain."""
+        self._loop.check_room(1)
 
     def abort(self, requests: Iterable[Job]) -> None:
         """Free the requests' work within a step. Finished ones are ignored."""

@@ -21,6 +21,10 @@ class GenerationError(EngineError):
     """An accepted request could not be finished."""
 
 
+class EngineStoppedError(GenerationError):
+    """The engine was closed, or has failed for good."""
+
+
 class OverloadedError(EngineError):
     """The queue is full. The same request may succeed later."""
 

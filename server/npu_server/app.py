@@ -4,17 +4,23 @@ from importlib.metadata import version
 from pathlib import Path
 
 from fastapi import FastAPI
+from fastapi.routing import APIRoute
+from starlette.middleware.cors import CORSMiddleware
 
 from npu_engine import Engine
 from npu_server import errors
 from npu_server.bridge import Bridge
-from npu_server.middleware import BodyLimit, RequestId
+from npu_server.metrics import Metrics
+from npu_server.middleware.intake import Intake
+from npu_server.middleware.keys import RequireKey
+from npu_server.middleware.record import Record
 from npu_server.routes import (
     adapters,
     audio,
     chat,
     classify,
     completions,
+    console,
     embeddings,
     models,
     operations,
@@ -22,18 +28,45 @@ from npu_server.routes import (
     responses,
     tokens,
 )
-from npu_server.settings import Limits
+from npu_server.settings import AppSettings
+
+_ALWAYS_SERVED = (
+    chat,
+    completions,
+    responses,
+    audio,
+    embeddings,
+    rerank,
+    classify,
+    models,
+    tokens,
+    operations,
+    console,
+)
+_NEEDS_NO_KEY = {"/health", "/metrics", *console.PATHS}
 
 
 def create_app(
-    engine: Engine, lora_dir: Path | None = None, limits: Limits | None = None
+    engine: Engine, lora_dir: Path | None = None, settings: AppSettings | None = None
 ) -> FastAPI:
-    limits = limits or Limits()
+    settings = settings or AppSettings()
+    metrics = Metrics(engine, settings.metrics_prefix, _posted_paths())
     app = describe_app(adapter_routes=lora_dir is not None)
     app.state.lora_dir = lora_dir
-    app.state.bridge = Bridge(engine, limits)
-    app.add_middleware(BodyLimit, limits)
-    app.add_middleware(RequestId)
+    app.state.bridge = Bridge(engine, settings, metrics)
+    # From the innermost out.
+    app.add_middleware(Intake, settings)
+    if settings.api_key:
+        app.add_middleware(RequireKey, settings.api_key, _NEEDS_NO_KEY)
+    app.add_middleware(Record, metrics)
+    if settings.allowed_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.allowed_origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["x-request-id", "retry-after"],
+        )
     return app
 
 
@@ -43,26 +76,21 @@ def describe_app(adapter_routes: bool = True) -> FastAPI:
         title="npuserve",
         version=version("npuserve"),
         summary="The OpenAI API, served from an emulated NPU.",
+        description="With `--api-key`, all but /health and /metrics need it as a bearer token.",
         responses=errors.DOCUMENTED,
         generate_unique_id_function=lambda route: route.name,
         # These pages load scripts from other hosts.
         docs_url=None,
         redoc_url=None,
     )
-    for routes in (
-        chat,
-        completions,
-        responses,
-        audio,
-        embeddings,
-        rerank,
-        classify,
-        models,
-        tokens,
-        operations,
-    ):
+    for routes in _ALWAYS_SERVED:
         app.include_router(routes.router)
     if adapter_routes:
         app.include_router(adapters.router)
     errors.install(app)
     return app
+
+
+def _posted_paths() -> list[str]:
+    routes = (route for module in _ALWAYS_SERVED for route in module.router.routes)
+    return [each.path for each in routes if isinstance(each, APIRoute) and each.methods == {"POST"}]

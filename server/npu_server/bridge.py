@@ -8,8 +8,11 @@ from typing import Annotated, Self
 
 import fastapi
 
-from npu_engine import Completion, Engine, Job
+from npu_engine import Completion, Engine, EngineError, Job
+from npu_server import logs
+from npu_server.errors import DeadlineError, SlowReaderError
 from npu_server.metrics import Metrics, RequestTimer
+from npu_server.schemas.queued import Terms
 from npu_server.settings import Limits
 from npu_server.transcriber import Transcriber
 
@@ -17,9 +20,10 @@ from npu_server.transcriber import Transcriber
 class Parts:
     """Each part of some requests, with its request's index, until all have ended or one fails."""
 
-    def __init__(self, requests: int) -> None:
+    def __init__(self, requests: Sequence[Job]) -> None:
+        self.requests = requests
         self.queue: asyncio.Queue[tuple[int, Completion]] = asyncio.Queue()
-        self._unfinished = requests
+        self._unfinished = len(requests)
 
     def __aiter__(self) -> Self:
         return self
@@ -42,29 +46,43 @@ class _Choice:
 
 
 class Bridge:
-    def __init__(self, engine: Engine, limits: Limits) -> None:
+    def __init__(self, engine: Engine, limits: Limits, metrics: Metrics) -> None:
         self.engine = engine
-        self.metrics = Metrics(engine)
+        self.metrics = metrics
         self.limits = limits
         self.transcriber = Transcriber(self.metrics, limits.max_queued_requests)
         self._unfinished: dict[Job, _Choice] = {}
 
     @contextmanager
-    def running(self, requests: Sequence[Job], arrival: float) -> Iterator[Parts]:
+    def running(self, requests: Sequence[Job], terms: Terms) -> Iterator[Parts]:
         """Leaving the block aborts whatever has not finished."""
         self._loop = asyncio.get_running_loop()
+        logs.note(model=requests[0].model)
+        for request in requests:
+            request.priority = terms.priority
         self.engine.submit(requests, self._hand_over)
-        parts = Parts(len(requests))
+        parts = Parts(requests)
         for index, request in enumerate(requests):
-            timer = RequestTimer(self.metrics, request.model, arrival)
+            timer = RequestTimer(self.metrics, request.model, terms.arrival)
             self._unfinished[request] = _Choice(index, parts, timer)
+        deadline = self._loop.call_later(
+            terms.seconds_left, self._cut, parts, DeadlineError(terms.seconds)
+        )
         try:
             yield parts
         finally:
-            abandoned = [request for request in requests if request in self._unfinished]
-            self.engine.abort(abandoned)
-            for request in abandoned:
-                self._unfinished.pop(request).timer.record_abort()
+            deadline.cancel()
+            self._cut(parts)
+
+    def _cut(self, parts: Parts, error: EngineError | None = None) -> None:
+        """Frees the engine now, even if the reader is stalled and will see the error only later."""
+        unfinished = [request for request in parts.requests if request in self._unfinished]
+        self.engine.abort(unfinished)
+        outcome = "error" if isinstance(error, DeadlineError) else "abort"
+        for request in unfinished:
+            self._unfinished.pop(request).timer.record_cut(outcome)
+        if unfinished and error:
+            parts.queue.put_nowait((0, Completion(error=error)))
 
     def _hand_over(self, updates: list[tuple[Job, Completion]]) -> None:
         """On the engine's thread. All requests share it, so a step wakes the event loop once."""
@@ -78,6 +96,8 @@ class Bridge:
                 choice.parts.queue.put_nowait((choice.index, part))
                 if part.is_last:
                     del self._unfinished[request]
+                elif choice.parts.queue.qsize() > (limit := self.limits.max_unread_tokens):
+                    self._cut(choice.parts, SlowReaderError(limit))
 
 
 async def _bridge_of(request: fastapi.Request) -> Bridge:
@@ -86,3 +106,12 @@ async def _bridge_of(request: fastapi.Request) -> Bridge:
 
 
 BridgeDependency = Annotated[Bridge, fastapi.Depends(_bridge_of)]
+
+
+async def _bridge_with_room(bridge: BridgeDependency) -> Bridge:
+    """On the event loop, so that overload is answered without waiting for a thread."""
+    bridge.engine.check_room()
+    return bridge
+
+
+BridgeWithRoom = Annotated[Bridge, fastapi.Depends(_bridge_with_room)]

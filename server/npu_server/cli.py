@@ -70,7 +70,10 @@ def _parser() -> argparse.ArgumentParser:
         for setting in settings:
             field = Settings.model_fields[setting]
             default = f" (default: {field.default})" if field.default else ""
-            form = _argument_form(field.annotation)
+            # One key a flag, or a model's name after it would become a key.
+            form = (
+                {"action": "append"} if setting == "api_key" else _argument_form(field.annotation)
+            )
             each.add_argument(_flag(setting), help=f"{field.description}{default}", **form)
         return each
 
@@ -121,6 +124,8 @@ def _settings(flags: dict[str, Any]) -> Settings:
         source = f"In {path}, {'.'.join(map(str, problem['loc']))}"
         source = f"NPUSERVE_{name.upper()}" if name in variables else source
         source = _flag(name) if name in flags else source
+        if name == "api_key":
+            raise StartupError(f"{source} must be visible ASCII, with no spaces.") from None
         raise StartupError(f"{source} is {problem['input']!r:.200}: {problem['msg']}.") from error
 
 

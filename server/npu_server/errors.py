@@ -2,6 +2,7 @@
 
 import json
 import logging
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -14,12 +15,24 @@ from typing_extensions import TypedDict
 from npu_engine import (
     ContextLengthError,
     EngineError,
+    EngineStoppedError,
     InvalidRequestError,
     OverloadedError,
     UnknownModelError,
 )
+from npu_server import logs
 
 logger = logging.getLogger(__name__)
+
+
+class DeadlineError(EngineError):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"The request did not finish within its deadline of {seconds:g} s.")
+
+
+class SlowReaderError(EngineError):
+    def __init__(self, tokens: int) -> None:
+        super().__init__(f"The stream was read too slowly, and fell {tokens:,} tokens behind.")
 
 
 class ErrorDetail(TypedDict):
@@ -44,6 +57,9 @@ _STATUS: list[tuple[type[EngineError], int, str | None]] = [
     (ContextLengthError, 400, "context_length_exceeded"),
     (InvalidRequestError, 400, None),
     (OverloadedError, 429, "rate_limit_exceeded"),
+    (DeadlineError, 408, "deadline_exceeded"),
+    (SlowReaderError, 408, "slow_reader"),
+    (EngineStoppedError, 503, "engine_stopped"),
     (EngineError, 500, None),
 ]
 
@@ -88,10 +104,14 @@ def describe(error: Exception) -> tuple[int, ErrorBody]:
             status, (message, param) = 400, _explain(error)
         case HTTPException():
             status = error.status_code
+            code = "invalid_api_key" if status == 401 else None
             message = f"{error.detail}: {error.__cause__}." if error.__cause__ else error.detail
         case _:
-            logger.error("A request failed unexpectedly.", exc_info=error)
+            # Without the error's own message, which may quote the request.
+            stack = "".join(traceback.format_tb(error.__traceback__)) + type(error).__name__
+            logger.error("A request failed unexpectedly.", extra={"fields": {"traceback": stack}})
             status, message = 500, "The server failed; its log has the cause."
+    logs.note(error=code or type(error).__name__)
     kind = "rate_limit_error" if status == 429 else "invalid_request_error"
     kind = "server_error" if status >= 500 else kind
     return status, {"error": {"message": message, "type": kind, "param": param, "code": code}}

@@ -1,15 +1,13 @@
-"""Prometheus metrics, named as vLLM's are, under the prefix `npuserve_`."""
+"""Prometheus metrics, named as vLLM's are after its prefix."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from npu_engine import Completion, Engine, ModelStats
-
-PREFIX = "npuserve_"
 
 _OUTCOMES = ("stop", "length", "abort", "error")
 _SECONDS = [float(f"{step}e{power}") for power in range(-3, 3) for step in (1, 2.5, 5, 7.5)]
@@ -37,14 +35,14 @@ _PROGRAM_COUNTERS = {
 
 
 class Metrics:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, prefix: str, routes: Iterable[str]) -> None:
         self.registry = CollectorRegistry()
-        self.registry.register(_EngineCollector(engine))
+        self.registry.register(_EngineCollector(engine, prefix))
         ProcessCollector(registry=self.registry)
 
         def seconds(name: str, text: str) -> Histogram:
             histogram = Histogram(
-                PREFIX + name, text, ["model_name"], registry=self.registry, buckets=_SECONDS
+                prefix + name, text, ["model_name"], registry=self.registry, buckets=_SECONDS
             )
             for model in engine.models:
                 histogram.labels(model)
@@ -56,21 +54,28 @@ class Metrics:
         self.token_gap = seconds("inter_token_latency_seconds", "Between a request's steps.")
         self.end_to_end = seconds("e2e_request_latency_seconds", "From arrival to the last token.")
         self.ended = Counter(
-            PREFIX + "request_success",
+            prefix + "request_success",
             "Requests that ended, by how. Each choice counts as one.",
             ["model_name", "finished_reason"],
             registry=self.registry,
         )
         self._audio = Counter(
-            PREFIX + "audio_seconds", "Audio transcribed.", ["model_name"], registry=self.registry
+            prefix + "audio_seconds", "Audio transcribed.", ["model_name"], registry=self.registry
         )
         self._real_time_factor = Histogram(
-            PREFIX + "audio_real_time_factor",
+            prefix + "audio_real_time_factor",
             "A transcription's time over its recording's length; below 1 is faster than speech.",
             ["model_name"],
             registry=self.registry,
             buckets=_SECONDS[:16],
         )
+        self.http_requests = Counter(
+            prefix + "http_requests", "Replies.", ["route", "status"], registry=self.registry
+        )
+        # A series that first appears at 1 shows no increase, so those that alerts need start at 0.
+        for route in routes:
+            for status in (200, 429, 500):
+                self.http_requests.labels(route, status)
         for name, model in engine.models.items():
             for outcome in _OUTCOMES:
                 self.ended.labels(name, outcome)
@@ -105,36 +110,36 @@ class RequestTimer:
             self._metrics.end_to_end.labels(self._model).observe(now - self._arrival)
             self._metrics.ended.labels(self._model, part.finish_reason or "error").inc()
 
-    def record_abort(self) -> None:
-        self._metrics.ended.labels(self._model, "abort").inc()
+    def record_cut(self, outcome: str) -> None:
+        self._metrics.ended.labels(self._model, outcome).inc()
 
 
 class _EngineCollector(Collector):
     """Reads the engine when scraped, so that gauges are right with no traffic."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, prefix: str) -> None:
+        self._engine, self._prefix = engine, prefix
 
     def collect(self) -> Iterator[Metric]:
         stats = self._engine.stats()
         for family, table in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
             for name, (field, text) in table.items():
-                metric = family(PREFIX + name, text, labels=["model_name"])
+                metric = family(self._prefix + name, text, labels=["model_name"])
                 for model, values in stats.items():
                     metric.add_metric([model], getattr(values, field))
                 yield metric
         if any(each.adapter_slots for each in stats.values()):
-            yield _adapter_gauge(list(stats.values()))
+            yield _adapter_gauge(self._prefix, list(stats.values()))
         yield from self._memory()
         yield from self._programs()
 
     def _memory(self) -> Iterator[Metric]:
         where = ["npu", "device"]
         capacity = GaugeMetricFamily(
-            PREFIX + "device_memory_capacity_bytes", "A device's usable memory.", labels=where
+            self._prefix + "device_memory_capacity_bytes", "A device's usable memory.", labels=where
         )
         reserved = GaugeMetricFamily(
-            PREFIX + "device_memory_bytes",
+            self._prefix + "device_memory_bytes",
             "Reserved on a device.",
             labels=[*where, "model_name", "purpose"],
         )
@@ -151,14 +156,16 @@ class _EngineCollector(Collector):
     def _programs(self) -> Iterator[Metric]:
         stats = self._engine.program_stats()
         for name, (field, text) in _PROGRAM_COUNTERS.items():
-            metric = CounterMetricFamily(PREFIX + name, text, labels=["model_name", "program"])
+            metric = CounterMetricFamily(
+                self._prefix + name, text, labels=["model_name", "program"]
+            )
             for model, programs in stats.items():
                 for program, values in programs.items():
                     metric.add_metric([model, program], getattr(values, field))
             yield metric
 
 
-def _adapter_gauge(stats: list[ModelStats]) -> Metric:
+def _adapter_gauge(prefix: str, stats: list[ModelStats]) -> Metric:
     """As vLLM defines it: one series, whose labels hold the facts and whose value is their time."""
     labels = {
         "max_lora": str(max(each.adapter_slots for each in stats)),
@@ -166,7 +173,7 @@ def _adapter_gauge(stats: list[ModelStats]) -> Metric:
         "waiting_lora_adapters": ",".join(n for each in stats for n in each.waiting_adapters),
     }
     gauge = GaugeMetricFamily(
-        PREFIX + "lora_requests_info", "Adapters in use.", labels=list(labels)
+        prefix + "lora_requests_info", "Adapters in use.", labels=list(labels)
     )
     gauge.add_metric(list(labels.values()), time.time())
     return gauge

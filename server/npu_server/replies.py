@@ -14,6 +14,7 @@ from npu_engine import Completion, InvalidRequestError, Job, Request, TextModel
 from npu_server.bridge import Bridge, Parts
 from npu_server.schemas.common import Envelope, Usage
 from npu_server.schemas.generation import GenerationBody
+from npu_server.schemas.queued import Terms
 from npu_server.sending import DONE, Attended, error_event, event, json_response, send_events
 
 MAX_LOGPROBS = 3_000_000  # Each takes about 200 bytes until the reply is sent.
@@ -28,7 +29,6 @@ class Answer(ABC):
     stream_end = DONE
 
     def __init__(self, body: GenerationBody, model: TextModel, id_prefix: str) -> None:
-        self.arrival = time.monotonic()
         self.options = body
         self.envelope = Envelope(
             id=f"{id_prefix}-{uuid.uuid4().hex}", created=int(time.time()), model=model.name
@@ -69,7 +69,7 @@ class Answer(ABC):
 
 
 class Reply(Attended):
-    def __init__(self, bridge: Bridge, answer: Answer) -> None:
+    def __init__(self, bridge: Bridge, terms: Terms, answer: Answer) -> None:
         super().__init__()
         if (count := sum(map(_most_logprobs, answer.requests))) > MAX_LOGPROBS:
             raise InvalidRequestError(
@@ -77,12 +77,11 @@ class Reply(Attended):
                 "ask for fewer alternatives, choices or tokens.",
                 "logprobs",
             )
-        self._bridge = bridge
-        self._answer = answer
+        self._bridge, self._terms, self._answer = bridge, terms, answer
 
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self._answer
-        with self._bridge.running(answer.requests, answer.arrival) as parts:
+        with self._bridge.running(answer.requests, self._terms) as parts:
             if answer.options.stream:
                 return await send_events(
                     self._events(parts), send, last=answer.stream_end, on_error=answer.frame_error
@@ -109,12 +108,12 @@ class Reply(Attended):
 class JobReply(Attended):
     """Waits for one job that makes no tokens, and then sends what `word` gives."""
 
-    def __init__(self, bridge: Bridge, job: Job, word: Callable[[], Json]) -> None:
+    def __init__(self, bridge: Bridge, terms: Terms, job: Job, word: Callable[[], Json]) -> None:
         super().__init__()
-        self._bridge, self._job, self._word = bridge, job, word
+        self._bridge, self._terms, self._job, self._word = bridge, terms, job, word
 
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._bridge.running([self._job], time.monotonic()) as parts:
+        with self._bridge.running([self._job], self._terms) as parts:
             await anext(parts)
         response = await json_response(self._word)
         await response(scope, receive, send)

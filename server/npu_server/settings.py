@@ -28,6 +28,13 @@ _SPLIT = BeforeValidator(lambda value: shlex.split(value) if isinstance(value, s
 # So that one model can opt out of a shared setting.
 _NONE = BeforeValidator(lambda value: None if value == "none" else value)
 Words = Annotated[list[str], NoDecode, _SPLIT]
+Seconds = Annotated[float, Field(gt=0, le=1e6)]
+Origin = Annotated[str, Field(pattern=r"^(\*|[a-z][a-z+-]*://[^/\sA-Z]+)$")]
+Keys = Annotated[
+    list[Annotated[str, Field(pattern=r"^[!-~]+$")]],
+    Field(min_length=1),
+    BeforeValidator(lambda value: value.split() if isinstance(value, str) else value),
+]
 
 
 class LoraModule(BaseModel):
@@ -99,11 +106,32 @@ class ModelEntry(ModelSettings):
 
 class Limits(BaseModel):
     max_queued_requests: int = Field(1024, description="waiting requests before a 429")
+    max_open_requests: int = Field(2048, gt=0, description="unfinished POSTs before a 429")
+    max_body_mib: float = Field(16, gt=0, le=1e6, description="the largest JSON body")
+    max_json_depth: int = Field(128, gt=0, le=190, description="how deeply a body may nest")
+    max_inputs: int = Field(2048, gt=0, le=2048, description="prompts or texts in one request")
+    max_n: int = Field(128, gt=0, le=1024, description="choices for one prompt")
+    max_stop_strings: int = Field(64, ge=0, le=64, description="stop strings in one request")
     max_audio_megabytes: float = Field(200, gt=0, le=1e6, description="the largest upload")
     max_audio_seconds: float = Field(14400, gt=0, description="the longest recording")
+    max_unread_tokens: int = Field(8192, ge=256, description="how far a reader may fall behind")
+    request_timeout: Seconds = Field(3600, description="seconds until any request's deadline")
+    stall_timeout: Seconds = Field(60, description="seconds that a client may hold up a transfer")
 
 
-class Settings(BaseSettings, ModelSettings, Limits):
+class AppSettings(Limits):
+    api_key: Annotated[Keys | None, NoDecode] = Field(
+        None, repr=False, description="a key that clients must send; repeat it for more"
+    )
+    allowed_origins: Annotated[list[Origin], NoDecode, _SPLIT] = Field(
+        [], description="the web origins whose pages may call the API, or *"
+    )
+    metrics_prefix: str = Field(
+        "npuserve_", pattern=r"^[a-zA-Z_][a-zA-Z0-9_:]*$", description="vllm: gives vLLM's names"
+    )
+
+
+class Settings(BaseSettings, ModelSettings, AppSettings):
     model_config = SettingsConfigDict(env_prefix="NPUSERVE_", env_ignore_empty=True)
 
     models: Annotated[list[ModelEntry], NoDecode, _SPLIT, Field(min_length=1)] = Field(
@@ -128,6 +156,11 @@ class Settings(BaseSettings, ModelSettings, Limits):
         None, description="where compiled models are kept; by default, ~/.cache/npuserve"
     )
     profile: Path | None = Field(None, description="write a Perfetto trace to this file")
+    runtime_timeout: Seconds = Field(300, description="seconds in one step before the server exits")
+    drain_seconds: float = Field(30, ge=0, le=1e6, description="how long SIGTERM lets requests run")
+    log_format: Literal["auto", "json", "text"] = Field(
+        "auto", description="auto is text on a terminal, and otherwise JSON"
+    )
 
     def own_settings(self, entry: ModelEntry) -> dict[str, Any]:
         """Those that were stated. An entry's come first, but the shared context is still a cap."""

@@ -1,14 +1,15 @@
 """From settings to a listening server. What can fail quickly is tried first."""
 
-import asyncio
 import errno
 import gc
+import ipaddress
 import logging
+import os
 import socket
 from typing import TYPE_CHECKING
 
-import uvicorn
-
+from npu_server import logs
+from npu_server.lifecycle import DrainingServer
 from npu_server.settings import Settings
 
 if TYPE_CHECKING:
@@ -16,49 +17,33 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-DRAIN_SECONDS = 30
-
 
 class StartupError(Exception):
     """One line, with the cause and the remedy."""
 
 
-class DrainingServer(uvicorn.Server):
-    """On a signal, lets requests finish for a while, and then ends the rest with an error."""
-
-    def __init__(self, config: uvicorn.Config, engine: "Engine") -> None:
-        super().__init__(config)
-        self._engine = engine
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        asyncio.get_running_loop().call_later(DRAIN_SECONDS, self._engine.close)
-        await super().shutdown(sockets)
-
-
 def serve(settings: Settings) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
-    for name in ("npu_engine", "npu_server", "uvicorn.access"):
-        logging.getLogger(name).setLevel(logging.INFO)
-
-    with _listen(settings.host, settings.port) as listener, _load_engine(settings) as engine:
+    logs.configure(settings.log_format)
+    with listen(settings) as listener, _load_engine(settings) as engine:
         from npu_server.app import create_app
 
         app = create_app(engine, settings.lora_dir, settings)
         # Torch and transformers leave a million objects, and a full collection would stall streams.
         gc.freeze()
         gc.enable()
-        host = f"[{settings.host}]" if listener.family == socket.AF_INET6 else settings.host
-        logger.info("Serving at http://%s:%d/v1", host, listener.getsockname()[1])
-        config = uvicorn.Config(
-            app, log_config=None, ws="none", timeout_graceful_shutdown=DRAIN_SECONDS + 5
-        )
-        DrainingServer(config, engine).run([listener])
+        _announce(settings, listener)
+        server = DrainingServer(app, engine, settings.drain_seconds)
+        server.run([listener])
+        if server.failed:
+            logger.error("Exiting, since the engine has failed.")
+            os._exit(1)  # A thread may be stuck in the core, where no clean exit is safe.
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(settings: Settings) -> socket.socket:
+    host, port = settings.host, settings.port
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family)
     except (OSError, TypeError) as error:  # The latter is for a name that cannot be encoded.
         if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
             raise StartupError(
@@ -67,6 +52,22 @@ def _listen(host: str, port: int) -> socket.socket:
         raise StartupError(
             f"Cannot listen on {host} port {port}: {error}; check --host and --port."
         ) from error
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # Linux drops a connection that takes nothing so long.
+        milliseconds = max(1, int(1000 * settings.stall_timeout))
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+    return listener
+
+
+def _announce(settings: Settings, listener: socket.socket) -> None:
+    address, port = listener.getsockname()[:2]
+    warn_if_open(address, settings)
+    host = f"[{settings.host}]" if listener.family == socket.AF_INET6 else settings.host
+    logger.info("Serving at http://%s:%d/v1 with a console at http://%s:%d/", *(host, port) * 2)
+
+
+def warn_if_open(address: str, settings: Settings) -> None:
+    if not settings.api_key and not ipaddress.ip_address(address).is_loopback:
+        logger.warning("Anyone who can reach %s may use this server; set --api-key.", address)
 
 
 def model_configs(settings: Settings) -> "list[ModelConfig]":
@@ -103,6 +104,7 @@ def _load_engine(settings: Settings) -> "Engine":
             max_queued_requests=settings.max_queued_requests,
             cache_dir=settings.cache_dir,
             profile=settings.profile,
+            runtime_timeout=settings.runtime_timeout,
         )
         for adapter in settings.lora_modules:
             engine.load_adapter(adapter.name, adapter.path, model=adapter.base_model_name)

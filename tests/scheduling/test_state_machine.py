@@ -33,9 +33,11 @@ class SchedulerMachine(RuleBasedStateMachine):
         prompt=st.lists(st.integers(0, 1), min_size=1, max_size=CAPACITY - 1),
         new_tokens=st.integers(1, CAPACITY),
         key=st.sampled_from([None, None, "a", "b", "c"]),
+        priority=st.sampled_from([0, 0, 0, -1, 1]),
     )
-    def arrive(self, prompt, new_tokens, key):
+    def arrive(self, prompt, new_tokens, key, priority):
         sequence = Sequence(prompt, slot_keys={"adapter": key} if key else {})
+        sequence.priority = priority
         self.final_length[sequence] = min(len(prompt) + new_tokens, CAPACITY)
         self.scheduler.add(sequence)
 
@@ -50,16 +52,17 @@ class SchedulerMachine(RuleBasedStateMachine):
             self.turn(token, draft)
 
     def turn(self, token=0, draft=0):
+        running = set(self.scheduler.running)
         work = self.scheduler.schedule()
         assert (work is None) == (not self.final_length)
         if work is None:
             return
         is_prefill = isinstance(work, Prefill)
         batch = [work.sequence] if is_prefill else work.sequences
-        # The oldest is never preempted and never waits two turns, so every request gets its time.
-        oldest = next(iter(self.final_length))
-        assert self.scheduler.running[0] is oldest
-        self.turns_without_progress = 0 if oldest in batch else self.turns_without_progress + 1
+        # The best is never preempted and never waits two turns, so every request gets its time.
+        best = self.ranked(running | {*self.scheduler.running})[0]
+        assert self.scheduler.running[0] is best
+        self.turns_without_progress = 0 if best in batch else self.turns_without_progress + 1
         assert self.turns_without_progress <= 1
 
         for sequence in batch:
@@ -79,6 +82,10 @@ class SchedulerMachine(RuleBasedStateMachine):
                 sequence.tokens.append(token)
                 if len(sequence.tokens) == self.final_length[sequence]:
                     self.finish(sequence)
+
+    def ranked(self, sequences):
+        arrived = [each for each in self.final_length if each in sequences]
+        return sorted(arrived, key=lambda each: each.priority)
 
     def finish(self, sequence):
         self.scheduler.remove(sequence)
@@ -112,8 +119,11 @@ class SchedulerMachine(RuleBasedStateMachine):
         assert all(id_ in ((1, 2) if key else (0,)) for key, id_ in pairs)
 
     @invariant()
-    def order_of_arrival_is_kept(self):
-        assert [*self.scheduler.running, *self.scheduler.waiting] == list(self.final_length)
+    def priority_and_then_arrival_give_the_order(self):
+        running, waiting = self.scheduler.running, self.scheduler.waiting
+        assert (running, waiting) == (self.ranked(running), self.ranked(waiting))
+        by_priority = sorted([*running, *waiting], key=lambda each: each.priority)
+        assert by_priority == self.ranked(self.final_length)
         assert len(self.scheduler.running) <= self.max_running
 
     def teardown(self):

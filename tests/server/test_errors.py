@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from npu_engine.tasks.generation.runner import Runner
 from npu_engine.tasks.tokenizer import Tokenizer
-from npu_server.middleware import MAX_BODY_BYTES
 from npu_server.schemas.chat import ChatBody
 from npu_server.schemas.completions import CompletionBody
 
@@ -113,7 +112,7 @@ def test_a_body_with_a_byte_order_mark(server):
 
 
 def test_a_body_past_the_limit(server):
-    error_of(post(server, COMPLETIONS, prompt="a" * MAX_BODY_BYTES), 413)
+    error_of(post(server, COMPLETIONS, prompt="a" * (16 << 20)), 413)
 
 
 @pytest.mark.parametrize(

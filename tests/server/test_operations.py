@@ -1,18 +1,11 @@
-import json
-import socket
-import threading
 from pathlib import Path
 
-import openai
 import pytest
 import yaml
 
-from npu_engine import Engine, ModelConfig
-from npu_engine.tasks.generation.runner import Runner
-from npu_server import startup
 from npu_server.app import describe_app
 from tests.support.oracle import random_prompt
-from tests.support.servers import serve_in_thread, wait_until
+from tests.support.servers import open_request, serve_in_thread, wait_until
 
 
 def test_models(server):
@@ -52,70 +45,27 @@ def test_metrics_count_what_was_served(server):
     assert "made-up" not in server.http.get("/metrics").text
 
 
-@pytest.fixture
-def gated(tiny, monkeypatch):
-    """A server for one running and one waiting request, whose decode steps wait for `gate`."""
-    gate, entered, decode = threading.Semaphore(0), threading.Event(), Runner.decode
-
-    def wait_then_decode(*arguments):
-        entered.set()
-        assert gate.acquire(timeout=60)
-        return decode(*arguments)
-
-    monkeypatch.setattr(Runner, "decode", wait_then_decode)
-    config = ModelConfig(tiny, max_num_seqs=1)
-    with Engine(config, max_queued_requests=1) as engine, serve_in_thread(engine) as server:
-        server.gate, server.entered = gate, entered
-        yield server
-        gate.release(10_000)
+def test_vllms_prefix(engine):
+    with serve_in_thread(engine, metrics_prefix="vllm:") as server:
+        server.sdk.completions.create(model=None, prompt="hello", max_tokens=1)
+        text = server.http.get("/metrics").text
+    assert 'vllm:num_requests_waiting{model_name="tiny"} 0.0' in text
+    assert 'vllm:http_requests_total{route="/v1/completions",status="200"} 1.0' in text
+    assert "npuserve_" not in text
 
 
-def open_request(server, stream):
-    body = json.dumps({"prompt": "hello", "max_tokens": 600, "ignore_eos": True, "stream": stream})
-    head = f"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n"
-    connection = socket.create_connection(("127.0.0.1", server.http.base_url.port))
-    connection.sendall(f"{head}Content-Type: application/json\r\n\r\n{body}".encode())
-    return connection
-
-
-@pytest.mark.parametrize("stream", [False, True])
-def test_overload_and_then_disconnects(gated, stream):
-    running = open_request(gated, stream)
-    assert gated.entered.wait(60)
-    queued = open_request(gated, stream)
-    wait_until(lambda: gated.metric("num_requests_waiting") == 1)
-    assert gated.metric("num_requests_running") == 1
-    assert gated.metric("kv_cache_usage_perc") > 0
-    assert gated.http.get("/health").status_code == 200
-
-    refused = gated.http.post("/v1/completions", json={"prompt": "hello", "stream": stream})
-    assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
-
-    running.close()
-    queued.close()
-    wait_until(lambda: gated.metric("request_success_total", finished_reason="abort") == 2)
-    gated.gate.release()  # One step is all that it may take.
-    gauges = ("num_requests_running", "num_requests_waiting", "kv_cache_usage_perc")
-    wait_until(lambda: not any(map(gated.metric, gauges)))
-    assert gated.metric("generation_tokens_total") == 2
-    assert gated.metric("request_success_total") == 2
-
-
-def test_a_stream_that_outlasts_the_drain_ends_with_an_error(gated, monkeypatch):
-    monkeypatch.setattr(startup, "DRAIN_SECONDS", 0)
-    options = {"max_tokens": 600, "stream": True, "extra_body": {"ignore_eos": True}}
-    stream = gated.sdk.completions.create(model=None, prompt="hello", **options)
-    gated.uvicorn.should_exit = True
-    wait_until(lambda: not gated.engine.healthy)
-    gated.gate.release()
-    with pytest.raises(openai.APIError, match="engine stopped"):
-        list(stream)
-
-
-def test_health_follows_the_engine(gated):
-    assert gated.http.get("/health").status_code == 200
-    gated.engine.close()
-    assert gated.http.get("/health").status_code == 503
+def test_stats_show_the_batch_and_the_blocks(gated):
+    server = gated()
+    with open_request(server, prompt=[5] * 70), open_request(server, prompt=[5] * 70):
+        assert server.entered.wait(60)
+        wait_until(lambda: server.metric("num_requests_waiting") == 1)
+        (now,) = server.http.get("/stats").json()["models"]
+    row = {"phase": "decode", "prompt_tokens": 70, "generated_tokens": 1, "blocks": 3}
+    assert (now["running"], now["waiting"], now["batch"]) == (1, 1, [row | {"adapter": None}])
+    assert now["kv_blocks"] == {"total": 20, "held": 3, "cached": 0}
+    server.gate.release(10_000)
+    wait_until(lambda: server.http.get("/stats").json()["models"][0]["kv_blocks"]["held"] == 0)
+    assert server.http.get("/stats").json()["models"][0]["kv_blocks"]["cached"] >= 2
 
 
 def test_openapi_yaml_is_current():

@@ -11,11 +11,12 @@ from contextlib import contextmanager
 
 import httpx
 import openai
-import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
 from npu_server.app import create_app
-from npu_server.startup import DrainingServer
+from npu_server.lifecycle import DrainingServer
+from npu_server.settings import Settings
+from npu_server.startup import listen
 
 COMMAND = [sys.executable, "-m", "npu_server"]
 
@@ -51,10 +52,11 @@ def wait_until(condition, seconds=60):
 
 
 @contextmanager
-def serve_in_thread(engine):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        config = uvicorn.Config(create_app(engine), log_config=None, ws="none")
-        server = DrainingServer(config, engine)
+def serve_in_thread(engine, **fields):
+    settings = Settings(port=0, **fields)
+    with listen(settings) as listener:
+        app = create_app(engine, settings.lora_dir, settings)
+        server = DrainingServer(app, engine, settings.drain_seconds)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
@@ -84,3 +86,12 @@ def serve_in_process(log, *arguments, env=None):
     finally:
         process.terminate()
         process.wait(60)
+
+
+def open_request(server, **fields):
+    """A long completion on a bare socket, which reads nothing unless it is told to."""
+    body = json.dumps({"prompt": "hello", "max_tokens": 500, "ignore_eos": True} | fields)
+    head = f"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n"
+    connection = socket.create_connection(("127.0.0.1", server.http.base_url.port), timeout=60)
+    connection.sendall(f"{head}Content-Type: application/json\r\n\r\n{body}".encode())
+    return connection

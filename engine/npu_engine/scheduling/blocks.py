@@ -20,6 +20,11 @@ class BlockPool:
     def free(self) -> int:
         return self.size - len(self._holders)
 
+    @property
+    def cached(self) -> int:
+        """The free blocks that could still be found by a hash."""
+        return len(self._evictable)
+
     def holders(self, block: int) -> int:
         return self._holders.get(block, 0)
 

@@ -1,18 +1,22 @@
 """Continuous batching: each turn is one prefill chunk or one decode step, and the two alternate.
 
-Sequences are admitted in order of arrival, and the youngest is preempted when blocks run out. The
-oldest therefore always advances, as long as it fits the pool by itself, which callers ensure.
+Sequences rank by priority and then by arrival. The best is admitted first, and the worst is
+preempted when blocks run out. The best that runs therefore always advances, as long as it fits the
+pool by itself, which callers ensure.
 """
 
-from collections import deque
+from bisect import insort, insort_left
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Generic, TypeVar
 
 from npu_engine.scheduling.cache_groups import CacheGroup
 from npu_engine.scheduling.sequence import Sequence
 
 S = TypeVar("S", bound=Sequence)
+
+_PRIORITY = attrgetter("priority")
 
 
 @dataclass(frozen=True)
@@ -35,20 +39,20 @@ class Scheduler(Generic[S]):
     """A turn is `schedule`, then running the work, then `advance` and `remove` for its results."""
 
     def __init__(self, caches: Iterable[CacheGroup], max_running: int, chunk_size: int) -> None:
-        self.waiting: deque[S] = deque()
-        self.running: list[S] = []  # Oldest first.
+        self.waiting: list[S] = []  # Best first, as is the next.
+        self.running: list[S] = []
         self.preemptions = 0
         self.prefix_queries = 0  # In tokens, as are the hits.
         self.prefix_hits = 0
         self._caches = list(caches)
         self._max_running = max_running
         self._chunk_size = chunk_size
-        # One at a time, so that the next can reuse its blocks. It is the youngest running.
+        # One at a time, so that the next can reuse its blocks.
         self._prefilling: S | None = None
         self._decode_is_due = False
 
     def add(self, sequence: S) -> None:
-        self.waiting.append(sequence)
+        insort(self.waiting, sequence, key=_PRIORITY)
 
     def remove(self, sequence: S) -> None:
         """Drop a sequence that has finished or was aborted."""
@@ -58,9 +62,9 @@ class Scheduler(Generic[S]):
             self.waiting.remove(sequence)
 
     def restart(self, sequence: S) -> None:
-        """Compute a running sequence afresh. It is admitted next, so its slots stay filled."""
+        """Compute a running sequence afresh. It precedes its equals, so its slots stay filled."""
         self._evict(sequence)
-        self.waiting.appendleft(sequence)
+        insort_left(self.waiting, sequence, key=_PRIORITY)
 
     def schedule(self) -> Prefill[S] | Decode[S] | None:
         """The next piece of work; None only when there are no sequences."""
@@ -93,8 +97,8 @@ class Scheduler(Generic[S]):
             return
         if not all(cache.can_admit(self.waiting[0], len(self.running)) for cache in self._caches):
             return
-        sequence = self._prefilling = self.waiting.popleft()
-        self.running.append(sequence)
+        sequence = self._prefilling = self.waiting.pop(0)
+        insort(self.running, sequence, key=_PRIORITY)
         for cache in self._caches:
             cache.admit(sequence)
         if sequence.cached_tokens is None:
@@ -103,16 +107,14 @@ class Scheduler(Generic[S]):
             self.prefix_hits += sequence.computed
 
     def _decode_batch(self) -> list[S]:
-        batch: list[S] = []
-        while len(batch) < len(self.running):
-            sequence = self.running[len(batch)]
-            if sequence is self._prefilling:
-                break
-            if self.make_room(sequence, len(sequence.tokens)):
-                batch.append(sequence)
+        ready = 0
+        while ready < len(self.running):
+            sequence = self.running[ready]
+            if sequence is self._prefilling or self.make_room(sequence, len(sequence.tokens)):
+                ready += 1
             else:
                 self._preempt(self.running[-1])
-        return batch
+        return [sequence for sequence in self.running if sequence is not self._prefilling]
 
     def _preempt(self, sequence: S) -> None:
         """It will be computed again, from whatever of it the prefix cache still holds."""

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 
 
 class Sequence:
+    priority = 0  # Lower goes first.
+
     def __init__(
         self,
         tokens: Iterable[int],

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from npu_engine.errors import GenerationError, summarize
 from npu_engine.tasks.generation.results import Completion
@@ -16,6 +16,7 @@ class Job:
     """Once it is submitted, only the engine's thread may change it, until its last part."""
 
     model: str  # The base model's name.
+    priority = 0  # Among one model's jobs, lower goes first.
     submitted = False
 
 
@@ -28,8 +29,24 @@ Listener = Callable[[list[Update[J]]], object]
 
 
 @dataclass(frozen=True)
+class KvBlocks:
+    total: int = 0
+    held: int = 0
+    cached: int = 0  # Free, and still in the prefix cache.
+
+
+@dataclass(frozen=True)
+class BatchRow:
+    phase: Literal["prefill", "decode"]
+    prompt_tokens: int
+    generated_tokens: int
+    blocks: int
+    adapter: str | None
+
+
+@dataclass(frozen=True)
 class ModelStats:
-    """The fields above `preemptions` describe this moment; the rest count from the start."""
+    """Preemptions and tokens count from the start; the rest describe this moment."""
 
     running: int
     waiting: int
@@ -38,12 +55,14 @@ class ModelStats:
     running_adapters: list[str] = field(default_factory=list)
     waiting_adapters: list[str] = field(default_factory=list)
     preemptions: int = 0
-    prefix_cache_queries: int = 0  # In tokens, as are all below.
+    prefix_cache_queries: int = 0  # In tokens, as are the counts below.
     prefix_cache_hits: int = 0
     prompt_tokens: int = 0
     generated_tokens: int = 0
     drafted_tokens: int = 0
     accepted_draft_tokens: int = 0
+    kv_blocks: KvBlocks = KvBlocks()  # Of the fullest pool.
+    batch: list[BatchRow] = field(default_factory=list)
 
 
 class Task(Protocol):

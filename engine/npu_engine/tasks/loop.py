@@ -7,16 +7,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from npu_engine.device.profiler import Profiler
-from npu_engine.errors import GenerationError, InvalidRequestError, OverloadedError
+from npu_engine.errors import EngineStoppedError, InvalidRequestError, OverloadedError
 from npu_engine.tasks.generation.results import Completion
 from npu_engine.tasks.job import Job, Listener, ModelStats, Task, Update
+from npu_engine.tasks.watchdog import Watchdog
 
 logger = logging.getLogger(__name__)
 
 
 class EngineLoop:
     def __init__(
-        self, tasks: Mapping[str, Task], max_queued: int, profiler: Profiler | None = None
+        self,
+        tasks: Mapping[str, Task],
+        max_queued: int,
+        profiler: Profiler | None = None,
+        runtime_timeout: float | None = None,
     ) -> None:
         self._profiler = profiler
         self._tasks = tasks
@@ -27,7 +32,10 @@ class EngineLoop:
         self._mail = threading.Condition()
         self._arrivals: list[tuple[Job, Listener[Any]]] = []
         self._aborts: list[Job] = []
-        self._closed = False
+        self._closed = self._stuck = False
+        self._over = threading.Event()  # Set once every job has had its last part.
+        self._runtime_timeout = runtime_timeout
+        self._watchdog = Watchdog(runtime_timeout, self._give_up)
         self._thread = threading.Thread(target=self._run, name="npuserve-engine", daemon=True)
         self._thread.start()
 
@@ -38,12 +46,7 @@ class EngineLoop:
     def submit(self, jobs: Sequence[Job], listener: Listener[Any], *, owed: bool = False) -> None:
         """Jobs that are `owed` continue a request which was accepted, so no queue is too full."""
         with self._mail:
-            if self._closed:
-                raise GenerationError("The engine has stopped.")
-            queued = sum(stats.waiting for stats in self.stats().values())
-            # An empty queue takes any one call, which could otherwise never be served.
-            if not owed and queued and queued + len(jobs) > self._max_queued:
-                raise OverloadedError(f"The queue is full, with {queued} requests waiting.")
+            self.check_room(0 if owed else len(jobs))
             fresh = {job for job in jobs if not job.submitted and job.model in self._tasks}
             if len(fresh) < len(jobs):
                 raise InvalidRequestError("A request can be submitted once, to its model's engine.")
@@ -51,6 +54,14 @@ class EngineLoop:
                 job.submitted = True
             self._arrivals += [(job, listener) for job in jobs]
             self._mail.notify()
+
+    def check_room(self, jobs: int) -> None:
+        if self._closed:
+            raise EngineStoppedError("The engine has stopped.")
+        queued = sum(stats.waiting for stats in self.stats().values())
+        # An empty queue takes any one call, which could otherwise never be served.
+        if jobs and queued and queued + jobs > self._max_queued:
+            raise OverloadedError(f"The queue is full, with {queued} requests waiting.")
 
     def stats(self) -> dict[str, ModelStats]:
         with self._mail:
@@ -66,7 +77,9 @@ class EngineLoop:
         with self._mail:
             self._closed = True
             self._mail.notify()
-        self._thread.join()
+        self._over.wait()
+        if not self._stuck:
+            self._thread.join()
 
     def _run(self) -> None:
         try:
@@ -74,21 +87,39 @@ class EngineLoop:
                 self._sleep_while_idle()
                 for name, task in self._tasks.items():
                     self._take_mail()
-                    if self._profiler:
-                        self._post(self._profiled_step(name, task, self._profiler))
-                    else:
-                        self._post(task.step(before_running=self._deliver))
+                    with self._watchdog:
+                        if self._profiler:
+                            updates = self._profiled_step(name, task, self._profiler)
+                        else:
+                            updates = task.step(before_running=self._deliver)
+                    with self._mail:
+                        if self._stuck:
+                            return
+                        self._post(updates)
         except Exception:
             logger.exception("The engine's thread failed.")
         finally:
-            with self._mail:
-                self._closed = True
-                self._listeners |= self._arrivals
-            error = GenerationError("The engine stopped before the request finished.")
-            self._post([(job, Completion(error=error)) for job in self._listeners])
+            self._watchdog.dismiss()
+            self._fail_all("The engine stopped before the request finished.")
             if self._profiler:
                 self._profiler.close()
-            self._deliver()
+
+    def _give_up(self) -> None:
+        """On the watchdog's thread. A call into the core cannot be interrupted."""
+        cause = f"The engine stopped, since a step ran for over {self._runtime_timeout:g} s."
+        logger.error(cause)
+        self._stuck = True
+        self._fail_all(cause)
+
+    def _fail_all(self, cause: str) -> None:
+        with self._mail:
+            self._closed = True
+            self._listeners |= self._arrivals
+            self._arrivals.clear()
+            error = EngineStoppedError(cause)
+            self._post([(job, Completion(error=error)) for job in self._listeners])
+        self._deliver()
+        self._over.set()
 
     def _profiled_step(self, name: str, task: Task, profiler: Profiler) -> list[Update[Any]]:
         before = task.stats(0)

@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from npu_engine import InvalidRequestError, Segment, Transcript, TranscriptionParams
 from npu_server import subtitles
-from npu_server.bridge import Bridge, BridgeDependency
+from npu_server.bridge import Bridge, BridgeWithRoom
 from npu_server.schemas.audio import AUDIO_REPLIES, AudioForm, TimedSegment, TranscriptionReply
 from npu_server.sending import Attended, event, send_events
 
@@ -22,13 +22,13 @@ Upload = Annotated[AudioForm, File()]
 
 
 @router.post("/transcriptions", response_model=TranscriptionReply)
-async def create_transcription(form: Upload, bridge: BridgeDependency) -> Response:
+async def create_transcription(form: Upload, bridge: BridgeWithRoom) -> Response:
     """A recording's text, in its own language."""
     return AudioReply(bridge, form, translate=False)
 
 
 @router.post("/translations", response_model=TranscriptionReply)
-async def create_translation(form: Upload, bridge: BridgeDependency) -> Response:
+async def create_translation(form: Upload, bridge: BridgeWithRoom) -> Response:
     """A recording's text, in English."""
     return AudioReply(bridge, form, translate=True)
 
@@ -37,7 +37,7 @@ class AudioReply(Attended):
     def __init__(self, bridge: Bridge, form: AudioForm, translate: bool) -> None:
         super().__init__()
         _check_options(form)
-        self._form = form
+        self._form, terms = form, form.terms(bridge.limits)
         self._params = TranscriptionParams(
             language=form.language,
             prompt=form.prompt or "",
@@ -45,10 +45,11 @@ class AudioReply(Attended):
             translate=translate,
             word_times="word" in form.timestamp_granularities,
             max_seconds=bridge.limits.max_audio_seconds,
+            priority=terms.priority,
         )
         model = bridge.engine.speech_model(form.model).name
         self._transcription = bridge.engine.transcription(form.file.file, self._params, model=model)
-        self._segments = bridge.transcriber.follow(self._transcription, model)
+        self._segments = bridge.transcriber.follow(self._transcription, model, terms)
 
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with aclosing(self._segments) as segments:

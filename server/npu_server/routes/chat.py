@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fastapi import APIRouter
 
 from npu_engine import Completion, InvalidRequestError, Request, TextModel, TokenLogprob
-from npu_server.bridge import BridgeDependency
+from npu_server.bridge import BridgeWithRoom
 from npu_server.errors import naming
 from npu_server.output_items import new_id
 from npu_server.replies import Answer, Reply
@@ -30,10 +30,11 @@ router = APIRouter()
 
 
 @router.post("/v1/chat/completions", response_model=ChatReply, responses=EVENT_STREAM)
-def create_chat_completion(body: ChatBody, bridge: BridgeDependency) -> Reply:
+def create_chat_completion(body: ChatBody, bridge: BridgeWithRoom) -> Reply:
     """Answer a conversation."""
+    terms = body.terms(bridge.limits)
     with naming({"prompt": "messages", **body.field_names}):
-        return Reply(bridge, ChatAnswer(body, bridge.engine.model(body.model)))
+        return Reply(bridge, terms, ChatAnswer(body, bridge.engine.model(body.model)))
 
 
 def chat_requests(body: ChatBody, model: TextModel) -> list[Request]:

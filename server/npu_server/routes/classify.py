@@ -1,5 +1,6 @@
 """/classify, with vLLM's body."""
 
+from collections.abc import Iterator
 from typing import Annotated, NotRequired
 
 from fastapi import APIRouter
@@ -7,10 +8,12 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from npu_engine import Classification, MaskFill, TokenLabel
-from npu_server.bridge import BridgeDependency
+from npu_server.bridge import BridgeWithRoom
 from npu_server.replies import JobReply
 from npu_server.schemas.common import Strings, expecting
 from npu_server.schemas.encoders import EncoderBody, ListFields, list_fields
+from npu_server.schemas.queued import Count, count_of
+from npu_server.settings import Limits
 
 router = APIRouter()
 
@@ -18,6 +21,9 @@ router = APIRouter()
 class ClassifyBody(EncoderBody):
     input: Annotated[str | Strings, expecting("a string or a list of strings")]
     top_k: int | None = Field(None, description="Candidates for each masked token; 5 by default.")
+
+    def counts(self, limits: Limits) -> Iterator[Count]:
+        yield "input", count_of(self.input), limits.max_inputs
 
 
 class Classified(TypedDict):
@@ -34,8 +40,9 @@ class ClassifyReply(ListFields):
 
 
 @router.post("/classify", response_model=ClassifyReply)
-def classify(body: ClassifyBody, bridge: BridgeDependency) -> JobReply:
+def classify(body: ClassifyBody, bridge: BridgeWithRoom) -> JobReply:
     """Labels for each text or for its tokens, or the tokens that could fill its masks."""
+    terms = body.terms(bridge.limits)
     texts = [body.input] if isinstance(body.input, str) else body.input
     model = bridge.engine.encoder(body.model, "classify")
     job = model.classify(texts, top_k=body.top_k, truncate=body.truncate)
@@ -44,7 +51,7 @@ def classify(body: ClassifyBody, bridge: BridgeDependency) -> JobReply:
         data = [_entry(*numbered) for numbered in enumerate(job.results())]
         return {**list_fields(job, "classify"), "data": data}
 
-    return JobReply(bridge, job, word)
+    return JobReply(bridge, terms, job, word)
 
 
 def _entry(index: int, result: Classification) -> Classified:

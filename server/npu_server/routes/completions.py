@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fastapi import APIRouter
 
 from npu_engine import Completion, InvalidRequestError, Request, TextModel, TokenLogprob
-from npu_server.bridge import BridgeDependency
+from npu_server.bridge import BridgeWithRoom
 from npu_server.errors import naming
 from npu_server.replies import Answer, Reply
 from npu_server.schemas.common import EVENT_STREAM, Usage, reportable
@@ -24,10 +24,11 @@ router = APIRouter()
 
 
 @router.post("/v1/completions", response_model=CompletionReply, responses=EVENT_STREAM)
-def create_completion(body: CompletionBody, bridge: BridgeDependency) -> Reply:
+def create_completion(body: CompletionBody, bridge: BridgeWithRoom) -> Reply:
     """Continue one or more prompts."""
+    terms = body.terms(bridge.limits)
     with naming(body.field_names):
-        return Reply(bridge, CompletionAnswer(body, bridge.engine.model(body.model)))
+        return Reply(bridge, terms, CompletionAnswer(body, bridge.engine.model(body.model)))
 
 
 @dataclass(frozen=True)

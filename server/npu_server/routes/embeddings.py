@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from typing_extensions import TypedDict
 
 from npu_engine import TokenStates
-from npu_server.bridge import BridgeDependency
+from npu_server.bridge import BridgeWithRoom
 from npu_server.replies import JobReply
 from npu_server.schemas.encoders import ListFields, VectorBody, list_fields
 
@@ -57,8 +57,9 @@ class PoolingReply(ListFields):
 
 
 @router.post("/v1/embeddings", response_model=EmbeddingReply)
-def create_embedding(body: EmbeddingBody, bridge: BridgeDependency) -> JobReply:
+def create_embedding(body: EmbeddingBody, bridge: BridgeWithRoom) -> JobReply:
     """A vector for each input."""
+    terms = body.terms(bridge.limits)
     job = bridge.engine.encoder(body.model, "embed").embed(
         body.inputs,
         dimensions=body.dimensions,
@@ -73,12 +74,13 @@ def create_embedding(body: EmbeddingBody, bridge: BridgeDependency) -> JobReply:
         ]
         return {**list_fields(job, "embd"), "data": data}
 
-    return JobReply(bridge, job, word)
+    return JobReply(bridge, terms, job, word)
 
 
 @router.post("/pooling", response_model=PoolingReply)
-def create_pooling(body: PoolingBody, bridge: BridgeDependency) -> JobReply:
+def create_pooling(body: PoolingBody, bridge: BridgeWithRoom) -> JobReply:
     """A vector for each token of each input."""
+    terms = body.terms(bridge.limits)
     job = bridge.engine.encoder(body.model, "pool").pool(
         body.inputs,
         hidden_states=bool(body.output_hidden_states),
@@ -102,4 +104,4 @@ def create_pooling(body: PoolingBody, bridge: BridgeDependency) -> JobReply:
     def word() -> PoolingReply:
         return {**list_fields(job, "pool"), "data": [entry(*e) for e in enumerate(job.results())]}
 
-    return JobReply(bridge, job, word)
+    return JobReply(bridge, terms, job, word)

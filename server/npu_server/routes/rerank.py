@@ -1,16 +1,18 @@
 """/rerank, at the paths that Jina's and Cohere's clients use."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, ClassVar, NotRequired
 
 from fastapi import APIRouter
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from npu_server.bridge import BridgeDependency
+from npu_server.bridge import BridgeWithRoom
 from npu_server.replies import JobReply
 from npu_server.schemas.common import expecting
 from npu_server.schemas.encoders import EncoderBody, ListFields, list_fields
+from npu_server.schemas.queued import Count, count_of
+from npu_server.settings import Limits
 
 router = APIRouter()
 
@@ -36,6 +38,9 @@ class RerankBody(EncoderBody):
     top_n: int | None = Field(None, ge=0, description="0, as in vLLM, means all.")
     return_documents: bool | None = Field(None, description="True by default.")
 
+    def counts(self, limits: Limits) -> Iterator[Count]:
+        yield "documents", count_of(self.documents), limits.max_inputs
+
 
 class Ranked(TypedDict):
     index: int
@@ -50,8 +55,9 @@ class RerankReply(ListFields):
 @router.post("/rerank", response_model=RerankReply, name="rerank")
 @router.post("/v1/rerank", response_model=RerankReply, name="rerank_v1")
 @router.post("/v2/rerank", response_model=RerankReply, name="rerank_v2")
-def rerank(body: RerankBody, bridge: BridgeDependency) -> JobReply:
+def rerank(body: RerankBody, bridge: BridgeWithRoom) -> JobReply:
     """Documents in order of their relevance to a query."""
+    terms = body.terms(bridge.limits)
     texts = [each if isinstance(each, str) else each["text"] for each in body.documents]
     model = bridge.engine.encoder(body.model, "rerank")
     job = model.rerank(body.query, texts, truncate=body.truncate)
@@ -66,4 +72,4 @@ def rerank(body: RerankBody, bridge: BridgeDependency) -> JobReply:
             result["document"] = {"text": texts[result["index"]]}
         return {**list_fields(job, "rerank"), "results": results}
 
-    return JobReply(bridge, job, word)
+    return JobReply(bridge, terms, job, word)

@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from pydantic_core import PydanticSerializationError, to_json
 
 from npu_engine import Completion, InvalidRequestError, Piece, TextModel
-from npu_server.bridge import BridgeDependency
+from npu_server.bridge import BridgeWithRoom
 from npu_server.errors import describe, naming
 from npu_server.output_items import OutputItems, new_id
 from npu_server.replies import Answer, Json, Reply
@@ -26,10 +26,11 @@ router = APIRouter()
 
 
 @router.post("/v1/responses", response_model=ResponseReply, responses=EVENT_STREAM)
-def create_response(body: ResponsesBody, bridge: BridgeDependency) -> Reply:
+def create_response(body: ResponsesBody, bridge: BridgeWithRoom) -> Reply:
     """Answer a conversation of items."""
+    terms = body.terms(bridge.limits)
     with naming(FIELD_NAMES):
-        return Reply(bridge, ResponseAnswer(body, bridge.engine.model(body.model)))
+        return Reply(bridge, terms, ResponseAnswer(body, bridge.engine.model(body.model)))
 
 
 class ResponseAnswer(Answer):

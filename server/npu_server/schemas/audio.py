@@ -8,13 +8,13 @@ from pydantic import Field, model_validator
 from typing_extensions import TypedDict
 
 from npu_engine import InvalidRequestError
-from npu_server.schemas.common import Body
+from npu_server.schemas.queued import QueuedBody
 
 # With the values that ask for none.
 _BEAM_FIELDS = {"beam_size": "1", "num_beams": "1", "best_of": "1", "use_beam_search": "false"}
 
 
-class AudioForm(Body):
+class AudioForm(QueuedBody):
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "chunking_strategy": ("auto",),
         "chunking_strategy[type]": (),

@@ -1,6 +1,6 @@
 """/v1/completions"""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, ClassVar, Literal, NotRequired, cast
 
 from pydantic import BeforeValidator, Field
@@ -8,6 +8,8 @@ from typing_extensions import TypedDict
 
 from npu_server.schemas.common import Envelope, FinishReason, Strings, TokenIds, Usage, expecting
 from npu_server.schemas.generation import GenerationBody
+from npu_server.schemas.queued import Count, count_of
+from npu_server.settings import Limits
 
 DEFAULT_MAX_TOKENS = 16
 
@@ -27,6 +29,10 @@ class CompletionBody(GenerationBody):
     # Clients that share code with chat send false, which must not become 0.
     logprobs: Annotated[int | None, BeforeValidator(lambda v: None if v is False else v)] = None
     add_special_tokens: bool | None = None
+
+    def counts(self, limits: Limits) -> Iterator[Count]:
+        yield from super().counts(limits)
+        yield "prompt", count_of(self.prompt), limits.max_inputs
 
     @property
     def prompts(self) -> list[str | list[int]]:

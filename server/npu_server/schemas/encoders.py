@@ -3,7 +3,7 @@
 import base64
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from numpy.typing import NDArray
@@ -11,10 +11,12 @@ from pydantic import Field, StrictBool
 from typing_extensions import TypedDict
 
 from npu_engine import EncoderJob, InvalidRequestError
-from npu_server.schemas.common import Body, Envelope, Strings, TokenIds, expecting
+from npu_server.schemas.common import Envelope, Strings, TokenIds, expecting
+from npu_server.schemas.queued import Count, QueuedBody, count_of
+from npu_server.settings import Limits
 
 
-class EncoderBody(Body):
+class EncoderBody(QueuedBody):
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "add_special_tokens": (True,),
         "embed_dtype": ("float32",),
@@ -37,6 +39,9 @@ class VectorBody(EncoderBody):
     ]
     input_ids: bool | None = Field(None, description="Says that ids are this model's own.")
     encoding_format: Literal["float", "base64"] | None = None
+
+    def counts(self, limits: Limits) -> Iterator[Count]:
+        yield "input", count_of(self.input), limits.max_inputs
 
     @property
     def inputs(self) -> Any:

@@ -1,6 +1,6 @@
 """The fields that the generating routes share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
@@ -8,8 +8,9 @@ from pydantic import Field
 from npu_engine import InvalidRequestError, SamplingParams
 from npu_server.schemas.common import Body, Strings, TokenIds, expecting
 from npu_server.schemas.formats import FormatFields
+from npu_server.schemas.queued import Count, QueuedBody, count_of
+from npu_server.settings import Limits
 
-MAX_N = 128
 MAX_CHOICES = 1024  # Prompts times `n`.
 
 
@@ -38,7 +39,12 @@ class SamplingFields(Body):
     cache_salt: Annotated[str, Field(max_length=256)] | None = None
 
 
-class GenerationBody(SamplingFields, FormatFields):
+class SamplingBody(SamplingFields, QueuedBody):
+    def counts(self, limits: Limits) -> Iterator[Count]:
+        yield "stop", count_of(self.stop), limits.max_stop_strings
+
+
+class GenerationBody(SamplingBody, FormatFields):
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "allowed_token_ids": (),
         "bad_words": ([],),
@@ -57,7 +63,7 @@ class GenerationBody(SamplingFields, FormatFields):
 
     model: str | None = Field(None, description="By default, the first model served.")
     max_tokens: int | None = None
-    n: int | None = Field(None, ge=1, le=MAX_N)
+    n: int | None = Field(None, ge=1)
     best_of: int | None = Field(None, description="Only 1 or `n`, which change nothing.")
     stream: bool | None = None
     stream_options: StreamOptions | None = None
@@ -70,6 +76,10 @@ class GenerationBody(SamplingFields, FormatFields):
     @property
     def wants_usage(self) -> bool:
         return bool(self.stream_options and self.stream_options.include_usage)
+
+    def counts(self, limits: Limits) -> Iterator[Count]:
+        yield from super().counts(limits)
+        yield "n", self.choices_per_prompt, limits.max_n
 
     def sampling_params(self, **route_specific: Any) -> SamplingParams:
         if self.best_of not in (None, 1, self.n):

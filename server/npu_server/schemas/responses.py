@@ -11,7 +11,7 @@ from npu_engine import InvalidRequestError
 from npu_server.schemas.chat import MAX_MESSAGES, ChatBody, ContentPart, Message
 from npu_server.schemas.common import Body, JsonObject, Strings, expecting
 from npu_server.schemas.formats import NamedSchema, ResponseFormat, StructuredFields
-from npu_server.schemas.generation import GenerationBody, SamplingFields
+from npu_server.schemas.generation import GenerationBody, SamplingBody, SamplingFields
 from npu_server.schemas.tools import CalledFunction, Function, FunctionTool, Mode, PastCall
 
 # From a chat's name for a field to this route's.
@@ -93,7 +93,7 @@ class ReasoningOptions(Body):
     effort: str | None = Field(None, max_length=32)
 
 
-class ResponsesBody(SamplingFields):
+class ResponsesBody(SamplingBody):
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
         **GenerationBody.unsupported,
         "background": (False,),

@@ -11,7 +11,7 @@ from npu_engine.tasks.generation.drafts import MAX_DRAFT
 from npu_engine.tasks.generation.request import ADAPTER_SLOTS, Request
 from npu_engine.tasks.generation.results import Completion
 from npu_engine.tasks.generation.runner import Choice, Row, Runner
-from npu_engine.tasks.job import ModelStats, Update, failed_step, unsound
+from npu_engine.tasks.job import BatchRow, KvBlocks, ModelStats, Update, failed_step, unsound
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class GenerationTask:
     ) -> None:
         self._runner = runner
         self._speculates = config.speculative_ngram
-        self._pools = [cache.pool for cache in caches if isinstance(cache, PagedCache)]
+        self._paged = [cache for cache in caches if isinstance(cache, PagedCache)]
         self._adapter_slots = adapter_slots
         self.scheduler: Scheduler[Request] = Scheduler(
             [*caches, Slots(ADAPTER_SLOTS, adapter_slots)],
@@ -43,10 +43,12 @@ class GenerationTask:
 
     def stats(self, arrived: int) -> ModelStats:
         scheduler = self.scheduler
+        fullest = min(self._paged, key=lambda cache: cache.pool.free / cache.pool.size)
+        pool = fullest.pool
         return ModelStats(
             running=len(scheduler.running),
             waiting=len(scheduler.waiting) + arrived,
-            kv_cache_usage=max(1 - pool.free / pool.size for pool in self._pools),
+            kv_cache_usage=1 - pool.free / pool.size,
             adapter_slots=self._adapter_slots,
             running_adapters=_adapter_names(scheduler.running),
             waiting_adapters=_adapter_names(scheduler.waiting),
@@ -57,6 +59,8 @@ class GenerationTask:
             generated_tokens=self._generated,
             drafted_tokens=self._drafted,
             accepted_draft_tokens=self._accepted,
+            kv_blocks=KvBlocks(pool.size, pool.size - pool.free, pool.cached),
+            batch=[_row(request, fullest.name) for request in list(scheduler.running)],
         )
 
     def step(self, before_running: Callable[[], None]) -> list[Update[Request]]:
@@ -143,6 +147,17 @@ class GenerationTask:
                 break
             self._accepted += 1
         return part
+
+
+def _row(request: Request, cache: str) -> BatchRow:
+    is_decoding = request.generated and request.computed >= len(request.tokens) - 1
+    return BatchRow(
+        "decode" if is_decoding else "prefill",
+        request.prompt_tokens,
+        request.generated,
+        len(request.blocks.get(cache, ())),
+        request.adapter.name if request.adapter else None,
+    )
 
 
 def _adapter_names(requests: Iterable[Request]) -> list[str]:

@@ -1,7 +1,7 @@
 """An encoder's share of the engine's loop: batches that take from each waiting job in turn."""
 
 import logging
-from collections import deque
+from bisect import insort
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
@@ -48,13 +48,13 @@ class BatchRunner(Protocol):
 class BatchTask:
     def __init__(self, runner: BatchRunner) -> None:
         self._runner = runner
-        self._queue: deque[BatchJob[Any]] = deque()  # Those with items that have not started.
+        self._queue: list[BatchJob[Any]] = []  # Those with items to start, by priority.
         self._batch: dict[BatchJob[Any], list[Item]] = {}
         self._work: Iterator[None] = iter(())
         self._tokens = 0
 
     def add(self, job: BatchJob[Any]) -> None:
-        self._queue.append(job)
+        insort(self._queue, job, key=lambda each: each.priority)
 
     def remove(self, job: BatchJob[Any]) -> None:
         self._batch.pop(job, None)
@@ -96,10 +96,10 @@ class BatchTask:
             items.append(item)
             room -= item.length
             self._batch.setdefault(job, []).append(item)
-            self._queue.popleft()
+            del self._queue[0]
             job.started += 1
             if job.started < len(job.items):
-                self._queue.append(job)
+                self.add(job)
         return items
 
     def _conclude(self) -> Iterator[Update[BatchJob[Any]]]:

@@ -16,6 +16,7 @@ class TranscriptionParams:
     translate: bool = False  # Into English.
     word_times: bool = False
     max_seconds: float = 4 * 3600
+    priority: int = 0  # Lower goes first.
 
     def __post_init__(self) -> None:
         if not 0 <= self.temperature <= 1:

@@ -104,6 +104,7 @@ class Transcription:
 
     def _start(self, window: Window) -> WindowJob:
         job = self._model.job(window, self._params, self._language)
+        job.priority = self._params.priority
         self._loop.submit([job], self._listen, owed=self._accepted)
         self._accepted = True
         return job

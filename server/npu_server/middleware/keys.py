@@ -1,0 +1,30 @@
+"""Checks the API key before routing, so that no route can be forgotten."""
+
+import hashlib
+import hmac
+from collections.abc import Collection, Iterable
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+
+class RequireKey:
+    def __init__(self, app: ASGIApp, keys: Iterable[str], open_paths: Collection[str]) -> None:
+        self._app, self._open_paths = app, open_paths
+        self._digests = list(map(_digest, keys))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan" and scope["path"] not in self._open_paths:
+            scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
+            given = _digest(key.strip())
+            matches = sum(hmac.compare_digest(given, each) for each in self._digests)
+            if scheme.lower() != "bearer" or not matches:
+                refusal = "The API key is missing or wrong; send it as `Authorization: Bearer KEY`."
+                raise HTTPException(401, refusal, {"www-authenticate": "Bearer"})
+        await self._app(scope, receive, send)
+
+
+def _digest(key: str) -> bytes:
+    """Of one length, so that a comparison's time does not tell the key's."""
+    return hashlib.sha256(key.encode()).digest()
