@@ -1,0 +1,42 @@
+// Polls the server, and hands what it reports to the three panels.
+
+import { fetchStats } from "./api.js";
+import { offerSpeechModels } from "./audio.js";
+import { offerChatModels } from "./chat.js";
+import { byId, setText } from "./dom.js";
+import { isAskingForKey } from "./key.js";
+import { showLoad } from "./live.js";
+
+const POLL_MS = 500;
+const CONNECTION = {
+  online: "Connected",
+  locked: "Needs a key",
+  offline: "Not connected. Retrying…",
+};
+
+function showConnection(state) {
+  document.body.dataset.connection = state;
+  setText(byId("connection"), CONNECTION[state]);
+}
+
+async function refresh() {
+  const stats = await fetchStats().catch(() => null);
+  if (!stats?.models) return showConnection(isAskingForKey() ? "locked" : "offline");
+  const ableTo = (ability) => stats.models.filter((model) => model.abilities.includes(ability));
+  offerChatModels(ableTo("generate"));
+  offerSpeechModels(ableTo("transcribe"));
+  showLoad(stats.models);
+  showConnection("online");
+}
+
+// The next poll is set only once this one has ended, so a slow server never has two.
+async function poll() {
+  try {
+    if (isAskingForKey()) showConnection("locked");
+    else if (!document.hidden) await refresh();
+  } finally {
+    setTimeout(poll, POLL_MS);
+  }
+}
+
+poll();
