@@ -26,7 +26,12 @@ paths:
                 $ref: '#/components/schemas/ChatReply'
             text/event-stream:
               schema:
-                type: string
+                properties:
+                  data:
+                    type: string
+                type: object
+                required:
+                - data
         4XX:
           description: The request was refused.
           content:
@@ -59,7 +64,12 @@ paths:
                 $ref: '#/components/schemas/CompletionReply'
             text/event-stream:
               schema:
-                type: string
+                properties:
+                  data:
+                    type: string
+                type: object
+                required:
+                - data
         4XX:
           description: The request was refused.
           content:
@@ -92,7 +102,12 @@ paths:
                 $ref: '#/components/schemas/ResponseReply'
             text/event-stream:
               schema:
-                type: string
+                properties:
+                  data:
+                    type: string
+                type: object
+                required:
+                - data
         4XX:
           description: The request was refused.
           content:
@@ -124,13 +139,18 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/TranscriptionReply'
+            text/event-stream:
+              schema:
+                properties:
+                  data:
+                    type: string
+                type: object
+                required:
+                - data
             text/plain:
               schema:
                 type: string
             text/vtt:
-              schema:
-                type: string
-            text/event-stream:
               schema:
                 type: string
         4XX:
@@ -164,13 +184,18 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/TranscriptionReply'
+            text/event-stream:
+              schema:
+                properties:
+                  data:
+                    type: string
+                type: object
+                required:
+                - data
             text/plain:
               schema:
                 type: string
             text/vtt:
-              schema:
-                type: string
-            text/event-stream:
               schema:
                 type: string
         4XX:

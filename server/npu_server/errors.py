@@ -51,6 +51,8 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
     "5XX": {"model": ErrorBody, "description": "The server failed."},
 }
 
+_KINDS = {408: "timeout_error", 429: "rate_limit_error"}
+
 # The first that matches gives the status and the code.
 _STATUS: list[tuple[type[EngineError], int, str | None]] = [
     (UnknownModelError, 404, "model_not_found"),
@@ -112,8 +114,7 @@ def describe(error: Exception) -> tuple[int, ErrorBody]:
             logger.error("A request failed unexpectedly.", extra={"fields": {"traceback": stack}})
             status, message = 500, "The server failed; its log has the cause."
     logs.note(error=code or type(error).__name__)
-    kind = "rate_limit_error" if status == 429 else "invalid_request_error"
-    kind = "server_error" if status >= 500 else kind
+    kind = "server_error" if status >= 500 else _KINDS.get(status, "invalid_request_error")
     return status, {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
 

@@ -1,5 +1,6 @@
 """What must hold on every route, whatever the kind of model."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from npu_engine import Engine, ModelConfig
 from npu_engine.tasks.pooling.task import BatchTask
 from npu_engine.tasks.speech.waveform_runner import WaveformRunner
+from npu_server.app import describe_app
 from tests.support.checkpoints import save_checkpoint
 from tests.support.encoders import save_model, save_wav2vec2, save_whisper
 from tests.support.servers import serve_in_thread, wait_until
@@ -58,19 +60,23 @@ def test_schemathesis_finds_no_5xx_and_no_reply_outside_the_schema(server, tmp_p
         "1",
         "--max-examples",
         "20",
-        "--phases",
-        "fuzzing",
     ]
     schema = Path(__file__).parents[2] / "openapi.yaml"
     run = subprocess.run(
         [*command, *options, "--suppress-health-check", "all", schema],
         cwd=tmp_path,
+        env=os.environ | {"SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("fuzzing_hooks.py"))},
         capture_output=True,
         text=True,
     )
     assert run.returncode == 0, run.stdout + run.stderr
-    for route in ("/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/rerank"):
-        assert server.metric("http_requests_total", route=route, status="200"), route
+    posted = {
+        path for path, verbs in describe_app(False).openapi()["paths"].items() if "post" in verbs
+    }
+    unanswered = {
+        p for p in posted if not server.metric("http_requests_total", route=p, status="200")
+    }
+    assert unanswered == set()
 
 
 def test_nan_is_never_a_200(tmp_path_factory):

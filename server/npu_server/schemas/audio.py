@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from typing_extensions import TypedDict
 
 from npu_engine import InvalidRequestError
+from npu_server.schemas.common import EVENTS
 from npu_server.schemas.queued import QueuedBody
 
 # With the values that ask for none.
@@ -90,9 +91,7 @@ class TranscriptionReply(TypedDict):
 AUDIO_REPLIES: dict[int | str, dict[str, Any]] = {
     200: {
         "description": "The text in `response_format` or, with `stream`, server-sent events.",
-        "content": {
-            kind: {"schema": {"type": "string"}}
-            for kind in ("text/plain", "text/vtt", "text/event-stream")
-        },
+        "content": EVENTS
+        | {kind: {"schema": {"type": "string"}} for kind in ("text/plain", "text/vtt")},
     }
 }

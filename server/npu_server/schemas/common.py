@@ -85,9 +85,13 @@ def reportable(logprob: float) -> float:
     return max(logprob, -9999.0)
 
 
+# A stream's schema is that of each of its events.
+_EVENT = {"type": "object", "required": ["data"], "properties": {"data": {"type": "string"}}}
+EVENTS = {"text/event-stream": {"schema": _EVENT}}
+
 EVENT_STREAM: dict[int | str, dict[str, Any]] = {
     200: {
         "description": "The answer or, with `stream`, server-sent events.",
-        "content": {"text/event-stream": {"schema": {"type": "string"}}},
+        "content": EVENTS,
     }
 }
