@@ -1,0 +1,6 @@
+apiVersion: 1
+providers:
+  - name: npuserve
+    type: file
+    options:
+      path: /etc/grafana/dashboards
