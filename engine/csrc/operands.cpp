@@ -1,5 +1,6 @@
 #include "operands.h"
 
+#include <cmath>
 #include <stdexcept>
 #include <type_traits>
 #include <utility>
@@ -43,6 +44,15 @@ const T& Operands::get(Name name, const char* kind) const {
 bool Operands::has(Name name) const { return values_.contains(key(name)); }
 
 double Operands::number(Name name) const { return get<double>(name, "a number"); }
+
+int32_t Operands::integer(Name name) const {
+  // Converting a NaN, or a number out of range, is undefined.
+  const double value = number(name);
+  if (!(std::abs(value) <= INT32_MAX) || value != std::trunc(value)) {
+    refuse(name, "must be a 32-bit integer");
+  }
+  return static_cast<int32_t>(value);
+}
 
 bool Operands::equals(Name name, const char* text) const {
   return get<std::string>(name, "text") == text;

@@ -53,6 +53,7 @@ class Operands {
 
   bool has(Name name) const;
   double number(Name name) const;
+  int32_t integer(Name name) const;
   bool equals(Name name, const char* text) const;
   const Tensor& tensor(Name name) const;
 

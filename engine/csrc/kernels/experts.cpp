@@ -81,7 +81,7 @@ class Experts final : public Kernel {
         out_(operands.matrix<float>("out", capacity, x_.width)),
         ids_(operands.matrix<int32_t>("ids", capacity)),
         shares_(operands.matrix<float>("shares", capacity, ids_.width)),
-        inner_(operands.number("inner")),
+        inner_(operands.integer("inner")),
         gate_(operands, "gate", "gate_bias", inner_, x_.width),
         up_(operands, "up", "up_bias", inner_, x_.width),
         down_(operands, "down", "down_bias", x_.width, inner_),

@@ -94,12 +94,12 @@ struct QuantizedInputs {
     const float peak = max(1e-30f, max_lanes(peaks));
     Ints total{};
     NPU_UNROLL for (int i = 0; i < kGroup / kLanes; ++i) {
-      const Ints levels = round_to_int(group[i] * (127 / peak));
+      const Ints levels = round_to_int8(group[i] * (127 / peak));
       store_quad_inputs(values + i * kLanes, levels);
       total += levels;
     }
     scale = peak * (1.f / 127);
-    start = static_cast<int32_t>(-kWeightOffset * static_cast<int64_t>(sum_lanes(total)));
+    start = -kWeightOffset * sum_lanes(total);
   }
 };
 

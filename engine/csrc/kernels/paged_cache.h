@@ -41,8 +41,8 @@ struct PagedCache {
     block_size = cache.shape[3];
     padded_dim = cache.shape[4];
     page_bytes = kPage * cache.bytes / cache.rows;
-    head_dim = operands.number("head_dim");
-    window = operands.number("window");
+    head_dim = operands.integer("head_dim");
+    window = operands.integer("window");
     operands.require(window >= 0 && window <= tables.width * block_size,
                      "the table cannot hold the window");
     operands.require(!window || !operands.has("horizons"), "a window cannot have horizons");

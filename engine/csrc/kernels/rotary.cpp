@@ -39,7 +39,7 @@ class Rotary final : public Kernel {
         x_(operands.matrix<float>("x")),
         angles_(operands.matrix<float>("angles", x_.rows)),
         out_(operands.matrix<float>("out", x_.rows, x_.width)),
-        head_dim_(operands.number("head_dim")) {
+        head_dim_(operands.integer("head_dim")) {
     operands.require(
         angles_.width % 2 == 0 && angles_.width <= head_dim_ && x_.width % head_dim_ == 0,
         "head_dim must divide the width and cover the angles");

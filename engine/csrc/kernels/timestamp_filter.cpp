@@ -14,7 +14,7 @@ class TimestampFilter final : public Kernel {
         logits_(operands.matrix<float>("logits")),
         out_(operands.matrix<float>("out", capacity, logits_.width)),
         allowed_(operands.matrix<int32_t>("allowed", capacity, ceil_div(logits_.width, 32))),
-        first_(operands.number("first_timestamp")) {
+        first_(operands.integer("first_timestamp")) {
     operands.require(first_ > 0 && first_ < logits_.width, "there must be text and timestamps");
   }
 

@@ -66,7 +66,8 @@ NPU_INLINE float max_lanes(Vec value) {
 // Adding this pushes a float's fraction out, and leaves the nearest integer in its low bits.
 constexpr float kRounder = 0x1.8p23f;
 
-NPU_INLINE Ints round_to_int(Vec x) { return (Ints)(x + kRounder) - (Ints)splat(kRounder); }
+// Even a NaN comes out within a byte's range, so that sums of the results cannot overflow.
+NPU_INLINE Ints round_to_int8(Vec x) { return (Ints)((Bits)(x + kRounder) << 24) >> 24; }
 
 constexpr float kLog2E = 1.44269504f;
 
