@@ -3,13 +3,16 @@ PYTHON ?= python3
 TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 # Passed to `npuserve serve`: make serve ARGS="--quantization int8"
 ARGS ?=
+# Compilers that `make sanitize` runs at once.
+JOBS ?= 2
 
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 SOURCES := $(shell find engine/csrc -type f)
 CORE := CMakeLists.txt $(SOURCES)
+MEMORY_SANITIZERS := address,undefined,float-cast-overflow
 
-.PHONY: serve test lint openapi
+.PHONY: serve test lint openapi sanitize sanitize-address sanitize-thread
 
 serve: .venv/installed
 	$(BIN)/npuserve serve $(ARGS)
@@ -20,13 +23,39 @@ test: .venv/installed-dev
 lint: .venv/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/clang-format --dry-run --Werror $(SOURCES)
+	$(BIN)/clang-format --dry-run --Werror $(SOURCES) tests/sanitizers/*.cpp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 openapi: .venv/installed-dev
 	$(BIN)/python -c 'import sys, yaml; from npu_server.app import describe_app; \
 	yaml.safe_dump(describe_app().openapi(), sys.stdout, sort_keys=False)' > openapi.yaml
+
+sanitize: sanitize-address sanitize-thread
+
+# Builds into build/<target>, with the sanitizers $1. The installed core is left alone.
+define build_sanitized
+cmake -S tests/sanitizers -B build/$@ --log-level=WARNING -DSANITIZE=$1 \
+	-DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" -Dnanobind_DIR="$$($(BIN)/python -m nanobind --cmake_dir)"
+MAKEFLAGS=--silent cmake --build build/$@ --parallel $(JOBS)
+endef
+# Python links neither the sanitizer's runtime $1 nor libstdc++, which that runtime needs at start.
+sanitized_pytest = LD_PRELOAD="$$($(CXX) -print-file-name=$1) $$($(CXX) -print-file-name=libstdc++.so)" \
+	$(BIN)/python -m tests.sanitizers build/$@ -q
+
+# Python frees little at exit, so leaks are looked for only in the driver.
+sanitize-address: .venv/installed-dev
+	$(call build_sanitized,$(MEMORY_SANITIZERS))
+	build/$@/stress_pool
+	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 \
+	$(call sanitized_pytest,libasan.so) tests/device tests/npu/test_validation.py
+
+# PyTorch keeps to one thread, since the sanitizer cannot see how OpenMP orders its own.
+sanitize-thread: export TSAN_OPTIONS = halt_on_error=1
+sanitize-thread: .venv/installed-dev
+	$(call build_sanitized,thread)
+	build/$@/stress_pool
+	OMP_NUM_THREADS=1 $(call sanitized_pytest,libtsan.so) tests/device
 
 .venv/torch: constraints.txt
 	$(PYTHON) -m venv .venv
