@@ -24,7 +24,9 @@ RUN python -m venv /opt/npuserve \
 COPY CMakeLists.txt LICENSE README.md pyproject.toml ./
 COPY engine engine
 COPY server server
-RUN pip install --constraint constraints.txt .
+# Set it to ray for an image that runs replicas.
+ARG EXTRAS=
+RUN pip install --constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}"
 
 
 FROM base

@@ -59,6 +59,8 @@ class ModelConfig:
     output_attentions: bool = False
     npu: NpuName | None = None  # By default an artifact's own, or else the host.
     tensor_parallel_size: int = Default(1)
+    # Settings that are None or False on purpose, so that they do not give way to an artifact's.
+    turned_off: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         for field, largest in _LARGEST.items():
@@ -80,7 +82,8 @@ class ModelConfig:
 
     def states(self, field: str) -> bool:
         value = getattr(self, field)
-        return value not in (None, False, "auto") and not isinstance(value, Default)
+        is_set = value not in (None, False, "auto") and not isinstance(value, Default)
+        return is_set or field in self.turned_off
 
     @property
     def compiled_settings(self) -> dict[str, Any]:

@@ -5,14 +5,16 @@ from pathlib import Path
 
 from fastapi import FastAPI
 from fastapi.routing import APIRoute
+from prometheus_client import CollectorRegistry
 from starlette.middleware.cors import CORSMiddleware
 
 from npu_engine import Engine
 from npu_server import errors
 from npu_server.bridge import Bridge
-from npu_server.metrics import Metrics
+from npu_server.metrics import Metrics, http_counter
 from npu_server.middleware.intake import Intake
 from npu_server.middleware.keys import RequireKey
+from npu_server.middleware.origins import RefuseForeignForms
 from npu_server.middleware.record import Record
 from npu_server.routes import (
     adapters,
@@ -30,19 +32,7 @@ from npu_server.routes import (
 )
 from npu_server.settings import AppSettings
 
-_ALWAYS_SERVED = (
-    chat,
-    completions,
-    responses,
-    audio,
-    embeddings,
-    rerank,
-    classify,
-    models,
-    tokens,
-    operations,
-    console,
-)
+_MODEL_ROUTES = (chat, completions, responses, audio, embeddings, rerank, classify, models, tokens)
 _NEEDS_NO_KEY = {"/health", "/metrics", *console.PATHS}
 
 
@@ -50,15 +40,28 @@ def create_app(
     engine: Engine, lora_dir: Path | None = None, settings: AppSettings | None = None
 ) -> FastAPI:
     settings = settings or AppSettings()
-    metrics = Metrics(engine, settings.metrics_prefix, _posted_paths())
+    app = engine_app(engine, lora_dir, settings)
+    guard(app, settings, app.state.bridge.metrics.registry)
+    return app
+
+
+def engine_app(engine: Engine, lora_dir: Path | None, settings: AppSettings) -> FastAPI:
+    """The routes, with nothing in front of them."""
     app = describe_app(adapter_routes=lora_dir is not None)
     app.state.lora_dir = lora_dir
-    app.state.bridge = Bridge(engine, settings, metrics)
+    app.state.bridge = Bridge(engine, settings, Metrics(engine, settings.metrics_prefix))
+    return app
+
+
+def guard(app: FastAPI, settings: AppSettings, registry: CollectorRegistry) -> None:
+    """Adds what must stand between clients and the routes."""
+    posted = [route.path for route in model_routes() if route.methods == {"POST"}]
     # From the innermost out.
     app.add_middleware(Intake, settings)
+    app.add_middleware(RefuseForeignForms, settings.allowed_origins)
     if settings.api_key:
         app.add_middleware(RequireKey, settings.api_key, _NEEDS_NO_KEY)
-    app.add_middleware(Record, metrics)
+    app.add_middleware(Record, http_counter(registry, settings.metrics_prefix, posted))
     if settings.allowed_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -67,7 +70,6 @@ def create_app(
             allow_headers=["*"],
             expose_headers=["x-request-id", "retry-after"],
         )
-    return app
 
 
 def describe_app(adapter_routes: bool = True) -> FastAPI:
@@ -83,7 +85,7 @@ def describe_app(adapter_routes: bool = True) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    for routes in _ALWAYS_SERVED:
+    for routes in (*_MODEL_ROUTES, operations, console):
         app.include_router(routes.router)
     if adapter_routes:
         app.include_router(adapters.router)
@@ -91,6 +93,6 @@ def describe_app(adapter_routes: bool = True) -> FastAPI:
     return app
 
 
-def _posted_paths() -> list[str]:
-    routes = (route for module in _ALWAYS_SERVED for route in module.router.routes)
-    return [each.path for each in routes if isinstance(each, APIRoute) and each.methods == {"POST"}]
+def model_routes() -> list[APIRoute]:
+    routes = (route for module in _MODEL_ROUTES for route in module.router.routes)
+    return [route for route in routes if isinstance(route, APIRoute)]

@@ -1,24 +1,34 @@
 """The `npuserve` command."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from pydantic import ValidationError
-
+from npu_server import logs
 from npu_server.bench import command as bench
-from npu_server.config_file import read_config
-from npu_server.settings import DEFAULT_MODELS, CompileSettings, Settings, from_environment
-from npu_server.startup import StartupError, serve
+from npu_server.cluster.command import serve_replicas
+from npu_server.settings import DEFAULT_MODELS, CompileSettings, Settings
+from npu_server.settings_sources import flag, gather_settings
+from npu_server.startup import StartupError, listen, serve_alone
 from npu_server.workflow import TRAFFIC_FLAGS, compile_command, plan_command
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"npuserve: {message}; see '{self.prog} --help'.\n")
+
+
+class _OneKey(argparse.Action):
+    """Whether a second word is a key or a model cannot be told, and either mistake is unsafe."""
+
+    def __call__(self, parser: Any, namespace: Any, words: Any, _: str | None = None) -> None:
+        if len(words) > 1:
+            parser.error("--api-key takes one key; repeat it for more, and put models before it")
+        namespace.api_key = getattr(namespace, "api_key", []) + words
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -28,24 +38,37 @@ def main(arguments: Sequence[str] | None = None) -> None:
             case "bench":
                 bench.run(**options)
             case "compile":
+                _unwind_on_sigterm()
                 output = options.pop("output")
-                compile_command(_settings(options), output)
+                compile_command(gather_settings(options), output)
             case "plan":
                 _plan(options)
             case _:
-                serve(_settings(options))
+                _serve(gather_settings(options))
     except (StartupError, bench.BenchError) as error:
         sys.exit(f"npuserve: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
 
 
+def _serve(settings: Settings) -> None:
+    _unwind_on_sigterm()
+    logs.configure(settings.log_format)
+    with listen(settings) as listener:
+        (serve_replicas if settings.uses_ray else serve_alone)(settings, listener)
+
+
+def _unwind_on_sigterm() -> None:
+    """So that half-written folders are removed."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+
 def _plan(options: dict[str, Any]) -> None:
     traffic = {name: options.pop(name) for name in TRAFFIC_FLAGS if name in options}
     simulates, as_json = options.pop("simulate", False), options.pop("json", False)
     if not simulates and (stray := [*traffic, *options.keys() & {"threads"}]):
-        raise StartupError(f"{_flag(stray[0])} needs --simulate.")
-    plan_command(_settings(options), traffic if simulates else None, as_json)
+        raise StartupError(f"{flag(stray[0])} needs --simulate.")
+    plan_command(gather_settings(options), traffic if simulates else None, as_json)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -70,11 +93,9 @@ def _parser() -> argparse.ArgumentParser:
         for setting in settings:
             field = Settings.model_fields[setting]
             default = f" (default: {field.default})" if field.default else ""
-            # One key a flag, or a model's name after it would become a key.
-            form = (
-                {"action": "append"} if setting == "api_key" else _argument_form(field.annotation)
-            )
-            each.add_argument(_flag(setting), help=f"{field.description}{default}", **form)
+            form = _argument_form(field.annotation)
+            form = {"nargs": "+", "action": _OneKey} if setting == "api_key" else form
+            each.add_argument(flag(setting), help=f"{field.description}{default}", **form)
         return each
 
     command(
@@ -82,12 +103,19 @@ def _parser() -> argparse.ArgumentParser:
     )
     compiling = command("compile", "write a model's artifact", CompileSettings.model_fields, 1)
     compiling.add_argument("-o", "--output", required=True, type=Path, metavar="DIR")
-    sizing = [*CompileSettings.model_fields, "speculative_ngram", "config", "threads"]
+    sizing = [
+        *CompileSettings.model_fields,
+        "speculative_ngram",
+        "lora_modules",
+        "lora_dir",
+        "config",
+        "threads",
+    ]
     planning = command("plan", "say what fits on a device, from config.json alone", sizing)
     planning.add_argument("--json", action="store_true", help="print one JSON line a model")
     planning.add_argument("--simulate", action="store_true", help="estimate its speed under load")
     for name, (kind, text) in TRAFFIC_FLAGS.items():
-        planning.add_argument(_flag(name), type=kind, help=text)
+        planning.add_argument(flag(name), type=kind, help=text)
     bench.add_arguments(
         commands.add_parser("bench", help="load any OpenAI-compatible server", allow_abbrev=False)
     )
@@ -103,31 +131,3 @@ def _argument_form(annotation: Any) -> dict[str, Any]:
         if get_origin(option) is Literal:
             return {"choices": get_args(option)}
     return {}
-
-
-def _settings(flags: dict[str, Any]) -> Settings:
-    """A flag overrides a variable, and a variable the config file."""
-    variables = from_environment()
-    path = (variables | flags).get("config")
-    try:
-        in_file = read_config(Path(path)) if path else {}
-    except ValueError as error:
-        raise StartupError(f"Cannot read {path}: {error}.") from error
-    # Not left to pydantic-settings, which takes keys such as _env_file as orders to itself.
-    if unknown := sorted(in_file.keys() - (Settings.model_fields.keys() - {"config"})):
-        raise StartupError(f"{path} has the unknown key {unknown[0]!r:.100}; see the flags.")
-    try:
-        return Settings(**in_file | variables | flags)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        name = str(problem["loc"][0])
-        source = f"In {path}, {'.'.join(map(str, problem['loc']))}"
-        source = f"NPUSERVE_{name.upper()}" if name in variables else source
-        source = _flag(name) if name in flags else source
-        if name == "api_key":
-            raise StartupError(f"{source} must be visible ASCII, with no spaces.") from None
-        raise StartupError(f"{source} is {problem['input']!r:.200}: {problem['msg']}.") from error
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

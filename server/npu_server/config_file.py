@@ -25,6 +25,8 @@ class _Loader(yaml.BaseLoader):
             if name in fields:
                 raise ValueError(f"{key:.100} is set twice, at line {key_node.start_mark.line + 1}")
             fields[name] = self.construct_object(value_node, deep=True)
+        if fields.get("api_key", "") is None:  # Or the server would be open.
+            raise ValueError("api-key is empty; quote a key that starts with a symbol")
         return {name: value for name, value in fields.items() if value is not None}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
@@ -42,6 +44,9 @@ def read_config(path: Path) -> dict[str, Any]:
         if len(content) > MAX_BYTES:
             raise ValueError("it is larger than 1 MiB")
         fields = yaml.load(content, _Loader) or {}
+    except yaml.MarkedYAMLError as error:  # Its own message quotes the line, which may hold a key.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ValueError(f"{error.problem}, at line {line}") from None
     except (OSError, yaml.YAMLError, RecursionError) as error:
         raise ValueError(" ".join(str(error).split())) from error
     if not isinstance(fields, dict):

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -21,6 +22,8 @@ def configure(form: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(Formatter(as_text))
     logging.basicConfig(handlers=[handler])
+    if not as_text:
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     logging.captureWarnings(True)
     for name in ("npu_engine", "npu_server"):
         logging.getLogger(name).setLevel(logging.INFO)

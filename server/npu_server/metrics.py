@@ -34,8 +34,17 @@ _PROGRAM_COUNTERS = {
 }
 
 
+def http_counter(registry: CollectorRegistry, prefix: str, routes: Iterable[str]) -> Counter:
+    counter = Counter(prefix + "http_requests", "Replies.", ["route", "status"], registry=registry)
+    # A series that first appears at 1 shows no increase, so those that alerts need start at 0.
+    for route in routes:
+        for status in (200, 429, 500):
+            counter.labels(route, status)
+    return counter
+
+
 class Metrics:
-    def __init__(self, engine: Engine, prefix: str, routes: Iterable[str]) -> None:
+    def __init__(self, engine: Engine, prefix: str) -> None:
         self.registry = CollectorRegistry()
         self.registry.register(_EngineCollector(engine, prefix))
         ProcessCollector(registry=self.registry)
@@ -69,13 +78,6 @@ class Metrics:
             registry=self.registry,
             buckets=_SECONDS[:16],
         )
-        self.http_requests = Counter(
-            prefix + "http_requests", "Replies.", ["route", "status"], registry=self.registry
-        )
-        # A series that first appears at 1 shows no increase, so those that alerts need start at 0.
-        for route in routes:
-            for status in (200, 429, 500):
-                self.http_requests.labels(route, status)
         for name, model in engine.models.items():
             for outcome in _OUTCOMES:
                 self.ended.labels(name, outcome)

@@ -14,7 +14,7 @@ from pydantic import (
     Field,
     model_validator,
 )
-from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 DEFAULT_MODELS = [
     "HuggingFaceTB/SmolLM2-360M-Instruct",
@@ -158,9 +158,17 @@ class Settings(BaseSettings, ModelSettings, AppSettings):
     profile: Path | None = Field(None, description="write a Perfetto trace to this file")
     runtime_timeout: Seconds = Field(300, description="seconds in one step before the server exits")
     drain_seconds: float = Field(30, ge=0, le=1e6, description="how long SIGTERM lets requests run")
+    replicas: int | None = Field(None, gt=0, description="run this many engines on Ray Serve")
+    max_replicas: int | None = Field(None, gt=0, description="add replicas under load, up to this")
+    ray_address: str | None = Field(None, description="join this Ray cluster, and start none")
+    prefix_routing: bool = Field(True, description="prefer the replica that holds a prefix")
     log_format: Literal["auto", "json", "text"] = Field(
         "auto", description="auto is text on a terminal, and otherwise JSON"
     )
+
+    @property
+    def uses_ray(self) -> bool:
+        return bool(self.replicas or self.max_replicas or self.ray_address)
 
     def own_settings(self, entry: ModelEntry) -> dict[str, Any]:
         """Those that were stated. An entry's come first, but the shared context is still a cap."""
@@ -170,8 +178,4 @@ class Settings(BaseSettings, ModelSettings, AppSettings):
             own["max_model_len"] = min(own["max_model_len"], self.max_model_len)
         if self.lora_modules or self.lora_dir:
             own.setdefault("enable_lora", True)
-        return own
-
-
-def from_environment() -> dict[str, Any]:
-    return EnvSettingsSource(Settings)()
+        return own | {"turned_off": frozenset(n for n, v in own.items() if v is None or v is False)}

@@ -5,11 +5,14 @@ import gc
 import ipaddress
 import logging
 import os
+import signal
 import socket
+import sys
 from typing import TYPE_CHECKING
 
-from npu_server import logs
-from npu_server.lifecycle import DrainingServer
+from starlette.types import ASGIApp
+
+from npu_server.lifecycle import Backend, DrainingServer
 from npu_server.settings import Settings
 
 if TYPE_CHECKING:
@@ -22,21 +25,24 @@ class StartupError(Exception):
     """One line, with the cause and the remedy."""
 
 
-def serve(settings: Settings) -> None:
-    logs.configure(settings.log_format)
-    with listen(settings) as listener, _load_engine(settings) as engine:
+def serve_alone(settings: Settings, listener: socket.socket) -> None:
+    with load_engine(settings) as engine:
         from npu_server.app import create_app
 
-        app = create_app(engine, settings.lora_dir, settings)
-        # Torch and transformers leave a million objects, and a full collection would stall streams.
-        gc.freeze()
-        gc.enable()
-        _announce(settings, listener)
-        server = DrainingServer(app, engine, settings.drain_seconds)
-        server.run([listener])
-        if server.failed:
-            logger.error("Exiting, since the engine has failed.")
-            os._exit(1)  # A thread may be stuck in the core, where no clean exit is safe.
+        run_server(create_app(engine, settings.lora_dir, settings), engine, settings, listener)
+
+
+def run_server(app: ASGIApp, backend: Backend, settings: Settings, listener: socket.socket) -> None:
+    # Torch and transformers leave a million objects, and a full collection would stall streams.
+    gc.freeze()
+    gc.enable()
+    _announce(settings, listener)
+    server = DrainingServer(app, backend, settings.drain_seconds)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # uvicorn calls it once it has drained.
+    server.run([listener])
+    if server.failed:
+        logger.error("Exiting, since the engine has failed.")
+        os._exit(1)  # A thread may be stuck in the core, where no clean exit is safe.
 
 
 def listen(settings: Settings) -> socket.socket:
@@ -92,7 +98,7 @@ def model_configs(settings: Settings) -> "list[ModelConfig]":
         raise StartupError(str(error)) from error
 
 
-def _load_engine(settings: Settings) -> "Engine":
+def load_engine(settings: Settings) -> "Engine":
     configs = model_configs(settings)
     from npu_engine import Engine, EngineError
 

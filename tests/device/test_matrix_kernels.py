@@ -120,10 +120,10 @@ def test_padding_rows_are_skipped(kernels):
 
 @pytest.mark.parametrize("weight_format", FORMATS)
 def test_nan_is_not_hidden_and_stays_in_its_row(kernels, weight_format):
-    x = torch.randn(3, 1, 64)
-    x[1] = torch.nan
+    x = torch.randn(66, 1, 64)
+    x[range(1, 65), 0, range(64)] = torch.nan  # One a row, at each place in turn.
     (out,), _ = kernels.compare("project", **projection(x, [matrix(40, 64, weight_format)]))
-    assert out.isnan().all(-1).flatten().tolist() == [False, True, False]
+    assert out.isnan().all(-1).flatten().tolist() == [False, *[True] * 64, False]
 
 
 @pytest.mark.parametrize("weight_format", FORMATS)

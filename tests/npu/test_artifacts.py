@@ -108,6 +108,7 @@ def test_the_block_count_changes_without_compiling(artifact, monkeypatch):
         ({"max_model_len": 128}, "with --max-model-len 256"),
         ({"max_model_len": 512}, "with --max-model-len 256"),
         ({"quantization": "int4"}, "with --quantization int8"),
+        ({"turned_off": frozenset(["quantization"])}, "with --quantization int8"),
         ({"npu": "atom"}, "with --npu host"),
         ({"enable_lora": True}, "without --enable-lora"),
     ],
@@ -197,6 +198,21 @@ def test_writing_is_all_or_nothing(tiny, artifact, tmp_path):
     assert answer(artifact) == expected
     compile_model(ModelConfig(tiny, max_num_seqs=1), artifact)
     assert answer(artifact) == answer(tiny) != expected
+
+
+def test_nothing_but_an_artifact_is_replaced(tiny, artifact, tmp_path, monkeypatch):
+    foreign, extended = tmp_path / "foreign", shutil.copytree(artifact, tmp_path / "extended")
+    for folder in (foreign, extended):
+        (folder / "weights").mkdir(parents=True, exist_ok=True)
+        (folder / "weights/best.pt").write_text("precious")
+    (foreign / "manifest.json").write_text('{"files": ["weights/best.pt"]}')
+    for folder in (foreign, extended):
+        with pytest.raises(LoadError, match="holds more than an artifact"):
+            compile_model(ModelConfig(tiny), folder)
+    (extended / "weights/best.pt").rename(extended / ".DS_Store")
+    monkeypatch.chdir(extended)
+    with pytest.raises(LoadError, match="in use here"):
+        compile_model(ModelConfig(tiny), ".")
 
 
 @pytest.mark.parametrize("executor", ["native", "reference"])

@@ -1,4 +1,4 @@
-"""Lets schemathesis past the first checks: it cannot guess a model's name, or make a recording."""
+"""Lets schemathesis past the first checks: it cannot guess a model, a chat or a recording."""
 
 from pathlib import Path
 
@@ -14,5 +14,7 @@ def before_call(context, case, kwargs):
             del case.body["model"]
         if "file" in case.body:
             case.body["file"] = RECORDING
+        if "messages" in case.body and len(str(case.body)) % 2:
+            case.body["messages"] = [{"role": "user", "content": "hello"}]
         if case.path.endswith("translations"):
             case.body["model"] = "whisper"

@@ -11,7 +11,8 @@ from npu_engine.tasks.tokenizer import Tokenizer
 from npu_server import logs
 from npu_server.app import describe_app
 from npu_server.settings import Settings
-from npu_server.startup import warn_if_open
+from npu_server.settings_sources import gather_settings
+from npu_server.startup import StartupError, warn_if_open
 from tests.server.test_cli import refusal
 from tests.support.servers import serve_in_process, serve_in_thread
 
@@ -78,11 +79,40 @@ def test_an_open_bind_with_no_key_warns(caplog, address, key, warns):
     assert ("--api-key" in caplog.text) == warns
 
 
-@pytest.mark.parametrize("key", ["", "secret word", "secreté"])
-def test_a_bad_key_is_refused_and_not_shown(key):
-    line = refusal("--api-key", key)
+@pytest.mark.parametrize("words", [[""], ["secret word"], ["secreté"], ["one", "secret"]])
+def test_a_bad_key_is_refused_and_not_shown(words):
+    line = refusal("--api-key", *words)
     assert "--api-key" in line
     assert "secret" not in line
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(f"api-key: {key}\n" for key in ("", "''", "!secret", "#secret", "&secret", "'secret")),
+        "port: 1\n api-key: secret\n",
+        "models:\n- model: a\n  api-key: secret\n",
+    ],
+)
+def test_a_key_that_a_config_file_would_lose_is_refused_and_not_shown(tmp_path, content):
+    (tmp_path / "config").write_text(content)
+    with pytest.raises(StartupError) as error:
+        gather_settings({"config": tmp_path / "config"})
+    assert "secret" not in str(error.value).replace(str(tmp_path), "")
+
+
+def test_an_empty_variable_does_not_open_the_server():
+    assert "is empty" in refusal(NPUSERVE_API_KEY="")
+
+
+def test_another_sites_form_is_refused(guarded):
+    def status(origin, site):
+        headers = {"origin": origin, "sec-fetch-site": site, "authorization": "Bearer new"}
+        path = "/v1/audio/transcriptions"
+        return guarded.http.post(path, files={"file": b""}, headers=headers).status_code
+
+    assert status("https://b.example", "cross-site") == 403
+    assert status(ORIGIN["origin"], "cross-site") == status(guarded.url, "same-origin") == 400
 
 
 def test_the_log_has_ids_and_no_prompts_or_keys(tiny, tmp_path):

@@ -88,7 +88,10 @@ def test_flags_and_variables_reach_the_engine(tiny, tmp_path):
 
 def test_the_flags_mirror_the_engines_settings():
     defaults = {field.name: field.default for field in dataclasses.fields(ModelConfig)[2:]}
-    assert ModelSettings().model_dump() | {"enable_lora": False, "npu": None} == defaults
+    assert (
+        ModelSettings().model_dump() | {"enable_lora": False, "npu": None, "turned_off": set()}
+        == defaults
+    )
 
 
 @pytest.mark.parametrize("arguments", [["http://127.0.0.1:99999"], ["--api-key", "é", "{url}"]])

@@ -1,14 +1,15 @@
 """An engine that is stuck or stopped, and a server that is told to end."""
 
 import json
-import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import openai
 import pytest
 
-from tests.support.servers import serve_in_process, wait_until
+from npu_server import lifecycle
+from tests.support.servers import read_reply, serve_in_process, wait_until
 
 LONG = {"model": None, "prompt": "hello", "max_tokens": 600, "extra_body": {"ignore_eos": True}}
 
@@ -45,7 +46,7 @@ def test_the_process_exits_for_its_supervisor(tiny, tmp_path):
 
 def test_sigterm_refuses_new_work_and_finishes_the_old(tiny, tmp_path):
     log = tmp_path / "log"
-    flags = ["--executor", "reference", "--drain-seconds", 300]
+    flags = ["--executor", "reference", "--drain-seconds", 300, "--profile", tmp_path / "trace"]
     with serve_in_process(log, tiny, *flags) as server, ThreadPoolExecutor() as pool:
         old = pool.submit(server.sdk.completions.create, **LONG)
         wait_until(lambda: server.metric("num_requests_running"))
@@ -59,8 +60,9 @@ def test_sigterm_refuses_new_work_and_finishes_the_old(tiny, tmp_path):
 
         wait_until(is_refused)
         assert old.result().usage.completion_tokens == 600
-        assert server.process.wait(60) in (0, -signal.SIGTERM)
+        assert server.process.wait(60) == 0
     assert {json.loads(line)["level"] for line in log.read_text().splitlines()} == {"INFO"}
+    assert json.loads((tmp_path / "trace").read_text())
 
 
 def test_a_stream_that_outlasts_the_drain_ends_with_an_error(gated):
@@ -71,3 +73,14 @@ def test_a_stream_that_outlasts_the_drain_ends_with_an_error(gated):
     server.gate.release()
     with pytest.raises(openai.APIError, match="engine stopped"):
         list(stream)
+
+
+def test_an_upload_that_outlasts_the_drain_gets_a_503(gated, monkeypatch):
+    monkeypatch.setattr(lifecycle, "_LAST_WORDS_SECONDS", 1)
+    server = gated(drain_seconds=0)
+    with socket.create_connection(("127.0.0.1", server.http.base_url.port), 60) as connection:
+        connection.sendall(b"POST /tokenize HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{")
+        wait_until(lambda: server.uvicorn.server_state.tasks)
+        server.uvicorn.should_exit = True
+        status, body = read_reply(connection)
+    assert (status, json.loads(body)["error"]["code"]) == (503, "engine_stopped")

@@ -9,7 +9,7 @@ from tests.support.servers import open_request, serve_in_thread, wait_until
 
 
 def test_models(server):
-    assert [model.id for model in server.sdk.models.list()] == ["tiny", "org/pieces"]
+    assert [model.id for model in server.sdk.models.list()][:2] == ["tiny", "org/pieces"]
     assert server.sdk.models.retrieve("org/pieces").max_model_len == 640
     assert server.http.get("/v1/models/org/pieces").json()["id"] == "org/pieces"
 

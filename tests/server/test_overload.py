@@ -1,14 +1,13 @@
 """The queue, deadlines, and clients that leave or stall."""
 
 import socket
-from http.client import HTTPResponse
 
 import openai
 import pytest
 
 from npu_engine import SamplingParams
 from npu_engine.tasks.tokenizer import Tokenizer
-from tests.support.servers import open_request, serve_in_thread, wait_until
+from tests.support.servers import open_request, read_reply, serve_in_thread, wait_until
 
 GAUGES = ("num_requests_running", "num_requests_waiting", "kv_cache_usage_perc")
 LOUD = {"stream": True, "n": 128, "logprobs": 20}  # About 50 MB of events.
@@ -16,12 +15,6 @@ LOUD = {"stream": True, "n": 128, "logprobs": 20}  # About 50 MB of events.
 
 def is_idle(server):
     return not any(map(server.metric, GAUGES))
-
-
-def read_reply(connection):
-    reply = HTTPResponse(connection)
-    reply.begin()
-    return reply.status, reply.read().decode()
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -114,7 +107,7 @@ def test_a_reader_that_never_returns_is_dropped(engine):
         serve_in_thread(engine, max_unread_tokens=256, stall_timeout=1) as server,
         open_request(server, **LOUD),
     ):
-        wait_until(lambda: server.metric("http_requests_total", route="/v1/completions"))
+        wait_until(lambda: server.metric("http_requests_total", status="499"))
 
 
 def test_a_body_that_stalls(engine):
@@ -146,3 +139,11 @@ def test_limits_are_settable_and_come_first(engine, monkeypatch, setting, within
         with pytest.raises(openai.APIStatusError, match=cause) as refusal:
             server.sdk.completions.create(**ask, extra_body=past)
     assert refusal.value.status_code in (400, 413)
+
+
+def test_depth_is_counted_in_any_encoding(server):
+    body = ('{"prompt": "a\\"", "x": ' + "[" * 200 + "]" * 200 + "}").encode("utf-16")
+    reply = server.http.post(
+        "/tokenize", content=body, headers={"content-type": "application/json"}
+    )
+    assert "128 deep" in reply.text

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from http.client import HTTPResponse
 
 import httpx
 import openai
@@ -27,6 +28,10 @@ class Server:
         self.engine = engine
         self.http = httpx.Client(base_url=url, timeout=120, trust_env=False)
         self.sdk = openai.OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0)
+
+    def use_key(self, key):
+        self.http.headers["authorization"] = f"Bearer {key}"
+        self.sdk.api_key = key
 
     def events(self, path, **body):
         """A stream's JSON events, having checked how it ends."""
@@ -92,6 +97,13 @@ def open_request(server, **fields):
     """A long completion on a bare socket, which reads nothing unless it is told to."""
     body = json.dumps({"prompt": "hello", "max_tokens": 500, "ignore_eos": True} | fields)
     head = f"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n"
+    head += f"Authorization: Bearer {server.sdk.api_key}\r\n"
     connection = socket.create_connection(("127.0.0.1", server.http.base_url.port), timeout=60)
     connection.sendall(f"{head}Content-Type: application/json\r\n\r\n{body}".encode())
     return connection
+
+
+def read_reply(connection):
+    reply = HTTPResponse(connection)
+    reply.begin()
+    return reply.status, reply.read().decode()

@@ -88,10 +88,12 @@ struct QuantizedInputs {
       start;  // Where a sum starts, to cancel kWeightOffset.
 
   NPU_INLINE void set(const Vec (&group)[kGroup / kLanes]) {
+    // Compared as integers, a NaN is the largest, and so it reaches the scale.
+    const auto larger = [](Vec a, Vec b) { return (Vec)max((Ints)a, (Ints)b); };
     Vec peaks = abs(group[0]);
     NPU_UNROLL for (int i = 1; i < kGroup / kLanes; ++i)
-      peaks = max(peaks, abs(group[i]));
-    const float peak = max(1e-30f, max_lanes(peaks));
+      peaks = larger(peaks, abs(group[i]));
+    const float peak = max(1e-30f, reduce(peaks, larger));
     Ints total{};
     NPU_UNROLL for (int i = 0; i < kGroup / kLanes; ++i) {
       const Ints levels = round_to_int8(group[i] * (127 / peak));

@@ -120,7 +120,9 @@ def writing(target: Path) -> Iterator[Path]:
     try:
         target = target.resolve()
         if target.exists() and not _is_replaceable(target):
-            raise LoadError(f"{target} holds more than an artifact; choose another with -o.")
+            raise LoadError(f"{target} holds more than an artifact; remove it, or change -o.")
+        if Path.cwd().is_relative_to(target):
+            raise LoadError(f"{target} would be replaced, and is in use here; name a new folder.")
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as scratch:
             new, old = Path(scratch, "new"), Path(scratch, "old")
@@ -164,8 +166,14 @@ def write_manifest(folder: Path, source: str, settings: Mapping[str, Any]) -> No
 
 
 def _is_replaceable(folder: Path) -> bool:
-    names = {path.name for path in folder.iterdir()}
-    return not names or {MANIFEST, MODEL, WEIGHTS} <= names <= {MANIFEST, MODEL, WEIGHTS, CACHE}
+    """Empty, or an artifact and no more. Other tools also write a manifest beside weights."""
+    names = {path.name for path in folder.iterdir()} - {".DS_Store", "Thumbs.db"}
+    if not {MANIFEST} <= names <= {MANIFEST, MODEL, WEIGHTS, CACHE}:
+        return not names
+    with (folder / MANIFEST).open("rb") as file:
+        text = file.read(_MAX_MANIFEST_BYTES).decode(errors="replace")
+    files = (name for part in (MODEL, WEIGHTS) for name in _files_in(folder, part))
+    return '"xxh3_128"' in text and all(json.dumps(name) in text for name in files)
 
 
 def _files_in(folder: Path, part: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Refuses a request as soon as it is known to pass a limit, before its body is parsed."""
 
 import asyncio
+import json
 import re
 
 import numpy as np
@@ -76,6 +77,9 @@ class _Body:
     def _check_depth(self, body: bytes) -> None:
         limit = self._limits.max_json_depth
         if body.count(b"[") + body.count(b"{") > limit:
-            steps = _JSON_STRING.sub(b"", body).translate(_STEPS, _NOT_BRACKETS)
+            utf8 = body.decode(
+                json.detect_encoding(body), "replace"
+            ).encode()  # As it will be read.
+            steps = _JSON_STRING.sub(b"", utf8).translate(_STEPS, _NOT_BRACKETS)
             if np.frombuffer(steps, np.int8).cumsum(dtype=np.int32).max(initial=0) > limit:
                 raise HTTPException(400, f"The body is nested more than {limit} deep.")

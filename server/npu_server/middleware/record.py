@@ -1,16 +1,18 @@
 """Gives each request an id, one line in the log, and one count."""
 
+import asyncio
 import logging
 import re
 import time
 import uuid
 
+from prometheus_client import Counter
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from npu_engine import EngineStoppedError
 from npu_server import logs
 from npu_server.errors import error_response
-from npu_server.metrics import Metrics
 
 logger = logging.getLogger("npu_server.access")
 
@@ -20,8 +22,8 @@ _CLIENT_LEFT = 499  # As nginx logs it.
 
 
 class Record:
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self._app, self._metrics = app, metrics
+    def __init__(self, app: ASGIApp, counter: Counter) -> None:
+        self._app, self._counter = app, counter
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -29,29 +31,29 @@ class Record:
         given = Headers(scope=scope).get("x-request-id", "")
         request_id = given if _SAFE_ID.fullmatch(given) else f"req_{uuid.uuid4().hex}"
         token = logs.request_fields.set({"request_id": request_id})
-        start, status = time.monotonic(), _CLIENT_LEFT
-
-        async def send_marked(message: Message) -> None:
-            nonlocal status
-            if message["type"] == "http.response.start":
-                status = message["status"]
-                MutableHeaders(scope=message)["x-request-id"] = request_id
-            await send(message)
-
+        start, exchange = time.monotonic(), _Exchange(receive, send, request_id)
         try:
-            return await self._app(scope, receive, send_marked)
-        except Exception as error:  # Starlette would answer outside this, with no id and no JSON.
-            if status != _CLIENT_LEFT:
+            return await self._app(scope, exchange.receive, exchange.send)
+        # Starlette would answer outside this, with no id and no JSON.
+        except (Exception, asyncio.CancelledError) as error:
+            if exchange.status == _CLIENT_LEFT:
+                return None
+            if exchange.status:
                 raise
-            return await error_response(error)(scope, receive, send_marked)
+            cause = (
+                error
+                if isinstance(error, Exception)
+                else EngineStoppedError("The server is stopping.")
+            )
+            return await error_response(cause)(scope, receive, exchange.send)
         finally:
-            self._record(scope, status, time.monotonic() - start)
+            self._record(scope, exchange.status or _CLIENT_LEFT, time.monotonic() - start)
             logs.request_fields.reset(token)
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         # The route's template, since a path or a query could hold anything.
         route = getattr(scope.get("route"), "path", "other")
-        self._metrics.http_requests.labels(route, status).inc()
+        self._counter.labels(route, status).inc()
         if status != 200 or route not in _POLLED:
             fields = {
                 "method": scope["method"],
@@ -61,3 +63,26 @@ class Record:
                 "client": (scope.get("client") or [None])[0],
             }
             logger.info("request", extra={"fields": fields})
+
+
+class _Exchange:
+    """Marks the reply with the id, and sees how it goes."""
+
+    def __init__(self, receive: Receive, send: Send, request_id: str) -> None:
+        self.status = 0
+        self._receive, self._send, self._request_id = receive, send, request_id
+        self._finished = False
+
+    async def receive(self) -> Message:
+        message = await self._receive()
+        if message["type"] == "http.disconnect" and not self._finished:
+            self.status = _CLIENT_LEFT
+        return message
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self.status = self.status or message["status"]
+            MutableHeaders(scope=message)["x-request-id"] = self._request_id
+        else:
+            self._finished = not message.get("more_body")
+        await self._send(message)

@@ -7,6 +7,8 @@ from pydantic import Field
 from npu_server.bridge import BridgeDependency
 from npu_server.schemas.common import Body
 
+LOAD_PATH, UNLOAD_PATH = "/v1/load_lora_adapter", "/v1/unload_lora_adapter"
+
 router = APIRouter(
     default_response_class=Response, responses={200: {"content": {"text/plain": {}}}}
 )
@@ -22,7 +24,7 @@ class LoadAdapterBody(UnloadAdapterBody):
     base_model_name: str | None = Field(None, description="Needed if it fits several models.")
 
 
-@router.post("/v1/load_lora_adapter")
+@router.post(LOAD_PATH)
 def load_lora_adapter(
     body: LoadAdapterBody, bridge: BridgeDependency, request: Request
 ) -> Response:
@@ -37,7 +39,7 @@ def load_lora_adapter(
     return PlainTextResponse(f"Success: LoRA adapter '{body.lora_name}' added successfully.")
 
 
-@router.post("/v1/unload_lora_adapter")
+@router.post(UNLOAD_PATH)
 def unload_lora_adapter(body: UnloadAdapterBody, bridge: BridgeDependency) -> Response:
     """Stop serving an adapter; its live requests finish. This route exists only with --lora-dir."""
     bridge.engine.unload_adapter(body.lora_name)

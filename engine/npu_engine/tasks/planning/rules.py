@@ -50,7 +50,8 @@ def _block_size(config: ModelConfig, npu: Npu, spec: ModelSpec) -> int:
     flash = [size for size in multiples if context % size == 0]
     usual = eager or [size for size in reversed(flash) if size <= npu.default_partition] or flash
     if not usual:
-        below = max(context // npu.default_partition * npu.default_partition, npu.longest_eager)
+        block = npu.default_partition // chunk * chunk
+        below = max(context // block * block, npu.longest_eager)
         raise _broken(
             config,
             f"--max-model-len ({context}) must be at most {npu.longest_eager} for eager attention, "

@@ -57,9 +57,7 @@ class Estimate:
 @dataclass(frozen=True)
 class Forecast:
     estimate: Estimate  # At the traffic's own rate.
-    capacity: (
-        float  # Requests a second that one replica finishes, with a queue that is never empty.
-    )
+    capacity: float  # Requests a second that one replica finishes, if its queue is never empty.
     target_rate: float
     replicas: int
     sweep: list[Estimate]  # From light load to past capacity.
@@ -85,20 +83,23 @@ class Simulation:
 
     def forecast(self) -> Forecast:
         traffic = self._traffic
-        capacity = self.run(math.inf).output_tok_s / traffic.tokens_out
+        # Enough to keep the batch full, however few the traffic has.
+        backlog = min(8 * self._loader.config.max_num_seqs, MAX_TOKENS_OUT // traffic.tokens_out)
+        capacity = self.run(math.inf, backlog).output_tok_s / traffic.tokens_out
         target = traffic.target_rate or traffic.request_rate
         replicas = math.ceil(target / (PLANNED_LOAD * capacity))
-        sweep = [self.run(load * capacity) for load in _SWEEP]
-        return Forecast(self.run(traffic.request_rate), capacity, target, replicas, sweep)
+        sweep = [self.run(load * capacity, traffic.requests) for load in _SWEEP]
+        estimate = self.run(traffic.request_rate, traffic.requests)
+        return Forecast(estimate, capacity, target, replicas, sweep)
 
-    def run(self, rate: float) -> Estimate:
+    def run(self, rate: float, requests: int) -> Estimate:
         config, traffic = self._loader.config, self._traffic
         groups = self._loader.kv.cache_groups(self._pool, copy=lambda *_: None)
         scheduler: Scheduler[_Arrival] = Scheduler(
             groups, config.max_num_seqs, config.prefill_chunk_size
         )
         seeded, buckets = random.Random(0), decode_buckets(config)
-        pauses = (seeded.expovariate(1) / rate for _ in range(traffic.requests - 1))
+        pauses = (seeded.expovariate(1) / rate for _ in range(requests - 1))
         arrivals = deque(accumulate(pauses, initial=0.0))
         clock = 0.0
         waits: list[float] = []
@@ -130,7 +131,7 @@ class Simulation:
                     each.tokens.append(0)
                     if len(each.tokens) == traffic.tokens_in + traffic.tokens_out:
                         scheduler.remove(each)
-        throughput = traffic.requests * traffic.tokens_out / clock
+        throughput = requests * traffic.tokens_out / clock
         return Estimate(
             rate, throughput, *_spread(waits), *(_spread(gaps) if gaps else (None, None))
         )

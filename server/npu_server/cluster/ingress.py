@@ -1,0 +1,114 @@
+"""The one front of all replicas. Ray's router cannot see a body, so this reads it first."""
+
+import asyncio
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+from fastapi import FastAPI, HTTPException, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from ray.serve.handle import DeploymentHandle
+from starlette.concurrency import run_in_threadpool
+
+from npu_engine import EngineStoppedError
+from npu_server import errors
+from npu_server.app import describe_app, guard, model_routes
+from npu_server.cluster.messages import AdapterTable, Call, Piece
+from npu_server.cluster.prefixes import GENERATING_PATHS, prefix_keys
+from npu_server.cluster.relay import REPLICA_FAULTS, Relay, read_call, replica_lost
+from npu_server.cluster.totals import ReplicaMetrics, total_stats
+from npu_server.routes import adapters, console
+from npu_server.routes.operations import Stats
+from npu_server.settings import Settings
+
+_POLL_SECONDS = 3
+_LOAD_SECONDS = 60
+
+
+class Ingress:
+    healthy = True  # Ray replaces the replicas that are not.
+
+    def __init__(self, replicas: DeploymentHandle[Any], settings: Settings) -> None:
+        self._replicas, self._settings = replicas, settings
+        self._streaming = replicas.options(method_name="reply", stream=True)
+        self._relays: set[Relay] = set()
+        self._registry = CollectorRegistry()
+        self._adapters, self._changing = AdapterTable.at_start(settings), asyncio.Lock()
+        self._has_asked_for_adapters = False
+
+    def app(self) -> FastAPI:
+        takes_adapters = self._settings.lora_dir is not None
+        app = FastAPI(docs_url=None, redoc_url=None)
+        app.openapi = describe_app(takes_adapters).openapi  # type: ignore[method-assign]
+        for route in model_routes():
+            app.add_api_route(route.path, self._forward, methods=list(route.methods or ()))
+        for path in (adapters.LOAD_PATH, adapters.UNLOAD_PATH) if takes_adapters else ():
+            app.add_api_route(path, self._change_adapters, methods=["POST"])
+        app.add_api_route("/health", self._health)
+        app.add_api_route("/metrics", self._metrics)
+        app.add_api_route("/stats", self._stats)
+        app.include_router(console.router)
+        errors.install(app)
+        guard(app, self._settings, self._registry)
+        return app
+
+    def close(self) -> None:
+        for relay in self._relays:
+            relay.fail(EngineStoppedError("The engine stopped before the request finished."))
+
+    async def _forward(self, request: Request) -> Response:
+        path, table = request.scope["path"], await self._table()
+        call = await read_call(request, table, is_upload=path.startswith("/v1/audio/"))
+        generates = path in GENERATING_PATHS
+        prefixes = prefix_keys(cast(bytes, call.body[0]), table.sources) if generates else []
+        start = partial(self._streaming.remote, call, prefixes=prefixes)
+        return Relay(start, self._settings, self._relays)
+
+    async def _change_adapters(self, request: Request) -> Response:
+        """One replica judges the change. The reply waits until the others have made it too."""
+        call = await read_call(request, await self._table(), is_upload=False)
+        async with self._changing:
+            piece = await self._change(replace(call, adapters=self._adapters))
+            await self._ask_all("match_adapters", self._adapters, seconds=_LOAD_SECONDS)
+        headers = {name.decode(): value.decode() for name, value in piece.headers}
+        return Response(piece.body, piece.status, headers)
+
+    async def _change(self, call: Call) -> Piece:
+        try:
+            async with asyncio.timeout(_LOAD_SECONDS):
+                piece, self._adapters = await self._replicas.change_adapters.remote(call)
+        except (*REPLICA_FAULTS, TimeoutError) as error:
+            raise replica_lost() from error
+        return cast(Piece, piece)
+
+    async def _table(self) -> AdapterTable:
+        """An ingress that was restarted learns it from the replicas."""
+        if not self._has_asked_for_adapters:
+            tables = await self._ask_all("match_adapters", self._adapters)
+            self._adapters = max([self._adapters, *tables], key=lambda table: table.revision)
+            self._has_asked_for_adapters = bool(tables)
+        return self._adapters
+
+    async def _health(self) -> dict[str, str]:
+        if not await self._ask_all("check_health"):
+            raise HTTPException(503, "No replica is healthy.")
+        return {"status": "ok"}
+
+    async def _metrics(self) -> Response:
+        replicas = ReplicaMetrics(self._settings.metrics_prefix, await self._ask_all("metrics"))
+        text = generate_latest(self._registry) + generate_latest(replicas)
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def _stats(self) -> Stats:
+        return total_stats(await self._ask_all("stats"))
+
+    async def _ask_all(self, method: str, *args: object, seconds: int = _POLL_SECONDS) -> list[Any]:
+        """The answers of those that give one in time."""
+        asked = self._replicas.broadcast(method, *args)
+        try:
+            answers = await run_in_threadpool(
+                asked.results, timeout_s=seconds, return_exceptions=True
+            )
+        except (*REPLICA_FAULTS, TimeoutError):
+            return []
+        return [each for each in answers if not isinstance(each, BaseException)]

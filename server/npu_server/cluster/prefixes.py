@@ -1,0 +1,54 @@
+"""Which replica has probably cached a request's prefix, judged from its text."""
+
+import json
+from collections import OrderedDict
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
+from typing import Generic, TypeVar
+
+import xxhash
+
+GENERATING_PATHS = ("/v1/chat/completions", "/v1/completions", "/v1/responses")
+
+_SPAN, _MAX_SPANS = 256, 256  # In characters of JSON. Past them, prompts count as the same.
+_REMEMBERED = 100_000
+
+Replica = TypeVar("Replica", bound=Hashable)
+
+
+def prefix_keys(body: bytes, adapters: Collection[str]) -> list[int]:
+    """A key for each longer prefix. A request to an adapter shares the empty one with others."""
+    with suppress(ValueError, AttributeError, TypeError):  # The replica will say what is wrong.
+        fields = json.loads(body)
+        model = fields.get("model")
+        keys = [xxhash.xxh3_64_intdigest(json.dumps(model).encode())] if model in adapters else []
+        names = ("tools", "instructions", "messages", "input", "prompt")
+        text = json.dumps([fields.get(name) for name in names]).encode()
+        hasher = xxhash.xxh3_64(json.dumps([model, fields.get("cache_salt")]).encode())
+        for end in range(_SPAN, len(text), _SPAN)[:_MAX_SPANS]:
+            hasher.update(text[end - _SPAN : end])
+            keys.append(hasher.intdigest())
+        return keys
+    return []
+
+
+class PrefixIndex(Generic[Replica]):
+    def __init__(self) -> None:
+        self._sent: OrderedDict[tuple[int, Replica], None] = OrderedDict()  # Least recent first.
+
+    def record(self, keys: Sequence[int], replica: Replica) -> None:
+        for key in reversed(keys):  # A prefix must outlast those that extend it.
+            self._sent[key, replica] = None
+            self._sent.move_to_end((key, replica))
+        while len(self._sent) > _REMEMBERED:
+            self._sent.popitem(last=False)
+
+    def rank(self, keys: Sequence[int], loads: Mapping[Replica, int]) -> list[Replica]:
+        """By the longest match and then the least load, though the overloaded come last."""
+        fair = 1.5 * min(loads.values(), default=0) + 2
+
+        def merit(replica: Replica) -> tuple[int, int]:
+            matched = sum((key, replica) in self._sent for key in keys)
+            return -matched if loads[replica] <= fair else 1, loads[replica]
+
+        return sorted(loads, key=merit)

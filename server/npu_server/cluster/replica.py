@@ -1,0 +1,153 @@
+"""One engine behind the usual routes, which are called through Ray and not a socket."""
+
+import asyncio
+import gc
+import json
+import logging
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from typing import cast
+
+import ray
+from prometheus_client.core import Metric
+from ray import serve
+from starlette.concurrency import run_in_threadpool
+from starlette.types import Message
+
+from npu_engine import EngineError
+from npu_server import logs
+from npu_server.app import engine_app
+from npu_server.cluster.messages import AdapterTable, Call, Piece
+from npu_server.errors import error_response
+from npu_server.routes import operations
+from npu_server.routes.adapters import LOAD_PATH, LoadAdapterBody
+from npu_server.settings import LoraModule, Settings
+from npu_server.startup import load_engine
+
+logger = logging.getLogger(__name__)
+
+
+class Replica:
+    def __init__(self, settings: Settings) -> None:
+        logs.configure(settings.log_format)
+        reserved = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
+        self._engine = load_engine(settings.model_copy(update={"threads": max(1, int(reserved))}))
+        self._app = engine_app(self._engine, settings.lora_dir, settings)
+        self._lora_dir = settings.lora_dir
+        self._adapters, self._changing = AdapterTable.at_start(settings), asyncio.Lock()
+        gc.freeze()
+        gc.enable()
+
+    async def reply(self, call: Call, prefixes: Sequence[int] = ()) -> AsyncIterator[Piece]:
+        """`prefixes` are for the router. Cancelling this is a disconnect."""
+        await self.match_adapters(call.adapters)
+        exchange = _Exchange(call)
+        running = asyncio.create_task(self._run(exchange))
+        try:
+            while not (piece := await exchange.take()).is_last:
+                yield piece
+            yield piece
+        finally:
+            exchange.left.set()
+            await asyncio.shield(running)
+
+    async def change_adapters(self, call: Call) -> tuple[Piece, AdapterTable]:
+        """Loads or unloads one here. If that works, the new table tells the other replicas."""
+        (piece,) = [each async for each in self.reply(call)]
+        if piece.status == 200:
+            fields, module = json.loads(cast(bytes, call.body[0])), None
+            if call.path == LOAD_PATH:
+                ask = LoadAdapterBody(**fields)
+                module = LoraModule(
+                    name=ask.lora_name, path=ask.lora_path, base_model_name=ask.base_model_name
+                )
+            self._adapters = self._adapters.changed(fields["lora_name"], module)
+        return piece, self._adapters
+
+    async def match_adapters(self, table: AdapterTable) -> AdapterTable:
+        """Returns the newest table that it knows."""
+        if table.revision > self._adapters.revision:
+            async with self._changing:
+                if table.revision > self._adapters.revision:
+                    await run_in_threadpool(self._adopt, table)
+        return self._adapters
+
+    async def check_health(self) -> None:
+        """Ray replaces a replica that raises here."""
+        if not self._engine.healthy:
+            raise RuntimeError("The engine has stopped.")
+
+    async def stats(self) -> operations.Stats:
+        return await operations.stats(self._app.state.bridge)
+
+    async def metrics(self) -> tuple[str, list[Metric]]:
+        name = serve.get_replica_context().replica_id.unique_id
+        return name, list(self._app.state.bridge.metrics.registry.collect())
+
+    async def _run(self, exchange: "_Exchange") -> None:
+        logs.request_fields.set(exchange.log_fields)
+        arguments = (exchange.scope, exchange.receive, exchange.send)
+        try:
+            await self._app(*arguments)
+        except Exception as error:
+            await error_response(error)(*arguments)
+
+    def _adopt(self, table: AdapterTable) -> None:
+        stale = self._engine.adapters.keys() - table.sources.keys()
+        for name, source in table.sources.items():
+            if source != self._adapters.sources.get(name):
+                module = source.module
+                try:
+                    self._engine.load_adapter(
+                        name,
+                        module.path,
+                        model=module.base_model_name,
+                        within=self._lora_dir if source.revision else None,
+                        replace=True,
+                    )
+                except EngineError as error:  # Better unknown here than served from old weights.
+                    logger.error("This replica lacks an adapter: %s", error)
+                    stale |= self._engine.adapters.keys() & {name}
+        for name in stale:
+            self._engine.unload_adapter(name)
+        self._adapters = table
+
+
+class _Exchange:
+    """The server's side of ASGI for one call. What is sent together crosses Ray as one piece."""
+
+    def __init__(self, call: Call) -> None:
+        self.scope = {
+            "type": "http",
+            "method": call.method,
+            "path": call.path,
+            "query_string": b"",
+            "headers": [(b"content-type", call.content_type.encode("latin-1"))],
+        }
+        self.log_fields = {"request_id": call.request_id}
+        self.left, self._has_news = asyncio.Event(), asyncio.Event()
+        self._body, self._piece = deque(call.body), Piece()
+
+    async def receive(self) -> Message:
+        if not self._body:
+            await self.left.wait()
+            return {"type": "http.disconnect"}
+        chunk = self._body.popleft()
+        data = chunk if isinstance(chunk, bytes) else await chunk
+        return {"type": "http.request", "body": data, "more_body": bool(self._body)}
+
+    async def send(self, message: Message) -> None:
+        piece = self._piece
+        if message["type"] == "http.response.start":
+            piece.status, piece.headers = message["status"], message["headers"]
+        else:
+            piece.body += message["body"]
+            piece.is_last = not message.get("more_body")
+        self._has_news.set()
+
+    async def take(self) -> Piece:
+        await self._has_news.wait()
+        self._has_news.clear()
+        piece, self._piece = self._piece, Piece()
+        piece.log_fields = self.log_fields if piece.is_last else {}
+        return piece
