@@ -1,6 +1,7 @@
 """The shapes of load, and the figures taken from each."""
 
 import asyncio
+import random
 import math
 from dataclasses import dataclass
 from itertools import pairwise
@@ -49,9 +50,10 @@ async def drive(workload: Workload, client: Client) -> tuple[list[Timing], list[
         return timings
 
     streams, delay = [], 0.0
+    arrivals = random.Random(0)  # The same in every run, and in `plan --simulate`.
     for started in under_way:
         streams.append(stream(delay, started))
-        delay += client.random.expovariate(workload.rate) if workload.rate else 0
+        delay += arrivals.expovariate(workload.rate) if workload.rate else 0
     return await asyncio.gather(asyncio.gather(*streams), interruptions())
 
 
