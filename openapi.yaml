@@ -363,8 +363,8 @@ paths:
   /classify:
     post:
       summary: Classify
-      description: Labels for each text or for its tokens, or the tokens that could
-        fill its masks.
+      description: Labels for each text, its tokens, or the image or sound at a URL;
+        or tokens for masks.
       operationId: classify
       requestBody:
         content:
@@ -379,6 +379,36 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/ClassifyReply'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /v1/forecast:
+    post:
+      summary: Create Forecast
+      description: Sample paths that continue a time series, with their mean and quantiles.
+      operationId: create_forecast
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ForecastBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ForecastReply'
         4XX:
           description: The request was refused.
           content:
@@ -1631,6 +1661,22 @@ components:
           - type: string
           - type: 'null'
           title: Refusal
+        image_url:
+          anyOf:
+          - $ref: '#/components/schemas/ImageUrl'
+          - type: string
+          - type: 'null'
+          title: Image Url
+        detail:
+          anyOf:
+          - type: string
+            enum:
+            - auto
+            - low
+            - high
+            - original
+          - type: 'null'
+          title: Detail
       type: object
       required:
       - type
@@ -1869,6 +1915,170 @@ components:
       - name
       - type
       title: FlatTool
+    ForecastBody:
+      properties:
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
+        past_values:
+          anyOf:
+          - items:
+              anyOf:
+              - type: number
+              - type: 'null'
+            type: array
+          - items:
+              items:
+                anyOf:
+                - type: number
+                - type: 'null'
+              type: array
+            type: array
+          title: Past Values
+        past_time_features:
+          anyOf:
+          - items:
+              items:
+                anyOf:
+                - type: number
+                - type: 'null'
+              type: array
+            type: array
+          - type: 'null'
+          title: Past Time Features
+        future_time_features:
+          anyOf:
+          - items:
+              items:
+                anyOf:
+                - type: number
+                - type: 'null'
+              type: array
+            type: array
+          - type: 'null'
+          title: Future Time Features
+          description: A row for each step to forecast.
+        static_categorical_features:
+          anyOf:
+          - items:
+              anyOf:
+              - type: number
+              - type: 'null'
+            type: array
+          - type: 'null'
+          title: Static Categorical Features
+        static_real_features:
+          anyOf:
+          - items:
+              anyOf:
+              - type: number
+              - type: 'null'
+            type: array
+          - type: 'null'
+          title: Static Real Features
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+          description: By default, the first forecaster served.
+        num_samples:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Num Samples
+          description: By default, as the model's config says.
+        quantiles:
+          anyOf:
+          - items:
+              type: number
+              maximum: 1.0
+              minimum: 0.0
+            type: array
+            maxItems: 100
+          - type: 'null'
+          title: Quantiles
+        seed:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Seed
+      type: object
+      required:
+      - past_values
+      title: ForecastBody
+    ForecastReply:
+      properties:
+        id:
+          type: string
+          title: Id
+        created:
+          type: integer
+          title: Created
+        model:
+          type: string
+          title: Model
+        object:
+          type: string
+          const: forecast
+          title: Object
+        samples:
+          items:
+            anyOf:
+            - items:
+                type: number
+              type: array
+            - items:
+                items:
+                  type: number
+                type: array
+              type: array
+          type: array
+          title: Samples
+        mean:
+          anyOf:
+          - items:
+              type: number
+            type: array
+          - items:
+              items:
+                type: number
+              type: array
+            type: array
+          title: Mean
+        quantiles:
+          additionalProperties:
+            anyOf:
+            - items:
+                type: number
+              type: array
+            - items:
+                items:
+                  type: number
+                type: array
+              type: array
+          type: object
+          title: Quantiles
+      type: object
+      required:
+      - id
+      - created
+      - model
+      - object
+      - samples
+      - mean
+      - quantiles
+      title: ForecastReply
     Function:
       properties:
         name:
@@ -1919,6 +2129,25 @@ components:
       required:
       - function
       title: FunctionTool
+    ImageUrl:
+      properties:
+        url:
+          type: string
+          title: Url
+        detail:
+          anyOf:
+          - type: string
+            enum:
+            - auto
+            - low
+            - high
+            - original
+          - type: 'null'
+          title: Detail
+      type: object
+      required:
+      - url
+      title: ImageUrl
     InputUsage:
       properties:
         prompt_tokens:

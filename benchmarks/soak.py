@@ -27,7 +27,7 @@ from transformers import AutoModelForCausalLM
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODELS = f"{CHAT} openai/whisper-base sentence-transformers/all-MiniLM-L6-v2"
 # A small pool, so that it fills before memory is first measured, and requests are preempted.
-FLAGS = "--max-queued-requests 32 --num-kv-blocks 96 --max-model-len 1024"
+FLAGS = "--max-queued-requests 32 --num-kv-blocks 48 --max-model-len 1024"
 CLIPS = sorted((Path(__file__).parents[1] / "tests/speech/clips").glob("*.opus"))
 GAUGES = ("num_requests_running", "num_requests_waiting", "kv_cache_usage_perc")
 TOPICS = ["rivers", "bread", "the moon", "chess", "volcanoes", "violins"]

@@ -16,6 +16,8 @@ from npu_engine.errors import (
 from npu_engine.tasks.chat.conversation import Conversation
 from npu_engine.tasks.chat.tools import Tool, ToolUse
 from npu_engine.tasks.constraints.structured import StructuredOutputs
+from npu_engine.tasks.forecasting.model import ForecastModel, Prediction
+from npu_engine.tasks.forecasting.series import Series
 from npu_engine.tasks.generation.model import TextModel
 from npu_engine.tasks.generation.params import SamplingParams
 from npu_engine.tasks.generation.request import Request
@@ -28,6 +30,8 @@ from npu_engine.tasks.pooling.model import EncoderJob, EncoderModel, TokenStates
 from npu_engine.tasks.served import ServedModel
 from npu_engine.tasks.speech.results import Segment, Transcript, TranscriptionParams, Word
 from npu_engine.tasks.speech.transcription import Transcription
+from npu_engine.tasks.vision.encoder import MediaEncoder
+from npu_engine.tasks.vision.images import read_image
 from npu_engine.workflow import compile_model, plan, simulate
 
 __all__ = [
@@ -43,21 +47,25 @@ __all__ = [
     "EngineStoppedError",
     "Estimate",
     "Forecast",
+    "ForecastModel",
     "GenerationError",
     "InvalidRequestError",
     "Job",
     "KvBlocks",
     "LoadError",
     "MaskFill",
+    "MediaEncoder",
     "ModelConfig",
     "ModelStats",
     "OverloadedError",
     "Piece",
     "Plan",
+    "Prediction",
     "ProgramStats",
     "Request",
     "SamplingParams",
     "Segment",
+    "Series",
     "ServedModel",
     "StructuredOutputs",
     "TextModel",
@@ -75,5 +83,6 @@ __all__ = [
     "Word",
     "compile_model",
     "plan",
+    "read_image",
     "simulate",
 ]

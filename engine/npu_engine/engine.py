@@ -19,6 +19,8 @@ from npu_engine.device.runtime import ProgramStats
 from npu_engine.errors import InvalidRequestError, LoadError, UnknownModelError
 from npu_engine.tasks.adapters.registry import AdapterRegistry
 from npu_engine.tasks.chat.conversation import Conversation
+from npu_engine.tasks.forecasting.model import ForecastModel, Prediction
+from npu_engine.tasks.forecasting.series import Series
 from npu_engine.tasks.generation.model import TextModel
 from npu_engine.tasks.generation.params import SamplingParams
 from npu_engine.tasks.generation.results import Completion
@@ -31,6 +33,7 @@ from npu_engine.tasks.served import Ability, ServedModel, TokenModel
 from npu_engine.tasks.speech.results import Transcript, TranscriptionParams
 from npu_engine.tasks.speech.transcription import SpeechModel, Transcription
 from npu_engine.tasks.tokenizer import Message
+from npu_engine.tasks.vision.encoder import MediaEncoder
 
 logger = logging.getLogger(__name__)
 
@@ -93,11 +96,17 @@ class Engine:
         """The encoder served under `name`, or the first with that ability."""
         return self._find(name, EncoderModel, ability)
 
+    def media_encoder(self, name: str | None = None, ability: Ability = "classify") -> MediaEncoder:
+        return self._find(name, MediaEncoder, ability)
+
+    def forecaster(self, name: str | None = None) -> ForecastModel:
+        return self._find(name, ForecastModel, "forecast")
+
     def token_model(self, name: str | None = None) -> TokenModel:
         return self._find(name, TokenModel, None)
 
-    def any_model(self, name: str | None = None) -> ServedModel:
-        return self._find(name, ServedModel, None)
+    def any_model(self, name: str | None = None, ability: Ability | None = None) -> ServedModel:
+        return self._find(name, ServedModel, ability)
 
     def load_adapter(
         self,
@@ -142,7 +151,9 @@ class Engine:
         model: str | None = None,
     ) -> Completion:
         """Answer a conversation of `{"role": ..., "content": ...}` messages."""
-        return self.generate(self.model(model).encode_chat(messages), params, model=model)
+        served = self.model(model)
+        prepare = served.conversation if "see" in served.abilities else served.encode_chat
+        return self.generate(prepare(messages), params, model=model)
 
     def stream(
         self,
@@ -186,6 +197,18 @@ class Engine:
         """Wait for an encoder's job: `engine.run(engine.encoder().embed(["a text"]))`."""
         list(self._follow(job))
         return job.results()
+
+    def forecast(
+        self,
+        series: Series,
+        samples: int | None = None,
+        seed: int | None = None,
+        *,
+        model: str | None = None,
+    ) -> Prediction:
+        job = self.forecaster(model).forecast(series, samples, seed)
+        list(self._follow(job))
+        return job.result()
 
     def submit(self, requests: Sequence[J], listener: Listener[J]) -> None:
         """Queue all the requests, or none. `listener` gets `(request, part)` pairs, once a step.

@@ -63,6 +63,7 @@ def compile_model(model: ModelConfig, folder: str | os.PathLike[str]) -> None:
     if loader.origin.artifact:
         raise LoadError(f"{checkpoint.name} is already compiled; name the model that it came from.")
     with artifact.writing(Path(folder).expanduser()) as new, advising(model):
+        loader.prepare()
         for name in ("generation_config.json", "tokenizer_config.json"):
             checkpoint.settings(name)
         for path in checkpoint.small_files():

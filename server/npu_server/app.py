@@ -24,6 +24,7 @@ from npu_server.routes import (
     completions,
     console,
     embeddings,
+    forecast,
     models,
     operations,
     rerank,
@@ -32,7 +33,18 @@ from npu_server.routes import (
 )
 from npu_server.settings import AppSettings
 
-_MODEL_ROUTES = (chat, completions, responses, audio, embeddings, rerank, classify, models, tokens)
+_MODEL_ROUTES = (
+    chat,
+    completions,
+    responses,
+    audio,
+    embeddings,
+    rerank,
+    classify,
+    forecast,
+    models,
+    tokens,
+)
 _NEEDS_NO_KEY = {"/health", "/metrics", *console.PATHS}
 
 

@@ -1,10 +1,12 @@
 """From settings to a listening server. What can fail quickly is tried first."""
 
+import ctypes
 import errno
 import gc
 import ipaddress
 import logging
 import os
+import platform
 import signal
 import socket
 import sys
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from npu_engine import Engine, ModelConfig
 
 logger = logging.getLogger(__name__)
+
+_M_ARENA_MAX = -8
 
 
 class StartupError(Exception):
@@ -99,6 +103,7 @@ def model_configs(settings: Settings) -> "list[ModelConfig]":
 
 
 def load_engine(settings: Settings) -> "Engine":
+    _share_one_heap()
     configs = model_configs(settings)
     from npu_engine import Engine, EngineError
 
@@ -117,3 +122,9 @@ def load_engine(settings: Settings) -> "Engine":
     except EngineError as error:
         raise StartupError(str(error)) from error
     return engine
+
+
+def _share_one_heap() -> None:
+    """glibc gives threads heaps of their own, and in time each grows to the busiest one's size."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

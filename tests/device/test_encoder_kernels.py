@@ -44,6 +44,23 @@ def test_attention_weights(kernels, bias, dtype):
     assert (actual[:, ::2] == 77).all()
 
 
+def test_a_window_counts_back_from_the_query_while_its_horizon_looks_ahead(kernels):
+    history, positions, results = (
+        History(300, torch.float32, window=23),
+        torch.arange(300)[None],
+        [],
+    )
+    horizons = torch.where((positions >= 240) & (positions < 280), 279, positions).int()
+    for write in (lambda **a: kernels.run("cache_update", [], **a), ops.cache_update):
+        update, attend = history._step(history.blank.clone(), positions)
+        write(**update)
+        results.append(attend | {"horizons": horizons})
+    expected = ops.attention(**results[1])
+    (actual,) = kernels.run("attention", [expected], **results[0])
+    torch.testing.assert_close(actual, expected, atol=1e-5, rtol=0)
+    assert not torch.allclose(actual[0, 240:279], history.by_definition()[240:279], atol=0.01)
+
+
 def test_a_horizon_outside_the_cache_is_refused(kernels):
     ours, _ = whole_input(kernels, 16, torch.float32, as_batch=False)
     ours["horizons"][0, 3] = 64

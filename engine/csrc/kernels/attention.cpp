@@ -70,6 +70,7 @@ class Attention final : public Kernel {
   bool continues(int64_t row) const {
     const int32_t horizon = cache_.horizon(row), further = horizon - cache_.horizon(row - 1);
     if (further != 0 && further != 1) return false;
+    if (cache_.first_visible(row) < cache_.first_visible(row - 1)) return false;
     const int32_t *table = cache_.table(row), *previous = cache_.table(row - 1);
     const int64_t bytes = cache_.entries_up_to(horizon) * sizeof *table;
     return table == previous || std::memcmp(table, previous, bytes) == 0;
@@ -83,7 +84,7 @@ class Attention final : public Kernel {
       for (int64_t head = 0; head < cache_.heads; ++head) {
         for (int64_t i = 0; i < cut.count; ++i) {
           const int64_t query = first * group_ + cut.first_row(i);
-          const int32_t start = cache_.first_visible(cache_.horizon(query / group_));
+          const int32_t start = cache_.first_visible(query / group_);
           const int32_t last = cache_.horizon((query + cut.rows_in(i) - 1) / group_);
           tiles[count] = {query, cut.rows_in(i), head, start, last + 1, i == 0, tasks};
           tasks += tiles[count++].partitions();
@@ -193,8 +194,8 @@ class Attention final : public Kernel {
       }
       const int32_t horizon = cache_.horizon(token);
       out.moments[row] = soften<Format>(
-          scores[row], length, cache_.first_visible(horizon) - pages.start,
-          horizon + 1 - pages.start, scale * kLog2E, weights + row * kPage, tile.rows * kPage);
+          scores[row], length, cache_.first_visible(token) - pages.start, horizon + 1 - pages.start,
+          scale * kLog2E, weights + row * kPage, tile.rows * kPage);
     }
     with_height(tile.rows, [&]<int Rows>() {
       weigh<Format, Rows>(cache_, weights, pages, upcoming, out.sums);

@@ -45,7 +45,6 @@ struct PagedCache {
     window = operands.integer("window");
     operands.require(window >= 0 && window <= tables.width * block_size,
                      "the table cannot hold the window");
-    operands.require(!window || !operands.has("horizons"), "a window cannot have horizons");
     operands.require(dtype == DType::float32 || dtype == DType::bfloat16,
                      "the cache must be float32 or bfloat16");
     operands.require(block_size % kPage == 0, "the block size must be a multiple of 16");
@@ -62,8 +61,8 @@ struct PagedCache {
   int64_t entries_up_to(int32_t position) const {
     return min(position / block_size + 1, tables.width);
   }
-  int32_t first_visible(int32_t position) const {
-    return window ? max(0, position + 1 - window) : 0;
+  int32_t first_visible(int64_t row) const {
+    return window ? max(0, position(row) + 1 - window) : 0;
   }
 
   // Refuses a step that would reach outside the cache.
@@ -72,6 +71,7 @@ struct PagedCache {
       int32_t last = 0;
       for (int64_t row = first; row < min(real_rows, first + positions.width); ++row) {
         check_id("position", horizon(row), window ? kMaxPosition : tables.width * block_size);
+        if (window) check_id("position", position(row), int64_t{horizon(row)} + 1);
         last = max(last, horizon(row));
       }
       const int32_t* ids = table(first);

@@ -32,7 +32,8 @@ def _move_to_device(instruction: Instruction, buffers: Mapping[str, Buffer]) -> 
     if instruction.op == "aten.add.Tensor" and "alpha" not in instruction.arguments:
         result = buffers[instruction.outputs[0]]
         terms = list(instruction.reads())
-        if result.dtype == "float32" and [buffers.get(term) for term in terms] == [result] * 2:
+        is_rows = result.dtype == "float32" and len(result.shape) == 3
+        if is_rows and [buffers.get(term) for term in terms] == [result] * 2:
             return Instruction(
                 "add", {"x": Ref(terms[0]), "other": Ref(terms[1])}, instruction.outputs
             )

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
+from npu_engine.compiler.tidy import tidy
 from npu_engine.device.arrays import Buffer, dtype_name
 from npu_engine.device.ops import NAMESPACE
 from npu_engine.device.program import Instruction, Ref, TorchConstant
@@ -32,19 +33,28 @@ class Segment:
     """A submodule of `model`, traced. Segments of a program meet at tensors of the same name."""
 
     def __init__(
-        self, model: nn.Module, name: str, inputs: Mapping[str, Input], outputs: Sequence[str]
+        self,
+        model: nn.Module,
+        name: str,
+        inputs: Mapping[str, Input],
+        outputs: Sequence[str],
+        *,
+        foreign: bool = False,
     ) -> None:
+        """A `foreign` one is transformers' own, and is traced at fixed sizes."""
         self.name = name
         self.inputs = inputs
         self.outputs = tuple(outputs)
         module = _ByName(model.get_submodule(name))
         exported = _export(module, inputs)
+        if foreign:
+            tidy(exported.graph)
         self._nodes = list(exported.graph.nodes)
         by_name = {node.name: node for node in self._nodes}
 
         # A tied weight goes by its first name in the whole model, so that it is held once.
         owners = {id(t): path for path, t in chain(model.named_parameters(), model.named_buffers())}
-        state = module.state_dict(keep_vars=True)
+        state = module.state_dict(keep_vars=True) | dict(module.named_buffers())
         signature = exported.graph_signature
         lifted = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}
         self._names = {by_name[node]: owners[id(state[path])] for node, path in lifted.items()}

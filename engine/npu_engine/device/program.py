@@ -1,5 +1,6 @@
 """A compiled program: flat instructions of static shape over preplanned buffers."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -82,3 +83,10 @@ class Program:
     @property
     def instructions(self) -> list[Instruction]:
         return [instruction for segment in self.segments.values() for instruction in segment]
+
+    def rows_of(self, instruction: Instruction) -> int:
+        """Batch times tokens, of a device instruction."""
+        if instruction.on_host:
+            return 1
+        tensors = (*instruction.outputs, *instruction.reads("keys"))
+        return math.prod(self.buffers[tensors[0]].shape[:2])

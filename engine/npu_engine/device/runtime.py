@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
@@ -63,8 +64,13 @@ class LoadedProgram:
         arrays = {**shared, **buffers}
         for instruction in program.instructions:
             check_instruction(instruction, arrays)
+        # In a tower, some instructions have fewer rows than the program.
         self._segments = {
-            name: executor.bind(instructions, arrays)
+            name: [
+                (routine, capacity)
+                for capacity, run in groupby(instructions, program.rows_of)
+                for routine in executor.bind(list(run), arrays)
+            ]
             for name, instructions in program.segments.items()
         }
 
@@ -115,8 +121,8 @@ class LoadedProgram:
     def _execute(self, rows: int, segment: str | None) -> None:
         start = time.perf_counter()
         for name in self._segments if segment is None else [segment]:
-            for routine in self._segments[name]:
-                routine(rows)
+            for routine, capacity in self._segments[name]:
+                routine(min(rows, capacity))
         if not self._estimator:
             self.stats.device_seconds += time.perf_counter() - start
 

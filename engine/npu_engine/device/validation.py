@@ -17,6 +17,10 @@ from npu_engine.device.program import Instruction
 _HOST_OPS = {
     *("arange", "chunk", "conv1d", "gelu", "layer_norm", "matmul", "select", "slice", "sum"),
     *("transpose", "unsqueeze", "where"),
+    # For towers.
+    *("adaptive_avg_pool2d", "argmax", "avg_pool2d", "batch_norm", "bucketize", "cat", "clone"),
+    *("contiguous", "conv2d", "embedding", "expand", "flatten", "full", "index", "max_pool2d"),
+    *("mean", "ones", "permute", "reshape", "squeeze", "to", "type_as", "view", "zeros"),
 }
 
 

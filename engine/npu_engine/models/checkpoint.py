@@ -4,7 +4,7 @@ Only safetensors and JSON are read: nothing is unpickled, and no code of the mod
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -28,7 +28,7 @@ _TOKENIZER_FILES = (
 )
 _LAYER_COUNTS = (
     *("num_hidden_layers", "num_layers", "n_layer", "n_layers"),
-    *("encoder_layers", "decoder_layers", "num_decoder_layers"),
+    *("encoder_layers", "decoder_layers", "num_decoder_layers", "depth"),
 )
 _OLD_NAMES = {"LayerNorm.weight": "LayerNorm.gamma", "LayerNorm.bias": "LayerNorm.beta"}
 
@@ -48,6 +48,7 @@ class Checkpoint:
                 path = Path(huggingface_hub.hf_hub_download(model, "config.json"))
         self.raw_config = self.read_json(path)
         self.settings_read: dict[str, Any] = {"config.json": self.raw_config}
+        self.rename: Callable[[str], str] = str  # From a stored tensor's name to another for it.
 
     @cached_property
     def folder(self) -> Path:
@@ -98,7 +99,8 @@ class Checkpoint:
         )
         with self.reading("config.json"):
             # Config classes build lists of this length.
-            if max(fields.get(name) or 1 for name in _LAYER_COUNTS) > MAX_LAYERS:
+            parts = [fields, *(fields.get(name) or {} for name in ("text_config", "vision_config"))]
+            if max(part.get(n) or 1 for part in parts for n in _LAYER_COUNTS) > MAX_LAYERS:
                 raise ValueError(f"it has more than {MAX_LAYERS} layers")
             config: PreTrainedConfig = AutoConfig.for_model(**fields)
         return config
@@ -137,7 +139,12 @@ class Checkpoint:
         # A checkpoint that was saved without its head lacks the first part of each name.
         names = [name, name.partition(".")[2]]
         names += [each.replace(new, old) for each in names for new, old in _OLD_NAMES.items()]
-        return next((each for each in names if each in self.tensor_files), None)
+        found = next((each for each in names if each in self.tensor_files), None)
+        return self._renamed.get(name, found)
+
+    @cached_property
+    def _renamed(self) -> dict[str, str]:
+        return {self.rename(name): name for name in self.tensor_files}
 
     def tensor(self, name: str) -> Tensor:
         if (stored := self._stored_name(name)) is None:

@@ -1,7 +1,8 @@
 """What a model family states: how to read its config, and what it calls each weight."""
 
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from npu_engine.errors import LoadError
 from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.spec import DenseSpec, ModelSpec
+from npu_engine.models.towers.vision import Vision
 
 _ACTIVATIONS = {
     "silu": "silu",
@@ -48,6 +50,34 @@ class Family:
     architectures: tuple[str, ...] = ("ForCausalLM", "LMHeadModel")
     # An encoder's head for such an ending, given the config.
     heads: Mapping[str, Callable[[Any], list[DenseSpec]]] = field(default_factory=dict)
+    vision: type[Vision] | None = None
+    # For a family that pairs a tower with any of several language models: those, by model type.
+    by_text_model: Mapping[str, "Family"] = field(default_factory=dict)
+
+
+def with_vision(text_models: Mapping[str, Family], vision: type[Vision]) -> Family:
+    """Weights go by transformers' present names, and adapters may use the older ones too."""
+
+    def pair(text: Family) -> Family:
+        def describe(config: Any, context: int) -> ModelSpec:
+            config.text_config.use_bidirectional_attention = False  # `vision` says where it is.
+            config.text_config.tie_word_embeddings = config.tie_word_embeddings
+            return replace(text.describe(config.text_config, context), joint=bool(vision.joint))
+
+        def under(prefix: str) -> dict[str, str]:
+            return {ours: re.sub("^model", prefix, name) for ours, name in text.modules.items()}
+
+        return Family(
+            describe,
+            under(vision.language_modules[0]),
+            other_names=under(vision.older_prefix),
+            context=attrgetter("text_config.max_position_embeddings"),
+            architectures=("ForConditionalGeneration",),
+            vision=vision,
+        )
+
+    paired = {model_type: pair(text) for model_type, text in text_models.items()}
+    return replace(next(iter(paired.values())), by_text_model=paired)
 
 
 def in_layers(prefix: str, names: Mapping[str, str]) -> dict[str, str]:

@@ -29,6 +29,10 @@ class Sources:
 
     def read(self, parameter: str) -> Tensor:
         network = self.network
+        if network.tower and parameter.startswith("tower."):
+            tensor = network.tower.read(self.checkpoint, parameter.removeprefix("tower."))
+            self._check(parameter, tensor, list(network.get_parameter(parameter).shape))
+            return tensor
         if parameter == "head.logits.weight" and network.spec.tied_head:
             parameter = "embed.table.weight"
         module, _, kind = parameter.rpartition(".")
@@ -45,13 +49,16 @@ class Sources:
             rows, shape[0] = parts[module], max(part.stop for part in parts.values())
             if network.linears[module].bias is None and self.checkpoint.has(f"{source}.bias"):
                 raise self._mismatch(f"{source} has a bias, but config.json implies none")
-        if list(tensor.shape) != shape or not tensor.is_floating_point():
-            found = f"{source}.{kind} is {tensor.dtype} {list(tensor.shape)}"
-            raise self._mismatch(f"{found}, but config.json implies floats of {shape}")
+        self._check(f"{source}.{kind}", tensor, shape)
         owner = network.get_submodule(module)
         if isinstance(owner, Norm) and kind == "weight":
             return tensor.float() + owner.spec.offset
         return tensor[rows]
+
+    def _check(self, name: str, tensor: Tensor, shape: list[int]) -> None:
+        if list(tensor.shape) != shape or not tensor.is_floating_point():
+            found = f"{name} is {tensor.dtype} {list(tensor.shape)}"
+            raise self._mismatch(f"{found}, but config.json implies floats of {shape}")
 
     def _linears(self, names: Mapping[str, str]) -> dict[str, dict[str, slice]]:
         linears: defaultdict[str, dict[str, slice]] = defaultdict(dict)

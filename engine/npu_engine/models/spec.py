@@ -132,6 +132,15 @@ class ModelSpec:
     embedding_norm: bool = False
     distance_reach: int = 0  # If not 0, scores have a bias by distance, the same from here on.
 
+    # For a decoder that takes images.
+    joint: bool = False  # Whether some of a prompt's tokens attend to later ones.
+    rotary_axes: Sequence[int] = ()  # For each frequency: 0 for time, 1 for height, 2 for width.
+
+    # For a forecaster: the width of the vectors that stand in for tokens, and for each static
+    # category its count of values and their width.
+    features: int = 0
+    categories: Sequence[tuple[int, int]] = ()
+
     # For a decoder that attends to an encoder.
     encoder: "ModelSpec | None" = None
     first_timestamp: int = 0  # If not 0, the tokens from here on are a transcript's times.

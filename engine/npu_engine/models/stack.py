@@ -1,7 +1,7 @@
 """What encoders and decoders have in common: token embeddings, and a stack of layers."""
 
 from functools import cached_property
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from torch import Tensor, nn
 
@@ -11,6 +11,9 @@ from npu_engine.models.feed_forward import Affine, Experts, Mlp
 from npu_engine.models.layers import Embedding, Linear, RotaryAngles, norm_if
 from npu_engine.models.spec import ModelSpec
 
+if TYPE_CHECKING:
+    from npu_engine.models.towers.tower import Tower
+
 
 class Network(nn.Module):
     """A whole model. Its parts are traced apart, and joined into programs by their names."""
@@ -18,6 +21,7 @@ class Network(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.spec = spec
+        self.tower: Tower | None = None
 
     @cached_property
     def linears(self) -> dict[str, Linear]:
@@ -106,9 +110,13 @@ class Body(nn.Module):
         horizons: Tensor | None = None,
         source_ends: Tensor | None = None,
         watched: Tensor | None = None,
+        given_angles: Tensor | None = None,
         **tables: Tensor,
     ) -> tuple[Tensor, ...]:
-        angles = {rope: of(positions) for rope, of in zip(self.ropes, self.angles, strict=True)}
+        angles = {
+            rope: of(positions) if given_angles is None else given_angles
+            for rope, of in zip(self.ropes, self.angles, strict=True)
+        }
         bias = self.distance_bias.weight if self.distance_bias else None
         step = Step(positions, adapters, horizons, source_ends, watched, tables, angles, bias)
         x, states = embeddings, []

@@ -104,5 +104,7 @@ class PagedCache:
             )
             start = len(hashes) * self._hash_span
             tokens = array("i", sequence.tokens[start : start + self._hash_span])
-            hashes.append(hashlib.sha256(parent + tokens.tobytes()).digest())
+            span = range(start, start + self._hash_span)
+            keys = "".join(f"{at}:{key}" for at, key in sequence.content_keys.items() if at in span)
+            hashes.append(hashlib.sha256(parent + tokens.tobytes() + keys.encode()).digest())
         return hashes[index]

@@ -76,8 +76,7 @@ class Scheduler(Generic[S]):
         if (sequence := self._prefilling) is None:
             return None
         self._decode_is_due = True
-        end = min(sequence.computed + self._chunk_size, len(sequence.tokens))
-        return Prefill(sequence, sequence.computed, end)
+        return Prefill(sequence, sequence.computed, sequence.chunk_end(self._chunk_size))
 
     def make_room(self, sequence: S, length: int) -> bool:
         """Let a running sequence hold `length` tokens, if that needs no preemption."""

@@ -102,6 +102,7 @@ class CompiledNetwork:
         except (TypeError, ValueError) as error:
             raise DeviceError(f"its cached weights are malformed: {error}") from error
         constants = {name: as_array(b) for name, b in self.network.named_buffers() if not b.is_meta}
+        constants |= self.network.tower.constants if self.network.tower else {}
         return {
             program.name: LoadedProgram(
                 program,

@@ -8,6 +8,8 @@ from npu_engine.config import ModelConfig
 from npu_engine.device.executors import Executor
 from npu_engine.device.ledger import Ledger
 from npu_engine.errors import DeviceError, LoadError, OutOfMemoryError
+from npu_engine.models.families.exported import EXPORTED
+from npu_engine.tasks.forecasting.loader import ForecastLoader
 from npu_engine.tasks.generation.loader import DecoderLoader
 from npu_engine.tasks.model_loader import Loader, Started
 from npu_engine.tasks.origin import Origin
@@ -15,6 +17,8 @@ from npu_engine.tasks.planning.planner import Plan, Planner
 from npu_engine.tasks.pooling.loader import PoolingLoader
 from npu_engine.tasks.speech.ctc import CtcLoader
 from npu_engine.tasks.speech.whisper import WhisperLoader
+from npu_engine.tasks.vision.encoder_loader import MediaEncoderLoader
+from npu_engine.tasks.vision.loader import VisionLoader
 
 _SMALLER = "lower --max-model-len, --max-num-seqs or --prefill-chunk-size, or free some memory"
 
@@ -58,6 +62,12 @@ def loader_for(origin: Origin) -> Loader:
 def sizing_loader_for(origin: Origin) -> Loader:
     """It needs no tokenizer. What Whisper takes from its own does not change its size."""
     spec = origin.describe()
+    if origin.family is EXPORTED:
+        return MediaEncoderLoader(origin)
+    if origin.family.vision:
+        return VisionLoader(origin, spec)
+    if spec.features:
+        return ForecastLoader(origin, spec)
     if spec.waveform:
         return CtcLoader(origin, spec)
     if not spec.causal or (origin.checkpoint.has_modules and not spec.encoder):

@@ -49,7 +49,11 @@ class Loader(ABC):
     def memory(self, pool: int) -> Memory:
         return self.host_memory(pool) if self.config.on_host else self.npu_memory(pool)
 
+    def prepare(self) -> None:  # noqa: B027
+        """Read the small files that it needs, so that a bad one is found before the long work."""
+
     def compile(self, executor: Executor, cache: CompileCache) -> None:
+        self.prepare()
         self.compiled.compile(executor, cache, self._programs)
 
     @abstractmethod

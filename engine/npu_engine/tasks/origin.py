@@ -27,6 +27,13 @@ class Origin:
         self.checkpoint = Checkpoint(name, folder / artifact.MODEL if self.artifact else None)
         self.family = family_of(self.checkpoint)
         self.model_config: Any = self.checkpoint.config(self.family.config_type)
+        if paired := self.family.by_text_model:
+            if (kind := self.model_config.text_config.model_type) not in paired:
+                known = " or ".join(paired)
+                raise LoadError(
+                    f"{name} has a language model of type {kind!r}; use one of {known}."
+                )
+            self.family = paired[kind]
         if self.artifact:
             self.config = self._as_compiled(self.artifact)
 
@@ -43,7 +50,14 @@ class Origin:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self.checkpoint, self.model_config)
+        return Tokenizer(self.checkpoint, self.model_config, self.family.vision)
+
+    def blueprint(self) -> Any:
+        """For the families that have a tower."""
+        from npu_engine.models.towers.blueprint import blueprint  # It takes a second to import.
+
+        with self.checkpoint.reading("config.json"):
+            return blueprint(self.checkpoint, self.model_config)
 
     def _context(self, *caps: int | None) -> int:
         return min(each for each in (self.family.context(self.model_config), *caps) if each)

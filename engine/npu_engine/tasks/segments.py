@@ -26,11 +26,16 @@ def body_segment(
     """From "embeddings" to "hidden", and whatever else was compiled in."""
     body = network.get_submodule(path)
     assert isinstance(body, Body)
-    flags = {"horizons": not spec.causal, "source_ends": spec.encoder, "watched": body.weights}
+    flags = {
+        "horizons": spec.joint or not spec.causal,
+        "source_ends": spec.encoder,
+        "watched": body.weights,
+    }
     inputs = {
         "embeddings": vectors(spec.width),
         "positions": INT,
         **(others or {}),
+        **({"given_angles": vectors(2 * len(spec.rotary_axes))} if spec.rotary_axes else {}),
         **{name: INT for name, present in flags.items() if present},
         **{name: Input(("batch", width), torch.int32) for name, width in table_widths.items()},
     }

@@ -7,7 +7,9 @@ from typing import Literal
 from npu_engine.errors import ContextLengthError, InvalidRequestError
 from npu_engine.tasks.tokenizer import Tokenizer
 
-Ability = Literal["generate", "transcribe", "embed", "rerank", "classify", "pool"]
+Ability = Literal[
+    "generate", "transcribe", "embed", "rerank", "classify", "pool", "see", "forecast"
+]
 
 
 class ServedModel:

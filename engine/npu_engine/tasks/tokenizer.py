@@ -12,8 +12,11 @@ from transformers import AutoTokenizer, PreTrainedConfig
 
 from npu_engine.errors import InvalidRequestError, summarize
 from npu_engine.models.checkpoint import Checkpoint
+from npu_engine.models.towers.vision import Vision
 
 Message = Mapping[str, Any]
+
+IMAGE_PLACE = "\0image\0"  # In a message's text.
 
 # Byte-level vocabularies spell a printable byte as itself, and the others from U+0100 on.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -24,13 +27,20 @@ _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 
 class Tokenizer:
-    def __init__(self, checkpoint: Checkpoint, config: PreTrainedConfig) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, config: PreTrainedConfig, vision: type[Vision] | None = None
+    ) -> None:
         with checkpoint.reading("the tokenizer"):
             self._templates: Any = AutoTokenizer.from_pretrained(
                 checkpoint.folder, config=config, trust_remote_code=False
             )
             # Calling transformers' wrapper changes settings that all threads share; this does not.
             self._backend: tokenizers.Tokenizer = self._templates.backend_tokenizer
+            self._takes_parts = vision is not None
+            if vision:  # Older checkpoints keep the template with the processor.
+                stored = (checkpoint.settings("chat_template.json") or {}).get("chat_template")
+                own = self._templates.chat_template
+                self._templates.chat_template = vision.template or stored or own
             added = self._backend.get_added_tokens_decoder()
             vocabulary = self._backend.get_vocab()
             if len(vocabulary) == len(added):
@@ -81,6 +91,7 @@ class Tokenizer:
             {**message, "role": developer} if message.get("role") == "developer" else message
             for message in messages
         ]
+        messages = list(map(_in_parts, messages)) if self._takes_parts else messages
         options = {"add_generation_prompt": not options.get("continue_final_message")} | options
         try:
             return str(self._templates.apply_chat_template(messages, tokenize=False, **options))
@@ -149,3 +160,12 @@ class Tokenizer:
         # Decoders strip the space that starts a text, so decode the token after another.
         decoder = self._backend.decoder
         return str(decoder.decode(["a", piece])[1:] if decoder else f" {piece}").encode()
+
+
+def _in_parts(message: Message) -> Message:
+    """As the templates of vision-language models want it."""
+    if not isinstance(text := message.get("content"), str):
+        return message
+    pieces = [piece for piece in re.split(f"({IMAGE_PLACE})", text) if piece] or [""]
+    parts = [{"type": "image"} if p == IMAGE_PLACE else {"type": "text", "text": p} for p in pieces]
+    return {**message, "content": parts}

@@ -1,8 +1,8 @@
 """The shapes of load, and the figures taken from each."""
 
 import asyncio
-import random
 import math
+import random
 from dataclasses import dataclass
 from itertools import pairwise
 

@@ -1,6 +1,7 @@
 // The chat panel: one conversation, streamed.
 
 import { streamChat } from "./api.js";
+import { offerAttachments, setAttachments, thumbnail } from "./attachments.js";
 import { byId, counted, duration, instantiate, setOptions, swapButtons } from "./dom.js";
 
 const form = byId("chat-form");
@@ -24,7 +25,9 @@ export function offerChatModels(offered) {
 }
 
 function offerAdapters() {
-  const adapters = models.find((model) => model.name === modelMenu.value)?.adapters ?? [];
+  const chosen = models.find((model) => model.name === modelMenu.value);
+  const adapters = chosen?.adapters ?? [];
+  offerAttachments(chosen?.abilities.includes("see") ?? false);
   setOptions(adapterMenu, ["", ...adapters], "None");
   adapterMenu.disabled = adapters.length === 0;
 }
@@ -80,14 +83,16 @@ async function receive(turn, fields, signal) {
 
 async function ask(text) {
   const earlier = history; // "New chat" replaces the list, and this turn must not join the new one.
-  const question = { role: "user", content: text };
+  const images = setAttachments([]);
+  const parts = images.map((url) => ({ type: "image_url", image_url: { url } }));
+  const question = { role: "user", content: parts.length ? [...parts, { type: "text", text }] : text };
   const fields = {
     model: adapterMenu.value || modelMenu.value,
     messages: [...earlier, question],
     temperature: byId("temperature").valueAsNumber,
     max_tokens: byId("max-tokens").valueAsNumber || null,
   };
-  addTurn("user", "You", text);
+  addTurn("user", "You", text).images.append(...images.map((url) => thumbnail(url)));
   const turn = addTurn("assistant", [modelMenu.value, adapterMenu.value].filter(Boolean).join(" + "));
   turn.root.setAttribute("aria-busy", "true");
   scrollToEnd();
@@ -111,8 +116,10 @@ async function ask(text) {
 
   // Many templates demand that roles alternate, so a question joins the history only with its answer.
   const content = turn.content.textContent;
-  if (failure) message.value ||= text;
-  else if (content) earlier.push(question, { role: "assistant", content });
+  if (failure && !message.value) {
+    message.value = text;
+    setAttachments(images);
+  } else if (content && !failure) earlier.push(question, { role: "assistant", content });
 }
 
 form.addEventListener("submit", (event) => {

@@ -25,6 +25,7 @@ from npu_server.schemas.chat import (
     TopLogprob,
 )
 from npu_server.schemas.common import EVENT_STREAM, Usage, reportable
+from npu_server.settings import Limits
 
 router = APIRouter()
 
@@ -34,24 +35,26 @@ def create_chat_completion(body: ChatBody, bridge: BridgeWithRoom) -> Reply:
     """Answer a conversation."""
     terms = body.terms(bridge.limits)
     with naming({"prompt": "messages", **body.field_names}):
-        return Reply(bridge, terms, ChatAnswer(body, bridge.engine.model(body.model)))
+        return Reply(
+            bridge, terms, ChatAnswer(body, bridge.engine.model(body.model), bridge.limits)
+        )
 
 
-def chat_requests(body: ChatBody, model: TextModel) -> list[Request]:
+def chat_requests(body: ChatBody, model: TextModel, limits: Limits) -> list[Request]:
     if body.top_logprobs and not body.logprobs:
         raise InvalidRequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
     limit = body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens
     params = body.sampling_params(
         max_tokens=limit, logprobs=(body.top_logprobs or 0) if body.logprobs else None
     )
-    chat = body.conversation(model, body.messages)
+    chat = body.conversation(model, body.messages, limits)
     return [model.request(chat, params, choice) for choice in range(body.choices_per_prompt)]
 
 
 class ChatAnswer(Answer):
-    def __init__(self, body: ChatBody, model: TextModel) -> None:
+    def __init__(self, body: ChatBody, model: TextModel, limits: Limits) -> None:
         super().__init__(body, model, "chatcmpl")
-        self.requests = chat_requests(body, model)
+        self.requests = chat_requests(body, model, limits)
         self._tokenizer = model.tokenizer
         self._calls: dict[int, int] = {}  # For each choice that has begun, how many it has made.
 

@@ -7,8 +7,17 @@ from fastapi import APIRouter
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from npu_engine import Classification, MaskFill, TokenLabel
+from npu_engine import (
+    Classification,
+    EncoderJob,
+    InvalidRequestError,
+    MaskFill,
+    MediaEncoder,
+    TokenLabel,
+)
 from npu_server.bridge import BridgeWithRoom
+from npu_server.errors import naming
+from npu_server.media import Media
 from npu_server.replies import JobReply
 from npu_server.schemas.common import Strings, expecting
 from npu_server.schemas.encoders import EncoderBody, ListFields, list_fields
@@ -41,17 +50,33 @@ class ClassifyReply(ListFields):
 
 @router.post("/classify", response_model=ClassifyReply)
 def classify(body: ClassifyBody, bridge: BridgeWithRoom) -> JobReply:
-    """Labels for each text or for its tokens, or the tokens that could fill its masks."""
+    """Labels for each text, its tokens, or the image or sound at a URL; or tokens for masks."""
     terms = body.terms(bridge.limits)
     texts = [body.input] if isinstance(body.input, str) else body.input
-    model = bridge.engine.encoder(body.model, "classify")
-    job = model.classify(texts, top_k=body.top_k, truncate=body.truncate)
+    model = bridge.engine.any_model(body.model, "classify")
+    if isinstance(model, MediaEncoder):
+        job = _classify_files(model, body, texts, Media(bridge.limits, "input"))
+    else:
+        encoder = bridge.engine.encoder(model.name, "classify")
+        job = encoder.classify(texts, top_k=body.top_k, truncate=body.truncate)
 
     def word() -> ClassifyReply:
         data = [_entry(*numbered) for numbered in enumerate(job.results())]
         return {**list_fields(job, "classify"), "data": data}
 
     return JobReply(bridge, terms, job, word)
+
+
+def _classify_files(
+    model: MediaEncoder, body: ClassifyBody, urls: list[str], media: Media
+) -> EncoderJob[Classification]:
+    for name in ("top_k", "truncate"):
+        if getattr(body, name):
+            raise InvalidRequestError(f"{name} is for text models only.", name)
+    media.check_count(len(urls))
+    read = media.image if model.medium == "image" else media.file
+    with naming({"file": "input"}):
+        return model.classify([read(url) for url in urls])
 
 
 def _entry(index: int, result: Classification) -> Classified:

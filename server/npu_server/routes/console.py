@@ -16,6 +16,7 @@ MEDIA_TYPES = {
 POLICY = (
     "default-src 'self'",
     "media-src blob:",  # The player reads the chosen recording from memory.
+    "img-src 'self' data:",  # Attached images.
     "object-src 'none'",
     "base-uri 'none'",
     "form-action 'none'",

@@ -1,13 +1,14 @@
 """/v1/embeddings, and /pooling with vLLM's body."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Literal, NotRequired
+from typing import Any, ClassVar, Literal, NotRequired
 
 from fastapi import APIRouter
 from typing_extensions import TypedDict
 
-from npu_engine import TokenStates
+from npu_engine import EncoderJob, InvalidRequestError, MediaEncoder, TokenStates
 from npu_server.bridge import BridgeWithRoom
+from npu_server.media import Media, is_data_url
 from npu_server.replies import JobReply
 from npu_server.schemas.encoders import ListFields, VectorBody, list_fields
 
@@ -60,12 +61,16 @@ class PoolingReply(ListFields):
 def create_embedding(body: EmbeddingBody, bridge: BridgeWithRoom) -> JobReply:
     """A vector for each input."""
     terms = body.terms(bridge.limits)
-    job = bridge.engine.encoder(body.model, "embed").embed(
-        body.inputs,
-        dimensions=body.dimensions,
-        prompt_name=body.prompt_name,
-        truncate=body.truncate,
-    )
+    model = bridge.engine.any_model(body.model, "embed")
+    if isinstance(model, MediaEncoder):
+        job = _embed_mixed(model, body, Media(bridge.limits, "input"))
+    else:
+        job = bridge.engine.encoder(model.name, "embed").embed(
+            body.inputs,
+            dimensions=body.dimensions,
+            prompt_name=body.prompt_name,
+            truncate=body.truncate,
+        )
 
     def word() -> EmbeddingReply:
         data: list[Embedding] = [
@@ -105,3 +110,13 @@ def create_pooling(body: PoolingBody, bridge: BridgeWithRoom) -> JobReply:
         return {**list_fields(job, "pool"), "data": [entry(*e) for e in enumerate(job.results())]}
 
     return JobReply(bridge, terms, job, word)
+
+
+def _embed_mixed(model: MediaEncoder, body: EmbeddingBody, media: Media) -> EncoderJob[Any]:
+    """A data: URL is an image, and any other string a text."""
+    for name in ("dimensions", "prompt_name", "input_ids"):
+        if getattr(body, name) not in (None, False):
+            raise InvalidRequestError(f"{model.name} takes no {name}.", name)
+    media.check_count(sum(map(is_data_url, body.inputs)))
+    inputs = [media.image(each) if is_data_url(each) else each for each in body.inputs]
+    return model.embed(inputs, truncate=body.truncate)

@@ -21,6 +21,7 @@ from npu_server.schemas.responses import (
     Settings,
     Status,
 )
+from npu_server.settings import Limits
 
 router = APIRouter()
 
@@ -30,17 +31,19 @@ def create_response(body: ResponsesBody, bridge: BridgeWithRoom) -> Reply:
     """Answer a conversation of items."""
     terms = body.terms(bridge.limits)
     with naming(FIELD_NAMES):
-        return Reply(bridge, terms, ResponseAnswer(body, bridge.engine.model(body.model)))
+        return Reply(
+            bridge, terms, ResponseAnswer(body, bridge.engine.model(body.model), bridge.limits)
+        )
 
 
 class ResponseAnswer(Answer):
     stream_end = b""  # Its last event says how it ended.
 
-    def __init__(self, body: ResponsesBody, model: TextModel) -> None:
+    def __init__(self, body: ResponsesBody, model: TextModel, limits: Limits) -> None:
         chat = body.as_chat()
         super().__init__(chat, model, "resp")
         with naming(chat.field_names):
-            self.requests = chat_requests(chat, model)
+            self.requests = chat_requests(chat, model, limits)
         self._id, self._settings = new_id("resp"), self._repeat(body)
         for name, value in self._settings.items():
             _check_repeatable(name, value)

@@ -50,7 +50,9 @@ def tokenize(body: TokenizeBody, bridge: BridgeDependency) -> TokenizeReply:
         if body.add_special_tokens:
             message = "add_special_tokens is not supported with messages: the template adds them."
             raise InvalidRequestError(message, "add_special_tokens")
-        tokens = body.conversation(bridge.engine.model(model.name), body.messages).tokens
+        tokens = body.conversation(
+            bridge.engine.model(model.name), body.messages, bridge.limits
+        ).tokens
     else:
         raise InvalidRequestError("Give either prompt or messages.", "prompt")
     labels = list(map(model.tokenizer.token_label, tokens)) if body.return_token_strs else None

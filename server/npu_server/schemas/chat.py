@@ -1,27 +1,50 @@
 """/v1/chat/completions"""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import groupby
 from typing import Annotated, Any, ClassVar, Literal, NotRequired
 
 from pydantic import Field
 from typing_extensions import TypedDict
 
 from npu_engine import Conversation, InvalidRequestError, TextModel
+from npu_server.media import Media
 from npu_server.schemas.common import Body, Envelope, FinishReason, JsonObject, Usage, expecting
 from npu_server.schemas.generation import GenerationBody
 from npu_server.schemas.tools import PastCall, ToolFields
+from npu_server.settings import Limits
 
 MAX_MESSAGES = 10_000
+
+
+Detail = Literal["auto", "low", "high", "original"]
+
+
+class ImageUrl(Body):
+    url: str
+    detail: Detail | None = None
 
 
 class ContentPart(Body):
     type: str
     text: str | None = None
     refusal: str | None = None
+    image_url: ImageUrl | str | None = None
+    detail: Detail | None = None  # Where /v1/responses puts it.
+
+    @property
+    def is_image(self) -> bool:
+        return self.type in ("image_url", "input_image")
+
+    def as_image(self, media: Media) -> dict[str, Any]:
+        if (given := self.image_url) is None:
+            raise InvalidRequestError("An image part has no image_url.", "messages")
+        image = ImageUrl(url=given, detail=self.detail) if isinstance(given, str) else given
+        return {"type": "image", "image": media.image(image.url), "detail": image.detail}
 
     def as_text(self) -> str:
         if self.type not in ("text", "refusal", "input_text", "output_text", "reasoning_text"):
-            message = f"Content of type {self.type[:100]!r} is not supported; send text."
+            message = f"Content of type {self.type[:100]!r} is not supported here."
             raise InvalidRequestError(message, "messages")
         text = self.refusal if self.type == "refusal" else self.text
         if text is None:
@@ -46,11 +69,17 @@ class Message(Body):
     tool_calls: Annotated[list[PastCall], Field(fail_fast=True, max_length=1024)] | None = None
     tool_call_id: str | None = None
 
-    def for_template(self) -> dict[str, Any]:
-        content = self.content
+    @property
+    def image_count(self) -> int:
+        return sum(part.is_image for part in self.content) if isinstance(self.content, list) else 0
+
+    def for_template(self, media: Media | None = None) -> dict[str, Any]:
+        content: Any = self.content
         if content is None and self.role != "assistant":
             raise InvalidRequestError(f"A {self.role} message has no content.", "messages")
-        if isinstance(content, list):
+        if media and self.image_count:
+            content = list(_parts(content, media))
+        elif isinstance(content, list):
             content = "\n".join(part.as_text() for part in content)
         if self.tool_calls and self.role != "assistant":
             raise InvalidRequestError(f"A {self.role} message cannot hold tool_calls.", "messages")
@@ -63,6 +92,14 @@ class Message(Body):
         if self.role == "tool":
             fields["tool_call_id"] = self.tool_call_id
         return {"role": self.role, "content": content or "", **fields}
+
+
+def _parts(content: list[ContentPart], media: Media) -> Iterator[dict[str, Any]]:
+    for is_image, run in groupby(content, lambda part: part.is_image):
+        if is_image:
+            yield from (part.as_image(media) for part in run)
+        else:
+            yield {"type": "text", "text": "\n".join(part.as_text() for part in run)}
 
 
 Messages = Annotated[list[Message], Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)]
@@ -87,14 +124,20 @@ class TemplateFields(ToolFields):
     chat_template_kwargs: JsonObject | None = None
     reasoning_effort: str | None = Field(None, max_length=32)
 
-    def conversation(self, model: TextModel, messages: list[Message]) -> Conversation:
+    def conversation(
+        self, model: TextModel, messages: list[Message], limits: Limits
+    ) -> Conversation:
         variables = self.chat_template_kwargs or {}
         if reserved := _RESERVED & variables.keys():
             message = f"chat_template_kwargs cannot set {min(reserved)}."
             raise InvalidRequestError(message, "chat_template_kwargs")
         own = {"add_generation_prompt", "continue_final_message", "reasoning_effort"}
         options = self.model_dump(include=own, exclude_none=True) | variables
-        history = [message.for_template() for message in messages]
+        media, images = Media(limits, "messages"), sum(each.image_count for each in messages)
+        if images and "see" not in model.abilities:
+            raise InvalidRequestError(f"{model.name} takes no images.", "messages")
+        media.check_count(images)
+        history = [message.for_template(media) for message in messages]
         return model.conversation(history, self.tool_use(), **options)
 
 

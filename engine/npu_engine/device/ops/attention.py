@@ -4,7 +4,7 @@
 order. Sequences of a batch may share a table, which is how a decode step checks drafted tokens
 and how an encoder packs inputs of different lengths.
 
-With a `window` other than 0, a query sees only that many positions, and the table is a ring.
+With a `window` other than 0, a query sees only that far back from itself, and the table is a ring.
 """
 
 import torch
@@ -135,8 +135,7 @@ def _score(
     distance_bias: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     """One sequence's scores [kv heads, group, tokens, seen] and values [seen, kv heads, dim]."""
-    reach = window or int(end.max()) + 1
-    seen = torch.arange(max(0, int(end.min()) + 1 - reach), int(end.max()) + 1)
+    seen = torch.arange(max(0, int(at.min()) + 1 - window) if window else 0, int(end.max()) + 1)
     blocks, slots = _locate(cache, seen, table)
     keys, values = cache[blocks, :, :, slots, :head_dim].float().unbind(2)
     grouped = query.to(cache.dtype).float().unflatten(-1, (keys.shape[1], -1, head_dim))
@@ -147,8 +146,8 @@ def _score(
         middle = distance_bias.shape[1] // 2
         entries = (seen - at[:, None]).clamp(-middle, middle) + middle
         scores = scores + distance_bias[:, entries].view(scores.shape)
-    behind = end[:, None] - seen
-    return scores.masked_fill((behind < 0) | (behind >= reach), -torch.inf), values
+    hidden = (seen > end[:, None]) | (at[:, None] - seen >= (window or torch.inf))
+    return scores.masked_fill(hidden, -torch.inf), values
 
 
 def _locate(cache: Tensor, positions: Tensor, block_table: Tensor) -> tuple[Tensor, Tensor]:

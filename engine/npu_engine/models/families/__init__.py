@@ -7,9 +7,12 @@ from npu_engine.models.families import (
     bert,
     distilbert,
     exaone,
+    exported,
     gemma,
+    gemma_vision,
     gpt2,
     gpt_oss,
+    idefics,
     llama,
     midm,
     mistral,
@@ -17,8 +20,10 @@ from npu_engine.models.families import (
     phi,
     qwen,
     qwen_moe,
+    qwen_vision,
     roberta,
     t5,
+    time_series,
     wav2vec2,
     whisper,
 )
@@ -52,6 +57,12 @@ FAMILIES = {
     "wav2vec2": wav2vec2.WAV2VEC2,
     "whisper": whisper.WHISPER,
     "xlm-roberta": roberta.ROBERTA,
+    "time_series_transformer": time_series.TIME_SERIES,
+    "gemma3": gemma_vision.GEMMA3,
+    "paligemma": gemma_vision.PALIGEMMA,
+    **dict.fromkeys(("idefics3", "smolvlm"), idefics.IDEFICS3),
+    **dict.fromkeys(("qwen2_vl", "qwen2_5_vl"), qwen_vision.QWEN2_VL),
+    **dict.fromkeys(("audio-spectrogram-transformer", "clip", "resnet", "vit"), exported.EXPORTED),
 }
 
 

@@ -85,7 +85,7 @@ def _logits_bias(checkpoint: Checkpoint, _: str, __: str, spec: ModelSpec) -> Te
     return checkpoint.tensor("final_logits_bias")[0] if stored else torch.zeros(spec.vocab_size)
 
 
-def _sinusoids(checkpoint: Checkpoint, source: str, kind: str, spec: ModelSpec) -> Tensor:
+def sinusoids(checkpoint: Checkpoint, source: str, kind: str, spec: ModelSpec) -> Tensor:
     if checkpoint.has(f"{source}.{kind}"):
         return checkpoint.tensor(f"{source}.{kind}")
     exponents = torch.arange(0, spec.width, 2, dtype=torch.float64) / spec.width
@@ -105,6 +105,4 @@ BART = Family(
     _READERS | dict.fromkeys(_POSITIONS, skipping_rows(2)),
     architectures=("ForConditionalGeneration",),
 )
-PEGASUS = replace(
-    BART, describe=_describe, readers=_READERS | dict.fromkeys(_POSITIONS, _sinusoids)
-)
+PEGASUS = replace(BART, describe=_describe, readers=_READERS | dict.fromkeys(_POSITIONS, sinusoids))

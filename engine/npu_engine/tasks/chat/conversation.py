@@ -13,12 +13,14 @@ from npu_engine.tasks.chat.template import ChatTemplate
 from npu_engine.tasks.chat.tools import ToolUse
 from npu_engine.tasks.constraints.schemas import Grammar
 from npu_engine.tasks.tokenizer import Message
+from npu_engine.tasks.vision.pictures import Pictures
 
 
 class Conversation:
     """Made by `TextModel.conversation`, and given in place of a prompt."""
 
     tokens: list[int]
+    pictures = Pictures()
 
     def __init__(
         self,

@@ -1,6 +1,7 @@
 """Brings a decoder onto the device: first its weights and programs, then its KV pool."""
 
 import logging
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,11 @@ from npu_engine.device.executors import Executor
 from npu_engine.device.ledger import format_bytes
 from npu_engine.device.npus import PROGRAM_BYTES
 from npu_engine.device.program import Program
+from npu_engine.device.runtime import LoadedProgram
 from npu_engine.models.decoder import Decoder
 from npu_engine.models.spec import ModelSpec
+from npu_engine.scheduling.cache_groups import PagedCache
+from npu_engine.scheduling.slots import Slots
 from npu_engine.tasks.adapters.store import AdapterStore, slot_buffers
 from npu_engine.tasks.caches import allocate_caches
 from npu_engine.tasks.generation.kv_layout import KvLayout
@@ -21,6 +25,7 @@ from npu_engine.tasks.generation.programs import HEAD_ROWS, compile_programs, de
 from npu_engine.tasks.generation.runner import Runner
 from npu_engine.tasks.generation.seq2seq import Seq2SeqModel
 from npu_engine.tasks.generation.task import GenerationTask
+from npu_engine.tasks.job import Task
 from npu_engine.tasks.model_loader import Loader, Memory, Started
 from npu_engine.tasks.origin import Origin
 from npu_engine.tasks.planning.npu_memory import adapter_memory, weight_memory
@@ -34,7 +39,7 @@ class DecoderLoader(Loader):
 
     def __init__(self, origin: Origin, spec: ModelSpec) -> None:
         with origin.checkpoint.reading("config.json"):
-            decoder = Decoder(spec, origin.config.enable_lora and spec.encoder is None)
+            decoder = self._decoder(origin, spec)
         super().__init__(origin, decoder)
         self.kv = (KvLayout if self.config.on_host else NpuKvLayout)(decoder, self.config)
 
@@ -62,8 +67,10 @@ class DecoderLoader(Loader):
             **self.kv.device_memory(pool),
         }
 
-    def compile(self, executor: Executor, cache: CompileCache) -> None:
+    def prepare(self) -> None:
         self._tokenizer = self.origin.tokenizer
+
+    def compile(self, executor: Executor, cache: CompileCache) -> None:
         super().compile(executor, cache)
         self._adapters = None
         if self.network.takes_adapters:
@@ -79,7 +86,6 @@ class DecoderLoader(Loader):
             state, limits | kv.stored_blocks(pool), rules, self._estimator()
         )
         scratch = rules.scratch_blocks if rules else {}
-        runner = Runner(programs, kv.table_widths, self._adapters, scratch)
 
         context = kv.context(pool)
         limited = " (all that the KV pool holds)" if context < spec.context else ""
@@ -90,9 +96,28 @@ class DecoderLoader(Loader):
             f"(up to {format_bytes(kv.nbytes(pool))})"
         )
         groups = kv.cache_groups(pool, partial(_copy_block, list(caches.values())))
-        task = GenerationTask(runner, config, groups, config.max_loras if self._adapters else 0)
+        task = self._task(programs, groups, scratch)
         with self.origin.checkpoint.reading("generation_config.json"):
             return Started(self._model(context), task, programs)
+
+    def _decoder(self, origin: Origin, spec: ModelSpec) -> Decoder:
+        return Decoder(spec, origin.config.enable_lora and spec.encoder is None)
+
+    def _task(
+        self,
+        programs: Mapping[str, LoadedProgram],
+        groups: list[PagedCache | Slots],
+        scratch: Mapping[str, int],
+    ) -> Task:
+        runner = self._runner(programs, self.kv.table_widths, self._adapters, scratch)
+        slots = self.config.max_loras if self._adapters else 0
+        return GenerationTask(runner, self.config, groups, slots)
+
+    def _runner(self, programs: Mapping[str, LoadedProgram], *others: Any) -> Runner:
+        return Runner(programs, *others)
+
+    def _text_model(self, *text: Any) -> TextModel:
+        return TextModel(*text)
 
     def _programs(self) -> list[Program]:
         return compile_programs(self.network, self.config, self.kv.table_widths)
@@ -106,7 +131,7 @@ class DecoderLoader(Loader):
         ends = [*(ids if isinstance(ids, list) else [ids]), self._tokenizer.end_token]
         end_tokens = {int(token) for token in ends if token is not None}
         if spec.encoder is None:
-            return TextModel(
+            return self._text_model(
                 name, self._tokenizer, spec.vocab_size, context, end_tokens, self._adapters
             )
         stated = checkpoint.raw_config | stated

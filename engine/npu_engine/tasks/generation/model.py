@@ -7,6 +7,7 @@ from typing import Any, Self
 from npu_engine.errors import ContextLengthError, InvalidRequestError
 from npu_engine.tasks.adapters.store import Adapter, AdapterStore
 from npu_engine.tasks.chat.conversation import Conversation
+from npu_engine.tasks.chat.parts import ImagePart, without_images
 from npu_engine.tasks.chat.template import ChatTemplate
 from npu_engine.tasks.chat.tools import ToolUse
 from npu_engine.tasks.constraints.compiler import GrammarCompiler
@@ -44,6 +45,8 @@ class TextModel(TokenModel):
         return adapted
 
     def encode_chat(self, messages: Sequence[Message], **template_options: Any) -> list[int]:
+        if without_images(messages)[1]:
+            raise InvalidRequestError("Tokens cannot hold images; use `conversation`.", "messages")
         text = self.tokenizer.render_chat(messages, **template_options)
         # The template writes the special tokens that it wants.
         return self._encode(text, add_special_tokens=False, param="messages")
@@ -58,9 +61,15 @@ class TextModel(TokenModel):
     ) -> Conversation:
         """A prompt whose reply comes with its thinking and calls apart from its text."""
         effort = self._template.effort_options(reasoning_effort) if reasoning_effort else {}
+        messages, images = without_images(messages)
         chat = Conversation(self._template, messages, tools or ToolUse(), effort | template_options)
-        chat.tokens = self._encode(chat.text, add_special_tokens=False, param="messages")
+        self._tokenize_chat(chat, images)
         return chat
+
+    def _tokenize_chat(self, chat: Conversation, images: Sequence[ImagePart]) -> None:
+        if images:
+            raise InvalidRequestError(f"{self.name} takes no images.", "messages")
+        chat.tokens = self._encode(chat.text, add_special_tokens=False, param="messages")
 
     def request(
         self, prompt: Sequence[int] | Conversation, params: SamplingParams, choice: int = 0

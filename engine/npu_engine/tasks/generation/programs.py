@@ -51,22 +51,27 @@ def compile_programs(
     body = body_segment(decoder, "body", spec, table_widths, everywhere)
     results = ["logits", "chosen", "sound", "logprob", "top_ids", "top"]
     head = Segment(decoder, "head", head_inputs, results)
+    # With a tower, the host puts an image's embeddings between the two.
+    prefill = {"embed": [embed], "prefill": [body]} if decoder.tower else {"prefill": [embed, body]}
+    chunk = {"batch": 1, "tokens": config.prefill_chunk_size}
     return [
-        link("prefill", [embed, body], {"batch": 1, "tokens": config.prefill_chunk_size}),
+        *(link(name, segments, chunk) for name, segments in prefill.items()),
         link("head", [head], {"batch": HEAD_ROWS, "tokens": 1}),
         *(
             link(f"decode_{rows}", [embed, body, head], {"batch": rows, "tokens": 1})
             for rows in decode_buckets(config)
         ),
-        *([_encoder_program(decoder, spec.encoder)] if spec.encoder else []),
+        *([encoder_program(decoder, spec.encoder)] if spec.encoder else []),
     ]
 
 
-def _encoder_program(decoder: Decoder, spec: ModelSpec) -> Program:
+def encoder_program(decoder: Decoder, spec: ModelSpec) -> Program:
     """One source, to its slot."""
     spectrogram = Input((1, spec.mel_bins, 2 * spec.context), torch.float32)
     if spec.mel_bins:
         given = {"spectrogram": spectrogram, "positions": Input((1, spec.context), torch.int32)}
+    elif spec.features:
+        given = {"features": vectors(spec.features), "positions": INT}
     else:
         given = {"tokens": INT, "positions": INT}
     slot = Input(("batch", 1), torch.int32)

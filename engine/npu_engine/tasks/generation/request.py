@@ -19,6 +19,7 @@ from npu_engine.tasks.generation.sources import Source
 from npu_engine.tasks.generation.text_stream import TextStream
 from npu_engine.tasks.job import Job
 from npu_engine.tasks.tokenizer import Tokenizer
+from npu_engine.tasks.vision.pictures import Pictures
 
 ADAPTER_SLOTS = "adapters"
 
@@ -28,6 +29,7 @@ class Request(Sequence, Job):
 
     observes = False  # Whether it wants `observe` called.
     watches_attention = False
+    pictures = Pictures()
     starts_over = False  # Set by `append`, when it has put other tokens in place of its own.
 
     def __init__(

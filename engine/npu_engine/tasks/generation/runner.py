@@ -68,8 +68,8 @@ class Runner:
         self._last_requests: list[Request] = []
         self._last_blocks: dict[str, list[list[int]]] = {}
 
-    def encode(self, request: Request) -> bool:
-        """Spend a turn on its source, if the encoder has not finished that. False if it has."""
+    def encode(self, request: Request, start: int, end: int) -> bool:
+        """Spend a turn on what an encoder must make for that chunk. False if nothing is left."""
         if not (self._encoder and request.source):
             return False
         (slot,) = request.blocks[SOURCE_TABLE]
@@ -81,7 +81,7 @@ class Runner:
 
     def prefill(self, request: Request, start: int, end: int, wanted: range) -> list[Choice]:
         """Compute a chunk, and run the head on the `wanted` positions of it."""
-        self._prefill.write("tokens", np.array(request.tokens[start:end], np.int32))
+        self._write_chunk(request, start, end)
         self._prefill.write("positions", np.arange(start, end, dtype=np.int32))
         self._write_tables(self._prefill, self._blocks_of([request]))
         self._write_holdings(self._prefill, [request] * (end - start))
@@ -108,7 +108,7 @@ class Runner:
 
     def decode(self, rows: Sequence[Row], tokens: Sequence[int]) -> list[Choice]:
         """Compute each row's token, in the smallest bucket that fits."""
-        program = next(program for program in self._decoders if program.rows >= len(rows))
+        program = self._bucket_for(len(rows))
         requests = [row.request for row in rows]
         blocks = self._blocks_of(requests)
         if requests != self._last_requests:
@@ -120,17 +120,18 @@ class Runner:
         program.write("tokens", np.array(tokens, np.int32))
         return self._choose(program, rows)
 
+    def _bucket_for(self, rows: int) -> LoadedProgram:
+        return next(program for program in self._decoders if program.rows >= rows)
+
+    def _write_chunk(self, request: Request, start: int, end: int) -> None:
+        self._prefill.write("tokens", np.array(request.tokens[start:end], np.int32))
+
     def _blocks_of(self, requests: Sequence[Request]) -> dict[str, list[list[int]]]:
         return {name: [r.blocks[name].copy() for r in requests] for name in self._table_widths}
 
     def _write_tables(self, program: LoadedProgram, blocks: Mapping[str, list[list[int]]]) -> None:
-        for name, width in self._table_widths.items():
-            is_padded = self._scratch_blocks and program is not self._prefill
-            rows = program.rows if is_padded else len(blocks[name])
-            table = np.full((rows, width), self._scratch_blocks.get(name, 0), np.int32)
-            for row, ids in zip(table, blocks[name], strict=False):
-                row[: len(ids)] = ids
-            program.write(name, table)
+        scratch = {} if program is self._prefill else self._scratch_blocks
+        write_tables(program, self._table_widths, blocks, scratch)
 
     def _write_holdings(self, program: LoadedProgram, requests: Sequence[Request]) -> None:
         """What each row's slots hold."""
@@ -160,6 +161,21 @@ class Runner:
             Choice(token, _read_logprob(program, index, token, row.top_count), bool(sound[index]))
             for index, (row, token) in enumerate(zip(rows, tokens, strict=True))
         ]
+
+
+def write_tables(
+    program: LoadedProgram,
+    widths: Mapping[str, int],
+    blocks: Mapping[str, list[list[int]]],
+    scratch: Mapping[str, int],
+) -> None:
+    """With `scratch` blocks, the padding rows are written too."""
+    for name, width in widths.items():
+        rows = program.rows if scratch else len(blocks[name])
+        table = np.full((rows, width), scratch.get(name, 0), np.int32)
+        for row, ids in zip(table, blocks[name], strict=False):
+            row[: len(ids)] = ids
+        program.write(name, table)
 
 
 def _show(program: LoadedProgram, rows: Sequence[Row]) -> None:

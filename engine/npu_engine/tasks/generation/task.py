@@ -85,7 +85,7 @@ class GenerationTask:
 
     def _prefill(self, work: Prefill[Request]) -> list[Update[Request]]:
         request = work.sequence
-        if self._runner.encode(request):
+        if self._runner.encode(request, work.start, work.end):
             return []
         is_last_chunk = work.end == len(request.tokens)
         samples = is_last_chunk and request.max_tokens > 0

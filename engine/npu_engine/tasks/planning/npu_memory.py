@@ -23,7 +23,7 @@ def head_parameters(network: Network) -> int:
     if isinstance(network, Decoder):
         vocabulary, width = network.head.logits.weight.shape
         return round_up(vocabulary, LANES) * width
-    return count_parameters(network.get_submodule("readout"))
+    return count_parameters(getattr(network, "readout", nn.Identity()))
 
 
 def weight_memory(network: Network, config: ModelConfig) -> dict[str, int]:
@@ -32,7 +32,12 @@ def weight_memory(network: Network, config: ModelConfig) -> dict[str, int]:
     return {
         "layers": _sharded(layers, BITS[config.weight_format], config),
         "head": _sharded([head_parameters(network)], BITS[config.float_format], config),
+        "tower": _sharded([tower_parameters(network)], max(8, BITS[config.weight_format]), config),
     }
+
+
+def tower_parameters(network: Network) -> int:
+    return count_parameters(network.tower) if network.tower else 0
 
 
 def adapter_memory(network: Decoder, config: ModelConfig) -> int:

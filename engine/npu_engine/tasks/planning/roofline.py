@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+from torch import nn
 
 from npu_engine.config import ModelConfig
 from npu_engine.device.arrays import Array
@@ -16,6 +17,7 @@ from npu_engine.tasks.planning.npu_memory import (
     count_parameters,
     head_parameters,
     kv_token_bytes,
+    tower_parameters,
 )
 
 
@@ -25,7 +27,7 @@ class Roofline:
     def __init__(self, network: Network, config: ModelConfig, peak: Peak) -> None:
         self._config, self._peak, self._spec = config, peak, network.spec
         self._head = head_parameters(network)
-        body = network.get_submodule("body")
+        body, self._tower = getattr(network, "body", nn.Identity()), tower_parameters(network)
         stacks = [each for each in body.modules() if isinstance(each, ExpertStack)]
         self._routed = sum(map(count_parameters, stacks))
         self._dense = count_parameters(body) - self._routed
@@ -45,6 +47,8 @@ class Roofline:
         if kind in ("head", "decode", "readout"):
             is_quantized = self._config.on_host and self._config.quantization is not None
             total += self._product(self._head, self._head * rows, "int8" if is_quantized else None)
+        if kind in ("image", "media", "text"):  # As if each of a tower's weights met each row.
+            total += self._product(self._tower, self._tower * rows, None)
         return total / self._config.tensor_parallel_size
 
     def _layers(self, rows: int) -> float:

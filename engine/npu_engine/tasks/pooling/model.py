@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from tokenizers import Encoding
@@ -43,12 +43,10 @@ _SCORE_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-class EncoderJob(BatchJob[Text], Generic[Result]):
-    """Made by an `EncoderModel`."""
+class EncoderJob(BatchJob[Any], Generic[Result]):
+    """Made by an `EncoderModel` or a `MediaEncoder`."""
 
-    def __init__(
-        self, model: str, items: list[Text], finish: Callable[[int, Text], Result]
-    ) -> None:
+    def __init__(self, model: str, items: list[Any], finish: Callable[[int, Any], Result]) -> None:
         super().__init__(model, items)
         self._finish = finish
 

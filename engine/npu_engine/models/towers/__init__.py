@@ -1,0 +1,1 @@
+"""Networks that come straight from transformers, with their heavy parts lowered to the device."""

@@ -1,0 +1,54 @@
+"""What a vision-language family states about its images."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import torch
+from PIL.Image import Image
+from torch import Tensor
+
+from npu_engine.compiler.trace import Input
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One run of the tower, which stands for consecutive tokens."""
+
+    program: str
+    inputs: Mapping[str, Tensor]
+    tokens: int
+    rows: int | None = None  # The program's real rows, if not all.
+    grid: tuple[int, int] | None = None  # Its tokens' height and width, for multi-axis rotary.
+    order: Tensor | None = None  # The row of the tower's output for each token, if not its own.
+
+
+class Vision(ABC):
+    """By default, the tower takes squares of one size."""
+
+    language_modules: ClassVar[tuple[str, ...]] = ("model.language_model", "lm_head")
+    older_prefix: ClassVar[str] = "language_model.model"  # Of the first of them.
+    # The tokens that attend to one another both ways.
+    joint: ClassVar[Literal["image", "prompt"] | None] = None
+    template: ClassVar[str | None] = None  # For a family that has no chat template.
+    marker: ClassVar[str]  # What the chat template writes for an image.
+    tile_tokens: int  # The most that a tile has.
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
+
+    def programs(self) -> dict[str, dict[str, Input]]:
+        side = self.config.vision_config.image_size
+        return {"image": {"pixels": Input((1, 3, side, side), torch.float32)}}
+
+    def encode(self, model: Any, **inputs: Tensor) -> Tensor:
+        features: Tensor = model.model.get_image_features(inputs["pixels"]).pooler_output
+        return features
+
+    @abstractmethod
+    def prepare(self, processor: Any, image: Image, low_detail: bool) -> tuple[str, list[Tile]]:
+        """The text that takes the marker's place, and a tile for each run of image tokens in it."""
+
+    def _squares(self, pixels: Tensor) -> list[Tile]:
+        return [Tile("image", {"pixels": each[None]}, self.tile_tokens) for each in pixels]

@@ -1,0 +1,114 @@
+"""A served forecaster as callers see it, and the sample paths of one forecast."""
+
+import hashlib
+import secrets
+from collections.abc import Sequence as Many
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from npu_engine.device.arrays import Array
+from npu_engine.errors import InvalidRequestError
+from npu_engine.models.attention import SOURCE_TABLE
+from npu_engine.models.families.time_series import PARAMETERS
+from npu_engine.scheduling.sequence import Sequence
+from npu_engine.tasks.forecasting.series import ScaledSeries, Series
+from npu_engine.tasks.generation.sources import Source
+from npu_engine.tasks.job import Job
+from npu_engine.tasks.served import ServedModel
+
+MAX_SAMPLES, MAX_VALUES = 1000, 1_000_000
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Arrays are [samples, steps], with one more axis if the series has several variables."""
+
+    samples: Array
+    # Of the distribution that each value was drawn from, as transformers gives them: unscaled.
+    parameters: dict[str, Array]
+
+
+class Path(Sequence):
+    """One sample. Its tokens only count its steps."""
+
+    def __init__(self, job: "ForecastJob", seed: Many[int]) -> None:
+        super().__init__([0], slot_keys={SOURCE_TABLE: job.source.key})
+        self.job, self._random = job, np.random.default_rng(seed)
+        self.drawn: list[Array] = []
+        self.parameters: list[dict[str, Array]] = []
+
+    def features(self, step: int) -> Array:
+        series = self.job.series
+        scaled = [(value - series.loc) / series.scale for value in self.drawn[:step]]
+        return series.decoder_input(np.vstack([series.history, *scaled]), step)
+
+    def draw(self, outputs: Array) -> None:
+        kind, series = self.job.distribution, self.job.series
+        names = PARAMETERS[kind]
+        raw = dict(zip(names, outputs.astype(float).reshape(len(names), -1), strict=True))
+        positive = {name: (x + np.sqrt(x * x + 4)) / 2 for name, x in raw.items()}
+        if kind == "negative_binomial":
+            given = raw | {"total_count": positive["total_count"]}
+            rate = self._random.gamma(given["total_count"], np.exp(given["logits"]) * series.scale)
+            value = self._random.poisson(np.minimum(rate, 1e18)).astype(float)
+        else:
+            given = raw | {"scale": np.maximum(positive["scale"], np.finfo(np.float32).eps)}
+            if kind == "student_t":
+                given["df"] = 2 + positive["df"]
+                noise = self._random.standard_t(given["df"])
+            else:
+                noise = self._random.standard_normal(len(series.scale))
+            value = series.loc + series.scale * (given["loc"] + given["scale"] * noise)
+        self.drawn.append(value)
+        self.parameters.append(given)
+        self.tokens.append(0)
+
+
+class ForecastJob(Job):
+    """Made by `ForecastModel.forecast`."""
+
+    def __init__(
+        self, model: str, series: ScaledSeries, distribution: str, samples: int, seed: int
+    ) -> None:
+        self.model, self.series, self.distribution = model, series, distribution
+        past = series.encoder_input
+        self.source = Source(
+            hashlib.sha256(past.tobytes()).hexdigest(), len(past), {"features": past}
+        )
+        self.paths = [Path(self, [seed % 2**64, index]) for index in range(samples)]
+
+    def result(self) -> Prediction:
+        """Once it has ended."""
+
+        def stacked(rows: list[list[Array]]) -> Array:
+            array: Array = np.array(rows)
+            return array[..., 0] if array.shape[-1] == 1 else array
+
+        parameters = {
+            name: stacked([[each[name] for each in path.parameters] for path in self.paths])
+            for name in PARAMETERS[self.distribution]
+        }
+        return Prediction(stacked([path.drawn for path in self.paths]), parameters)
+
+
+class ForecastModel(ServedModel):
+    """`max_model_len` is the most steps that it forecasts."""
+
+    def __init__(self, name: str, horizon: int, config: Any, category_tables: Many[Array]) -> None:
+        super().__init__(name, horizon, ["forecast"])
+        self._config, self._tables = config, category_tables
+
+    def forecast(
+        self, series: Series, samples: int | None = None, seed: int | None = None
+    ) -> ForecastJob:
+        """With one seed, each path is the same however many there are."""
+        config = self._config
+        scaled = ScaledSeries(series, config, self._tables, self.max_model_len)
+        samples = config.num_parallel_samples if samples is None else samples
+        most = max(1, min(MAX_SAMPLES, MAX_VALUES // (scaled.steps * config.input_size)))
+        if not 1 <= samples <= most:
+            raise InvalidRequestError(f"num_samples must be from 1 to {most}.", "num_samples")
+        seed = secrets.randbits(64) if seed is None else seed
+        return ForecastJob(self.name, scaled, config.distribution_output, samples, seed)

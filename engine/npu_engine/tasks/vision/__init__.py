@@ -1,0 +1,1 @@
+"""Images: reading them, putting them into a chat, and the encoders that take them whole."""

@@ -1,0 +1,39 @@
+"""Reads an image file as its viewer would show it."""
+
+import io
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from npu_engine.errors import InvalidRequestError, summarize
+
+MAX_PIXELS = 50_000_000
+MAX_ASPECT = 200  # Processors scale the short side up, so a sliver would become enormous.
+
+
+def read_image(data: bytes, max_pixels: int = MAX_PIXELS, param: str = "image") -> Image.Image:
+    """A JPEG, PNG or WebP as upright RGB, on white where it is transparent."""
+    try:
+        with Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "WEBP"]) as image:
+            width, height = image.size
+            if width * height > max_pixels:
+                raise ValueError(
+                    f"it has {width * height:,} pixels, and the limit is {max_pixels:,}"
+                )
+            if max(width, height) > MAX_ASPECT * min(width, height):
+                raise ValueError(f"one side is over {MAX_ASPECT} times the other")
+            return _as_rgb(ImageOps.exif_transpose(image))
+    except UnidentifiedImageError as error:
+        raise InvalidRequestError("The image is not a JPEG, PNG or WebP.", param) from error
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        raise InvalidRequestError(
+            f"The image cannot be used: {summarize(error)}.", param
+        ) from error
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
