@@ -4,8 +4,8 @@ import torch
 from transformers import TimeSeriesTransformerConfig, TimeSeriesTransformerForPrediction
 
 from npu_engine import Engine, ModelConfig, Series, compile_model
+from tests.support.checkpoints import randomize
 from tests.support.servers import serve_in_thread
-from tests.support.vision import randomize
 
 CONTEXT, STEPS, LAGS = 12, 20, [1, 2, 5]
 HISTORY = CONTEXT + max(LAGS)
@@ -122,6 +122,7 @@ def test_a_seed_gives_the_same_paths_however_they_are_batched(server, tmp_path):
         ("past_values", [1] * 16, "[at least 17], but it has [16]"),
         ("past_values", [[1, 2]] * 17, "[at least 17], but it has [17, 2]"),
         ("past_values", [1e300] * 17, "within"),
+        ("past_values", [1e20] + [0] * 16, "as the model would see it"),
         ("past_time_features", [[1, 2, 3]] * 17, "[17, 2], but it has [17, 3]"),
         ("past_time_features", [[1, None]] * 17, "within"),
         ("past_time_features", [[1], [1, 2]], "[17, 2], and hold numbers"),

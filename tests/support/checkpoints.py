@@ -42,15 +42,19 @@ def save_checkpoint(
     torch.manual_seed(seed)
     fields = {name: value for name, value in (SIZES | config).items() if value is not ...}
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **fields))
+    randomize(model).to(dtype).save_pretrained(folder, max_shard_size=shard_size)
+    tokenizer().save_pretrained(folder)
+    return folder
+
+
+def randomize(model):
     with torch.no_grad():
         for parameter in model.parameters():
             if parameter.ndim == 1:
                 parameter += 0.2 * torch.randn_like(parameter)
             else:
                 parameter.normal_(std=0.14)
-    model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
-    tokenizer().save_pretrained(folder)
-    return folder
+    return model.eval()
 
 
 def edit_json(path, **changes):

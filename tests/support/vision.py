@@ -11,6 +11,7 @@ from PIL import Image
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForImageTextToText
 
 from tests.support import tokenizers
+from tests.support.checkpoints import randomize
 
 TEXT = {
     "vocab_size": 400,
@@ -105,16 +106,6 @@ def picture(seed=0, size=(61, 45)):
 def data_url(image, form="PNG", **options):
     image.save(file := io.BytesIO(), form, **options)
     return f"data:image/{form.lower()};base64,{base64.b64encode(file.getvalue()).decode()}"
-
-
-def randomize(model):
-    with torch.no_grad():
-        for parameter in model.parameters():
-            if parameter.ndim == 1:
-                parameter += 0.2 * torch.randn_like(parameter)
-            else:
-                parameter.normal_(std=0.14)
-    return model.eval()
 
 
 def save_vision_model(folder, kind):

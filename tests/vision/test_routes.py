@@ -12,9 +12,10 @@ import transformers as hf
 
 from npu_engine import Engine, ModelConfig, SamplingParams
 from tests.support import tokenizers
+from tests.support.checkpoints import randomize
 from tests.support.servers import serve_in_thread
 from tests.support.sound import RATE, encode, noise
-from tests.support.vision import SQUARES, TOWER, data_url, picture, randomize, save_vision_model
+from tests.support.vision import SQUARES, TOWER, data_url, picture, save_vision_model
 
 URL = data_url(picture())
 SIZE = {"size": {"height": 32, "width": 32}}

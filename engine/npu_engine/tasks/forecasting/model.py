@@ -4,6 +4,7 @@ import hashlib
 import secrets
 from collections.abc import Sequence as Many
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,13 @@ class Path(Sequence):
 
     def __init__(self, job: "ForecastJob", seed: Many[int]) -> None:
         super().__init__([0], slot_keys={SOURCE_TABLE: job.source.key})
-        self.job, self._random = job, np.random.default_rng(seed)
+        self.job, self._seed = job, seed
         self.drawn: list[Array] = []
         self.parameters: list[dict[str, Array]] = []
+
+    @cached_property
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(self._seed)
 
     def features(self, step: int) -> Array:
         series = self.job.series

@@ -10,6 +10,7 @@ from npu_engine.device.arrays import Array
 from npu_engine.errors import InvalidRequestError
 
 _LARGEST = 1e30
+_LARGEST_FEATURE = 1e15  # A norm squares it, in float32.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +47,12 @@ class ScaledSeries:
         reals = _read(series, "static_real_features", (config.num_static_real_features,))
         sizes = (np.log1p(np.abs(self.loc)), np.log(self.scale))
         self._static = np.concatenate([*_look_up(series, tables), reals, *sizes])
+        given = {"past_values": self.history, "static_real_features": reals}
+        given |= {"past_time_features": past, "future_time_features": self._future}
+        for name, features in given.items():
+            if (np.abs(features) > _LARGEST_FEATURE).any():
+                message = f"{name} passes ±{_LARGEST_FEATURE:g}, as the model would see it."
+                raise InvalidRequestError(message, name)
         ends = range(history - context, history)
         self.encoder_input = np.stack(
             [self._features(self.history[:end], now) for end, now in zip(ends, past, strict=True)]
