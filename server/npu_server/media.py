@@ -1,8 +1,13 @@
 """The files that a request's URLs stand for."""
 
+import asyncio
 import base64
 import binascii
+import re
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from urllib.parse import unquote
 
 import httpx
@@ -12,6 +17,11 @@ from npu_engine import InvalidRequestError, read_image
 from npu_server.settings import Limits
 
 _FETCH_SECONDS = 10  # For all of a request's files.
+_USUAL_PORTS = {"http": 80, "https": 443}
+_DATA_URL = re.compile(r"data:[^\s,]{0,200},", re.IGNORECASE)
+
+# A small file can decode to hundreds of megabytes, so few requests may hold theirs at once.
+_DECODING = threading.Semaphore(4)
 
 
 class Media:
@@ -20,16 +30,22 @@ class Media:
     def __init__(self, limits: Limits, param: str) -> None:
         self._limits, self._param = limits, param
         self._most_bytes = int(limits.max_image_megabytes * 1e6)
-        self._deadline = time.monotonic() + _FETCH_SECONDS
+        self._pixels_left = 2 * limits.max_image_pixels
 
-    def check_count(self, files: int) -> None:
-        if files > self._limits.max_images:
-            raise self._refusal(
-                f"A request takes at most {self._limits.max_images} files, not {files}"
-            )
+    @contextmanager
+    def reading(self, files: int) -> Iterator[None]:
+        """Around the reading of that many files, and their shrinking to a model's input."""
+        if files > (most := self._limits.max_images):
+            raise self._refusal(f"A request takes at most {most} files, not {files}")
+        with _DECODING if files else nullcontext():
+            self._deadline = time.monotonic() + _FETCH_SECONDS
+            yield
 
     def image(self, url: str) -> Image:
-        return read_image(self.file(url), self._limits.max_image_pixels, self._param)
+        most = min(self._limits.max_image_pixels, self._pixels_left)
+        image = read_image(self.file(url), most, self._param)
+        self._pixels_left -= image.width * image.height
+        return image
 
     def file(self, url: str) -> bytes:
         data = self._decode(url) if is_data_url(url) else self._fetch(url)
@@ -49,32 +65,40 @@ class Media:
     def _fetch(self, text: str) -> bytes:
         try:
             url = httpx.URL(text)
-            hosts = map(str.lower, self._limits.allowed_media_domains)
-            if url.scheme not in ("http", "https") or url.netloc.decode() not in hosts:
+            if not self._is_allowed(url):
                 raise self._refusal(
                     "Send the file as a data: URL; the server fetches only from the hosts in "
                     "--allowed-media-domains"
                 )
-            # Raw, since a compressed reply could unpack to any size.
-            headers, data = {"accept-encoding": "identity"}, bytearray()
-            with httpx.stream("GET", url, headers=headers, timeout=_FETCH_SECONDS) as reply:
-                if reply.status_code != 200:
-                    raise self._refusal(
-                        f"{url.host} answered {reply.status_code}, and no redirect is followed"
-                    )
-                for chunk in reply.iter_raw():
-                    data += chunk
-                    if len(data) > self._most_bytes:
-                        break
-                    if time.monotonic() > self._deadline:
-                        raise httpx.ReadTimeout("too slow")
-            return bytes(data)
-        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+            # httpx's own timeouts start afresh with each byte.
+            seconds = self._deadline - time.monotonic()
+            return asyncio.run(asyncio.wait_for(self._download(url), seconds))
+        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, TimeoutError) as error:
             raise self._refusal(f"A file could not be fetched ({type(error).__name__})") from error
+
+    def _is_allowed(self, url: httpx.URL) -> bool:
+        if url.scheme not in _USUAL_PORTS:
+            return False
+        place = url.netloc.decode()  # It leaves out a usual port.
+        spellings = {place, place if url.port else f"{place}:{_USUAL_PORTS[url.scheme]}"}
+        return any(each.lower() in spellings for each in self._limits.allowed_media_domains)
+
+    async def _download(self, url: httpx.URL) -> bytes:
+        # Raw, since a compressed reply could unpack to any size.
+        client = httpx.AsyncClient(headers={"accept-encoding": "identity"}, timeout=None)
+        data = bytearray()
+        async with client, client.stream("GET", url) as reply:
+            if (status := reply.status_code) != 200:
+                raise self._refusal(f"{url.host} answered {status}, and no redirect is followed")
+            async for chunk in reply.aiter_raw():
+                data += chunk
+                if len(data) > self._most_bytes:
+                    break
+        return bytes(data)
 
     def _refusal(self, cause: str) -> InvalidRequestError:
         return InvalidRequestError(f"{cause}.", self._param)
 
 
 def is_data_url(text: str) -> bool:
-    return text[:5].lower() == "data:"
+    return _DATA_URL.match(text) is not None

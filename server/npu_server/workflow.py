@@ -82,7 +82,7 @@ def _print_plan(console: Console, plan: "Plan") -> None:
             table.add_row(purpose.replace("_", " "), f"{size / 2**20:,.0f}", bar)
     console.print(table)
     facts = {
-        "context": f"{plan.max_model_len:,} tokens",
+        "context": plan.max_model_len > 1 and f"{plan.max_model_len:,} tokens",
         "attention": plan.attention and f"{plan.attention}, in chunks of {plan.prefill_chunk_size}",
         "KV blocks": plan.num_kv_blocks and f"{plan.num_kv_blocks:,} of {plan.block_size:,} tokens",
         "requests at once": plan.num_kv_blocks

@@ -2,7 +2,7 @@ import io
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from npu_engine import InvalidRequestError, read_image
 from tests.support.vision import picture
@@ -31,6 +31,8 @@ def turned(form, **options):
         (saved(UPRIGHT.convert("CMYK"), "JPEG", quality=98), UPRIGHT, 2),
         (saved(UPRIGHT.convert("RGBA")), UPRIGHT, 0),
         (saved(GREY), GREY, 0),
+        (saved(UPRIGHT, exif=b"Exif\0\0garbagegarbage"), UPRIGHT, 0),
+        (saved(Image.new("I;16", (4, 3), 9), transparency=9), Image.new("L", (4, 3), 255), 0),
         (saved(Image.fromarray(np.asarray(GREY).astype(np.uint16) * 257)), GREY, 0),
         (saved(Image.new("LA", (4, 3), (0, 0))), Image.new("L", (4, 3), 255), 0),
         (saved(Image.new("RGBA", (4, 3), (0, 0, 0, 128))), Image.new("L", (4, 3), 127), 0),
@@ -57,3 +59,14 @@ def test_a_file_is_read_as_it_is_shown(data, expected, tolerance):
 def test_a_bad_file_is_refused(data, cause):
     with pytest.raises(InvalidRequestError, match=cause):
         read_image(data)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_pillows(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = saved(UPRIGHT, exif=exif)
+    assert (
+        read_image(data).tobytes()
+        == ImageOps.exif_transpose(Image.open(io.BytesIO(data))).tobytes()
+    )

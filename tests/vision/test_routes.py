@@ -2,6 +2,8 @@
 
 import base64
 import threading
+import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
@@ -81,7 +83,7 @@ def server(tmp_path_factory, gallery):
             part.save_pretrained(folders[name])
     folders["chat"] = save_vision_model(tmp_path_factory.mktemp("chat"), "idefics3")
     configs = [ModelConfig(f, name=n, dtype="float32", max_num_seqs=1) for n, f in folders.items()]
-    limits = {"max_images": 2, "max_image_megabytes": 0.2, "max_image_pixels": 10_000}
+    limits = {"max_images": 3, "max_image_megabytes": 0.2, "max_image_pixels": 10_000}
     with (
         Engine(*configs) as engine,
         serve_in_thread(engine, allowed_media_domains=[gallery.host], **limits) as server,
@@ -121,6 +123,7 @@ def test_clip(server):
     expected = model(input_ids=ids, **processor(picture(), return_tensors="pt"))
     np.testing.assert_allclose(data[0].embedding, expected.text_embeds[0], atol=1e-5)
     np.testing.assert_allclose(data[1].embedding, expected.image_embeds[0], atol=1e-5)
+    assert server.sdk.embeddings.create(model="clip", input="Data: a, b").data
     with pytest.raises(openai.BadRequestError, match="maximum context length is 20"):
         server.sdk.embeddings.create(model="clip", input="zq" * 20)
 
@@ -142,7 +145,8 @@ def test_chat_responses_and_the_library_agree(server, gallery):
 @pytest.mark.parametrize(
     ("urls", "cause", "asked"),
     [
-        ([URL] * 3, "at most 2", []),
+        ([URL] * 4, "at most 3", []),
+        ([data_url(picture(size=(90, 90)))] * 3, "the limit is 3,800", []),
         ([data_url(picture(size=(101, 100)))], "10,100 pixels", []),
         (["data:image/png;base64," + "A" * 300_000], "0.2 MB", []),
         (["data:image/png;base64,AAAA"], "not a JPEG", []),
@@ -160,3 +164,17 @@ def test_refusals(server, gallery, urls, cause, asked):
     with pytest.raises(openai.BadRequestError, match=cause):
         ask(server, *(url.format(host=gallery.host, port=gallery.server_port) for url in urls))
     assert gallery.asked == asked
+
+
+def test_a_fetch_has_a_deadline(server, gallery, monkeypatch):
+    def drip(handler):
+        with suppress(OSError):
+            handler.wfile.write(b"HTTP/1.0 200 OK\r\n")
+            for _ in range(600):
+                handler.wfile.write(b"X-Wait: more\r\n")
+                time.sleep(0.05)
+
+    monkeypatch.setattr(Gallery, "do_GET", drip)
+    monkeypatch.setattr("npu_server.media._FETCH_SECONDS", 0.3)
+    with pytest.raises(openai.BadRequestError, match="TimeoutError"):
+        ask(server, f"http://{gallery.host}/picture")

@@ -67,10 +67,11 @@ def with_vision(text_models: Mapping[str, Family], vision: type[Vision]) -> Fami
         def under(prefix: str) -> dict[str, str]:
             return {ours: re.sub("^model", prefix, name) for ours, name in text.modules.items()}
 
+        older_head = vision.older_prefix.removesuffix("model") + "lm_head"
         return Family(
             describe,
             under(vision.language_modules[0]),
-            other_names=under(vision.older_prefix),
+            other_names=under(vision.older_prefix) | {"head.logits": older_head},
             context=attrgetter("text_config.max_position_embeddings"),
             architectures=("ForConditionalGeneration",),
             vision=vision,

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import json
 import logging
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from typing import cast
@@ -26,6 +27,8 @@ from npu_server.startup import load_engine
 
 logger = logging.getLogger(__name__)
 
+_RETRY_SECONDS = 10
+
 
 class Replica:
     def __init__(self, settings: Settings) -> None:
@@ -35,6 +38,8 @@ class Replica:
         self._app = engine_app(self._engine, settings.lora_dir, settings)
         self._lora_dir = settings.lora_dir
         self._adapters, self._changing = AdapterTable.at_start(settings), asyncio.Lock()
+        self._failed: set[str] = set()  # Adapters that it could not load.
+        self._retry_at = 0.0
         gc.freeze()
         gc.enable()
 
@@ -66,10 +71,11 @@ class Replica:
 
     async def match_adapters(self, table: AdapterTable) -> AdapterTable:
         """Returns the newest table that it knows."""
-        if table.revision > self._adapters.revision:
+        if self._is_behind(table):
             async with self._changing:
-                if table.revision > self._adapters.revision:
-                    await run_in_threadpool(self._adopt, table)
+                if self._is_behind(table):
+                    newest = max(table, self._adapters, key=lambda each: each.revision)
+                    await run_in_threadpool(self._adopt, newest)
         return self._adapters
 
     async def check_health(self) -> None:
@@ -92,10 +98,16 @@ class Replica:
         except Exception as error:
             await error_response(error)(*arguments)
 
+    def _is_behind(self, table: AdapterTable) -> bool:
+        is_due = bool(self._failed) and time.monotonic() > self._retry_at
+        return is_due or table.revision > self._adapters.revision
+
     def _adopt(self, table: AdapterTable) -> None:
+        retried, self._failed = self._failed, set()
+        self._retry_at = time.monotonic() + _RETRY_SECONDS
         stale = self._engine.adapters.keys() - table.sources.keys()
         for name, source in table.sources.items():
-            if source != self._adapters.sources.get(name):
+            if name in retried or source != self._adapters.sources.get(name):
                 module = source.module
                 try:
                     self._engine.load_adapter(
@@ -107,6 +119,7 @@ class Replica:
                     )
                 except EngineError as error:  # Better unknown here than served from old weights.
                     logger.error("This replica lacks an adapter: %s", error)
+                    self._failed.add(name)
                     stale |= self._engine.adapters.keys() & {name}
         for name in stale:
             self._engine.unload_adapter(name)

@@ -73,9 +73,8 @@ def _classify_files(
     for name in ("top_k", "truncate"):
         if getattr(body, name):
             raise InvalidRequestError(f"{name} is for text models only.", name)
-    media.check_count(len(urls))
     read = media.image if model.medium == "image" else media.file
-    with naming({"file": "input"}):
+    with media.reading(len(urls)), naming({"file": "input"}):
         return model.classify([read(url) for url in urls])
 
 

@@ -117,6 +117,6 @@ def _embed_mixed(model: MediaEncoder, body: EmbeddingBody, media: Media) -> Enco
     for name in ("dimensions", "prompt_name", "input_ids"):
         if getattr(body, name) not in (None, False):
             raise InvalidRequestError(f"{model.name} takes no {name}.", name)
-    media.check_count(sum(map(is_data_url, body.inputs)))
-    inputs = [media.image(each) if is_data_url(each) else each for each in body.inputs]
-    return model.embed(inputs, truncate=body.truncate)
+    with media.reading(sum(map(is_data_url, body.inputs))):
+        inputs = [media.image(each) if is_data_url(each) else each for each in body.inputs]
+        return model.embed(inputs, truncate=body.truncate)

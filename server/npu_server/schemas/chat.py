@@ -136,9 +136,9 @@ class TemplateFields(ToolFields):
         media, images = Media(limits, "messages"), sum(each.image_count for each in messages)
         if images and "see" not in model.abilities:
             raise InvalidRequestError(f"{model.name} takes no images.", "messages")
-        media.check_count(images)
-        history = [message.for_template(media) for message in messages]
-        return model.conversation(history, self.tool_use(), **options)
+        with media.reading(images):
+            history = [message.for_template(media) for message in messages]
+            return model.conversation(history, self.tool_use(), **options)
 
 
 class ChatBody(GenerationBody, TemplateFields):

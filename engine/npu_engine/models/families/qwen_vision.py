@@ -37,6 +37,10 @@ class QwenVision(Vision):
         self._token_side = tower.patch_size * tower.spatial_merge_size
         self._window = getattr(tower, "window_size", 0) // self._token_side  # Its side, in tokens.
 
+    @property
+    def activations(self) -> int:
+        return int(sum(_BUCKETS) * self._merged * self._head_dim * self._tower.num_heads)
+
     def programs(self) -> dict[str, dict[str, Input]]:
         depth = 3 * self._tower.temporal_patch_size * self._tower.patch_size**2
         floats = {"patches": depth, "angles": self._head_dim}
@@ -81,7 +85,10 @@ class QwenVision(Vision):
         most = min(
             processor.size["longest_edge"], _BUCKETS[0 if low_detail else -1] * self._token_side**2
         )
-        size = {"shortest_edge": min(processor.size["shortest_edge"], most), "longest_edge": most}
+        size = {
+            "shortest_edge": min(processor.size["shortest_edge"], most // 2),
+            "longest_edge": most,
+        }
         made = processor(image, return_tensors="pt", size=size)
         grid, patches, merge = (
             made["image_grid_thw"],

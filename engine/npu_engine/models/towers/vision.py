@@ -38,6 +38,12 @@ class Vision(ABC):
     def __init__(self, config: Any) -> None:
         self.config = config
 
+    @property
+    def activations(self) -> int:
+        """The values in one hidden state of each of its programs."""
+        tower = self.config.vision_config
+        return int((tower.image_size // tower.patch_size) ** 2 * tower.hidden_size)
+
     def programs(self) -> dict[str, dict[str, Input]]:
         side = self.config.vision_config.image_size
         return {"image": {"pixels": Input((1, 3, side, side), torch.float32)}}

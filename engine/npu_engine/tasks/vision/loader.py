@@ -22,6 +22,7 @@ from npu_engine.tasks.vision.model import VisionModel
 from npu_engine.tasks.vision.runner import VisionRunner
 from npu_engine.tasks.vision.towers import compile_pass, kv_dtype, load_processor
 
+_LIVE_STATES = 12  # About what a tower's layer holds at once, in hidden states.
 _PROMPT_ALLOWANCE = 256  # For the text beside an image, where the two must share a chunk.
 
 
@@ -31,6 +32,11 @@ class VisionLoader(DecoderLoader):
         with origin.checkpoint.reading("config.json"):
             self._vision = origin.family.vision(origin.model_config)
         super().__init__(self._with_room(origin), spec)
+
+    def host_memory(self, pool: int) -> Memory:
+        memory = super().host_memory(pool)
+        working = 4 * _LIVE_STATES * self._vision.activations
+        return memory | {"programs": memory["programs"] + working}
 
     def npu_memory(self, pool: int) -> Memory:
         memory = super().npu_memory(pool)
