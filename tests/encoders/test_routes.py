@@ -107,7 +107,7 @@ def test_pooling_gives_a_vector_a_token(server):
         ("/v1/embeddings", {"input": [5, 333], "input_ids": True}, "input", "333"),
         ("/v1/embeddings", {"input": [[5], []], "input_ids": True}, "input", "input[1] is empty"),
         ("/v1/embeddings", {"input": []}, "input", "1 to 2048"),
-        ("/v1/embeddings", {"input": ["a"] * 2049}, "input", "1 to 2048"),
+        ("/v1/embeddings", {"input": ["a"] * 2049}, "input", "at most 2048"),
         ("/v1/embeddings", {"input": ["a", 1]}, "input", "a list of strings"),
         ("/v1/embeddings", {"input": "a", "dimensions": 0}, "dimensions", "1 to 72"),
         ("/v1/embeddings", {"input": "a", "prompt_name": "q"}, "prompt_name", "none"),
