@@ -8,12 +8,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from npu_server import logs
 from npu_server.bench import command as bench
-from npu_server.cluster.command import serve_replicas
 from npu_server.settings import DEFAULT_MODELS, CompileSettings, Settings
 from npu_server.settings_sources import flag, gather_settings
-from npu_server.startup import StartupError, listen, serve_alone
+from npu_server.startup import StartupError, serve
 from npu_server.workflow import TRAFFIC_FLAGS, compile_command, plan_command
 
 
@@ -44,18 +42,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
             case "plan":
                 _plan(options)
             case _:
-                _serve(gather_settings(options))
+                _unwind_on_sigterm()
+                serve(gather_settings(options))
     except (StartupError, bench.BenchError) as error:
         sys.exit(f"npuserve: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
-
-
-def _serve(settings: Settings) -> None:
-    _unwind_on_sigterm()
-    logs.configure(settings.log_format)
-    with listen(settings) as listener:
-        (serve_replicas if settings.uses_ray else serve_alone)(settings, listener)
 
 
 def _unwind_on_sigterm() -> None:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from starlette.types import ASGIApp
 
+from npu_server import logs
 from npu_server.lifecycle import Backend, DrainingServer
 from npu_server.settings import Settings
 
@@ -29,7 +30,15 @@ class StartupError(Exception):
     """One line, with the cause and the remedy."""
 
 
-def serve_alone(settings: Settings, listener: socket.socket) -> None:
+def serve(settings: Settings) -> None:
+    from npu_server.cluster.command import serve_replicas  # It builds on this module.
+
+    logs.configure(settings.log_format)
+    with listen(settings) as listener:
+        (serve_replicas if settings.uses_ray else _serve_alone)(settings, listener)
+
+
+def _serve_alone(settings: Settings, listener: socket.socket) -> None:
     with load_engine(settings) as engine:
         from npu_server.app import create_app
 

@@ -25,7 +25,8 @@ def test_an_image_goes_with_the_next_message(watched, tmp_path):
         page.get_by_role("button", name="Remove image").first.click()
         body, answer = send(page, "hello")
         expect(answer.locator(".note")).to_contain_text("first token")
-    image = {"type": "image_url", "image_url": {"url": urls[1]}}
-    assert body["messages"][0]["content"] == [image, {"type": "text", "text": "hello"}]
-    expect(page.locator(".turn.user img")).to_have_js_property("naturalWidth", 61)
-    expect(page.get_by_role("button", name="Remove image")).to_have_count(0)
+        image = {"type": "image_url", "image_url": {"url": urls[1]}}
+        assert body["messages"][0]["content"] == [image, {"type": "text", "text": "hello"}]
+        expect(page.locator(".turn.user img")).to_have_js_property("naturalWidth", 61)
+        expect(page.get_by_role("button", name="Remove image")).to_have_count(0)
+        page.close()  # Or it would poll a server that has gone.

@@ -10,7 +10,7 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 from npu_engine import Engine, ModelConfig, SamplingParams
 from npu_engine.device import host
 from npu_engine.models.families import FAMILIES as SUPPORTED
-from tests.support import encoders
+from tests.support import encoders, vision
 from tests.support.adapters import adapted_oracle, save_adapter
 from tests.support.batches import run_together
 from tests.support.checkpoints import edit_json
@@ -30,7 +30,9 @@ def family(request, tmp_path_factory):
 
 def test_every_family_is_tested():
     decoders = {kind for kind, _ in FAMILIES.values()} | {"midm-bitext-S"}
-    assert decoders | encoders.SIZES.keys() == SUPPORTED.keys()
+    # tests/vision and tests/forecasting make these by their classes.
+    others = {"audio-spectrogram-transformer", "clip", "resnet", "time_series_transformer", "vit"}
+    assert decoders | encoders.SIZES.keys() | vision.FAMILIES.keys() | others == SUPPORTED.keys()
 
 
 @pytest.mark.parametrize("executor", ["native", "reference"])

@@ -83,7 +83,7 @@ def test_a_models_own_code_never_runs(folder):
     ("memory", "settings", "message"),
     [
         (10_000, {}, "does not fit on the host.*a smaller model"),
-        (500_000, {}, "does not fit on the host.*try --max-num-seqs"),
+        (760_000, {}, "does not fit on the host.*try .*--max-num-seqs"),
         (2**30, {"num_kv_blocks": 10**6}, "does not fit on the host.*try --num-kv-blocks"),
     ],
 )

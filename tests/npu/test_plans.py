@@ -144,8 +144,7 @@ def test_serving_follows_the_plan(tiny, monkeypatch, npu):
     with Engine(*configs) as engine:
         for each in plan(*configs):
             assert engine.plans[each.model].memory == each.memory
-            (pool,) = engine._started[each.model].task._pools
-            assert pool.size == each.num_kv_blocks < 16 * 20
+            assert engine.stats()[each.model].kv_blocks.total == each.num_kv_blocks < 16 * 20
 
 
 def test_a_lone_request_takes_what_the_roofline_says(model):

@@ -25,6 +25,7 @@ def test_health_follows_the_engine(gated):
 def test_a_stuck_step_fails_all_that_is_pending(gated):
     server = gated(runtime_timeout=2)
     stream = server.sdk.completions.create(stream=True, **LONG)
+    assert server.entered.wait(60)
     with pytest.raises(openai.InternalServerError, match="ran for over 2 s") as queued:
         server.sdk.completions.create(**LONG)
     assert queued.value.status_code == server.http.get("/health").status_code == 503

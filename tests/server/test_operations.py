@@ -48,9 +48,10 @@ def test_metrics_count_what_was_served(server):
 def test_vllms_prefix(engine):
     with serve_in_thread(engine, metrics_prefix="vllm:") as server:
         server.sdk.completions.create(model=None, prompt="hello", max_tokens=1)
+        counted = 'vllm:http_requests_total{route="/v1/completions",status="200"} 1.0'
+        wait_until(lambda: counted in server.http.get("/metrics").text)
         text = server.http.get("/metrics").text
     assert 'vllm:num_requests_waiting{model_name="tiny"} 0.0' in text
-    assert 'vllm:http_requests_total{route="/v1/completions",status="200"} 1.0' in text
     assert "npuserve_" not in text
 
 
