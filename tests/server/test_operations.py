@@ -57,8 +57,9 @@ def test_vllms_prefix(engine):
 
 def test_stats_show_the_batch_and_the_blocks(gated):
     server = gated()
-    with open_request(server, prompt=[5] * 70), open_request(server, prompt=[5] * 70):
-        assert server.entered.wait(60)
+    running = open_request(server, prompt=[5] * 70)
+    assert server.entered.wait(60)  # Until then it fills the queue.
+    with running, open_request(server, prompt=[5] * 70):
         wait_until(lambda: server.metric("num_requests_waiting") == 1)
         (now,) = server.http.get("/stats").json()["models"]
     row = {"phase": "decode", "prompt_tokens": 70, "generated_tokens": 1, "blocks": 3}

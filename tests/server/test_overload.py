@@ -104,7 +104,7 @@ def test_a_reader_that_falls_behind_is_cut_off_alone(engine):
 @pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="only Linux drops it")
 def test_a_reader_that_never_returns_is_dropped(engine):
     with (
-        serve_in_thread(engine, max_unread_tokens=256, stall_timeout=1) as server,
+        serve_in_thread(engine, stall_timeout=1) as server,
         open_request(server, **LOUD),
     ):
         wait_until(lambda: server.metric("http_requests_total", status="499"))
