@@ -26,25 +26,30 @@ class Inputs:
             message = f"{self._param} must be a list of 1 to {MAX_INPUTS} items."
             raise InvalidRequestError(message, self._param)
 
-    def encode(self, texts: Sequence[str], query: Encoding | None = None) -> Iterator[Encoding]:
-        """Each text as the model takes it: after the `query`, if there is one."""
+    def encode(
+        self, texts: Sequence[str], query: Encoding | None = None, max_tokens: int | None = None
+    ) -> Iterator[Encoding]:
+        """Each text as the model takes it: cut to `max_tokens`, and after the `query`, if any."""
         before = [] if query is None else [query]
         room = self._context - sum(map(len, before)) - self._tokenizer.frame_length(len(before) + 1)
         if room < 1:
             detail = "the query leaves no room for a document" if before else "no text fits that"
             raise ContextLengthError(self._context, detail, "query" if before else self._param)
-        for index, bare in enumerate(self.encode_bare(texts)):
-            if len(bare) > room:
+        must_fit = max_tokens is None or max_tokens > room  # Or else the cut was asked for.
+        kept = min(room, max_tokens or room)
+        for index, bare in enumerate(self.encode_bare(texts, must_fit)):
+            if must_fit and len(bare) > room:
                 self._allow_cut(index, f"{len(bare) + self._context - room} tokens")
-                bare.truncate(room, direction="left" if self._tokenizer.keeps_tail else "right")
+            if len(bare) > kept:
+                bare.truncate(kept, direction="left" if self._tokenizer.keeps_tail else "right")
             framed = self._tokenizer.frame(*[*before, bare])
             self._check_some(index, len(framed))
             yield framed
 
-    def encode_bare(self, texts: Sequence[str]) -> Iterator[Encoding]:
+    def encode_bare(self, texts: Sequence[str], must_fit: bool = True) -> Iterator[Encoding]:
         most = self._context * _CHARACTERS_PER_TOKEN
         for index, text in enumerate(texts):
-            if len(text) > most:
+            if must_fit and len(text) > most:
                 self._allow_cut(index, f"{len(text)} characters")
         kept = self._kept(most)
         for first in range(0, len(texts), _AT_ONCE):

@@ -120,15 +120,29 @@ class EncoderModel(TokenModel):
         return EncoderJob(self.name, [Text(len(t), t, y, pick, reduce) for t, y in rows], finish)
 
     def rerank(
-        self, query: str, documents: Sequence[str], *, truncate: bool | None = None
+        self,
+        query: str,
+        documents: Sequence[str],
+        *,
+        truncate: bool | None = None,
+        max_tokens_per_doc: int | None = None,
+        raw_scores: bool | None = None,
     ) -> EncoderJob[float]:
-        """A score for each document. Only documents are ever cut."""
+        """A score for each document. Only documents are ever cut.
+
+        `raw_scores` gives logits if true, and their sigmoid if false. By default, the model's own
+        activation is applied.
+        """
         self._require("rerank")
+        if max_tokens_per_doc is not None and max_tokens_per_doc < 1:
+            message = f"max_tokens_per_doc must be at least 1, not {max_tokens_per_doc}."
+            raise InvalidRequestError(message, "max_tokens_per_doc")
         reader = self._reader(truncate, "documents")
         reader.check_count(documents)
         (asked,) = self._reader(False, "query").encode_bare([self._recipe.prompt() + query])
-        activate = _SCORE_ACTIVATIONS[self._recipe.score_activation]
-        pairs = map(self._arrays, reader.encode(documents, asked))
+        activations = {None: self._recipe.score_activation, True: "Identity", False: "Sigmoid"}
+        activate = _SCORE_ACTIVATIONS[activations[raw_scores]]
+        pairs = map(self._arrays, reader.encode(documents, asked, max_tokens_per_doc))
         items = [Text(len(tokens), tokens, types, _first_row, activate) for tokens, types in pairs]
         return EncoderJob(self.name, items, lambda _, item: float(item.result[0, 0]))
 
