@@ -17,9 +17,9 @@ MEMORY_SANITIZERS := address,undefined,float-cast-overflow
 serve: .venv/installed
 	$(BIN)/npuserve serve $(ARGS)
 
-# Most of a test's time is in Python, so two run at once, and PyTorch's threads must not spin.
+# Most of a test's time is in Python, so two run at once.
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

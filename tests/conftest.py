@@ -9,6 +9,9 @@ from tests.support.checkpoints import save_checkpoint
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# For the references that tests compute, whose models are too small to gain from more. An engine
+# sets its own threads, and a server in another process is not affected.
+torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session", autouse=True)

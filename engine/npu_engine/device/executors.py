@@ -11,6 +11,7 @@ from torch import Tensor
 
 from npu_engine.device import _core, host
 from npu_engine.device.arrays import Array, as_tensor
+from npu_engine.device.host_threads import HostThreads, store, use_torch_threads
 from npu_engine.device.ops import OPS
 from npu_engine.device.panels import pack, pack_strips
 from npu_engine.device.profiler import Profiler
@@ -70,6 +71,7 @@ class NativeExecutor:
             )
         self.description = f"native ({isa}, {threads} threads)"
         self._device = _core.Device(isa, threads)
+        self._host = HostThreads(threads)
 
     def lay_out(self, matrix: Tensor) -> Tensor:
         return pack(matrix)
@@ -83,7 +85,9 @@ class NativeExecutor:
         routines: list[Routine] = []
         for on_host, run in groupby(instructions, lambda instruction: instruction.on_host):
             if on_host:
-                routines += [_bind_to_torch(each, arrays, self.profiler) for each in run]
+                routines += [
+                    _bind_to_torch(each, arrays, self._host, self.profiler) for each in run
+                ]
                 continue
             routine, names = _core.Routine(self._device), []
             for instruction in run:
@@ -102,7 +106,7 @@ class ReferenceExecutor:
     def __init__(self, threads: int, profiler: Profiler | None = None) -> None:
         self.profiler = profiler
         self.description = f"reference ({threads} threads)"
-        torch.set_num_threads(threads)
+        self._host = HostThreads(threads)
 
     def lay_out(self, matrix: Tensor) -> Tensor:
         return matrix
@@ -113,7 +117,7 @@ class ReferenceExecutor:
     def bind(
         self, instructions: Sequence[Instruction], arrays: Mapping[str, Array]
     ) -> list[Routine]:
-        return [_bind_to_torch(each, arrays, self.profiler) for each in instructions]
+        return [_bind_to_torch(each, arrays, self._host, self.profiler) for each in instructions]
 
 
 def _profile(profiler: Profiler, routine: _core.Routine, names: list[str], rows: int) -> None:
@@ -139,7 +143,10 @@ def _flat_operands(instruction: Instruction, arrays: Mapping[str, Array]) -> dic
 
 
 def _bind_to_torch(
-    instruction: Instruction, arrays: Mapping[str, Array], profiler: Profiler | None
+    instruction: Instruction,
+    arrays: Mapping[str, Array],
+    threads: HostThreads,
+    profiler: Profiler | None,
 ) -> Routine:
     @cache
     def bound() -> tuple[Callable[..., Any], dict[str, Any], list[Tensor]]:
@@ -152,12 +159,12 @@ def _bind_to_torch(
 
     def run(rows: int) -> None:
         function, arguments, outputs = bound()
-        if not instruction.on_host:
+        if instruction.on_host:
+            threads.run(instruction.op, function, arguments, outputs)
+        else:
             arguments, outputs = OPS[instruction.op].drop_padding(arguments, outputs, rows)
-        results = function(**arguments)
-        results = [results] if isinstance(results, Tensor) else results or []
-        for output, result in zip(outputs, results, strict=True):
-            output.copy_(result)
+            use_torch_threads(threads.count)
+            store(function(**arguments), outputs)
 
     def run_profiled(rows: int) -> None:
         assert profiler is not None

@@ -21,6 +21,10 @@ _HOST_OPS = {
     *("adaptive_avg_pool2d", "argmax", "avg_pool2d", "batch_norm", "bucketize", "cat", "clone"),
     *("contiguous", "conv2d", "embedding", "expand", "flatten", "full", "index", "max_pool2d"),
     *("mean", "ones", "permute", "reshape", "squeeze", "to", "type_as", "view", "zeros"),
+    # What functionalizing makes of writes in place, and of the ops above that may return a view.
+    *("alias", "copy", "fill", "index_put", "masked_fill", "select_scatter", "slice_scatter"),
+    *("scalar_tensor", "split", "zero"),
+    *("_native_batch_norm_legit_no_training", "_to_copy", "_unsafe_view"),
 }
 
 
