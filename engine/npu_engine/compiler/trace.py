@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from npu_engine.compiler.tidy import tidy
+from npu_engine.compiler.tidy import functionalize, tidy
 from npu_engine.device.arrays import Buffer, dtype_name
 from npu_engine.device.ops import NAMESPACE
 from npu_engine.device.program import Instruction, Ref, TorchConstant
@@ -48,6 +48,7 @@ class Segment:
         module = _ByName(model.get_submodule(name))
         exported = _export(module, inputs)
         if foreign:
+            exported = functionalize(exported)
             tidy(exported.graph)
         self._nodes = list(exported.graph.nodes)
         by_name = {node.name: node for node in self._nodes}

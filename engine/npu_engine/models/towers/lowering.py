@@ -77,6 +77,8 @@ def lower(module: nn.Module) -> nn.Module:
     is_plain_rms = type(module).__name__.endswith("RMSNorm") and hasattr(module, "variance_epsilon")
     if is_plain_rms or (type(module) is nn.LayerNorm and len(module.normalized_shape) == 1):
         return DeviceNorm(module)
+    if isinstance(module, nn.GELU) and module.approximate == "tanh":
+        return DeviceActivation("gelu_tanh")
     if name := _ACTIVATIONS.get(type(module).__name__):
         return DeviceActivation(name)
     for name, child in module.named_children():
@@ -87,7 +89,7 @@ def lower(module: nn.Module) -> nn.Module:
 def _cuts_patches(convolution: nn.Conv2d | nn.Conv3d) -> bool:
     is_unpadded = convolution.padding == "valid" or not any(convolution.padding)
     tiles = convolution.kernel_size == convolution.stride and max(convolution.stride) > 1
-    return tiles and is_unpadded and convolution.groups == 1
+    return tiles and is_unpadded and convolution.groups == 1 and max(convolution.dilation) == 1
 
 
 def _as_rows(x: Tensor) -> Tensor:
@@ -137,12 +139,15 @@ def attend(
     attention_mask: Tensor | None,
     scaling: float | None = None,
     is_causal: bool | None = None,
-    **_: Any,
+    **options: Any,
 ) -> tuple[Tensor, None]:
     """Takes [1, heads, tokens, head_dim], and gives [1, tokens, heads, head_dim]."""
     batch, heads, length, head_dim = key.shape
     if attention_mask is not None or batch != 1 or query.shape[2] != length:
         raise ValueError("its attention is not over one whole sequence")
+    for name in ("softcap", "sliding_window", "s_aux", "position_bias"):
+        if options.get(name) is not None:
+            raise ValueError(f"its attention takes {name}, which is not supported")
     queries, keys, values = (x.transpose(1, 2).flatten(2) for x in (query, key, value))
     cache = workspace.get().cache(1, heads, length, head_dim)
     positions, ends, table = workspace.get().places(length)
