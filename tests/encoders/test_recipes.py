@@ -17,6 +17,8 @@ from npu_engine import Engine, InvalidRequestError, LoadError, ModelConfig
 from npu_engine.tasks.pooling.recipe import POOLINGS
 from tests.support.checkpoints import edit_json, save_checkpoint
 from tests.support.encoders import TEXTS, pair_tokenizer, save_model
+from tests.support.families import save_family
+from tests.support.servers import serve_in_thread
 
 WIDTH = 72
 
@@ -99,6 +101,25 @@ def test_a_decoder_embeds_in_chunks(tmp_path):
     check(folder, prefill_chunk_size=32)
 
 
+@pytest.mark.parametrize(("family", "has_modules"), [("qwen2", True), ("gpt2", False)])
+def test_a_decoder_that_is_not_causal_attends_both_ways(tmp_path, family, has_modules):
+    folder = save_family(
+        tmp_path / "base",
+        family,
+        tokenizer=lambda: pair_tokenizer(False),
+        is_causal=False,
+        use_sliding_window=False,
+        sliding_window=None,
+    )
+    if has_modules:
+        folder = save(tmp_path / "saved", folder, Pooling(WIDTH), Normalize())
+    theirs = SentenceTransformer(str(folder), model_kwargs={"dtype": torch.float32}).encode(TEXTS)
+    config = ModelConfig(folder, name="embedder", dtype="float32", prefill_chunk_size=32)
+    with Engine(config) as engine, serve_in_thread(engine) as server:
+        reply = server.sdk.embeddings.create(model="embedder", input=TEXTS)
+    np.testing.assert_allclose([each.embedding for each in reply.data], theirs, atol=1e-4)
+
+
 def test_fewer_dimensions_are_normalized_again(tmp_path, bert):
     with Engine(save(tmp_path, bert, Pooling(WIDTH), Normalize())) as engine:
         (whole,), (cut,) = (
@@ -131,9 +152,12 @@ def test_a_module_that_is_not_understood_is_refused(tmp_path, bert, module, mess
         ("1_Pooling/config.json", "pooling_mode", "median", "median"),
         ("sentence_bert_config.json", "modality_config", {"message": {}}, "as messages"),
         ("sentence_bert_config.json", "processing_kwargs", {"text": {"a": 1}}, "processing_kwargs"),
+        ("sentence_bert_config.json", "config_args", {"is_causal": False}, "config_args"),
+        ("sentence_bert_config.json", "transformer_task", "fill-mask", "transformer_task"),
+        ("2_Normalize/config.json", "module_input_name", "token_embeddings", "module_input_name"),
     ],
 )
 def test_a_setting_that_is_not_understood_is_refused(tmp_path, bert, file, key, value, message):
-    edit_json(save(tmp_path, bert, Pooling(WIDTH)) / file, **{key: value})
+    edit_json(save(tmp_path, bert, Pooling(WIDTH), Normalize()) / file, **{key: value})
     with pytest.raises(LoadError, match=message):
         Engine(tmp_path)

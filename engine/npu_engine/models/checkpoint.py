@@ -16,6 +16,7 @@ from torch import Tensor
 from transformers import AutoConfig, PreTrainedConfig
 
 from npu_engine.errors import LoadError, summarize
+from npu_engine.models.fp8 import FP8_DTYPES, dequantize
 from npu_engine.models.spec import MAX_LAYERS
 
 _MODEL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.safetensors"]
@@ -110,17 +111,18 @@ class Checkpoint:
         return [*self._main_files(), *sorted(self.folder.glob("[0-9]*/model.safetensors"))]
 
     def _main_files(self) -> list[Path]:
+        # As in transformers, one whole file wins over shards that were left beside it.
+        if (whole := self.folder / "model.safetensors").exists():
+            return [whole]
         index = self.folder / "model.safetensors.index.json"
         if index.exists():
             with self.reading(index.name):
                 shards = sorted(set(self.read_json(index)["weight_map"].values()))
                 return [self.folder / shard for shard in shards]
-        if not (self.folder / "model.safetensors").exists():
-            raise LoadError(
-                f"{self.name} has no model.safetensors, and pickled weights are never loaded; "
-                "convert them with transformers' save_pretrained."
-            )
-        return [self.folder / "model.safetensors"]
+        raise LoadError(
+            f"{self.name} has no model.safetensors, and pickled weights are never loaded; "
+            "convert them with transformers' save_pretrained."
+        )
 
     @cached_property
     def tensor_files(self) -> dict[str, Path]:
@@ -133,9 +135,9 @@ class Checkpoint:
         return files
 
     def has(self, name: str) -> bool:
-        return self._stored_name(name) is not None
+        return self.stored_name(name) is not None
 
-    def _stored_name(self, name: str) -> str | None:
+    def stored_name(self, name: str) -> str | None:
         # A checkpoint that was saved without its head lacks the first part of each name.
         names = [name, name.partition(".")[2]]
         names += [each.replace(new, old) for each in names for new, old in _OLD_NAMES.items()]
@@ -147,8 +149,19 @@ class Checkpoint:
         return {self.rename(name): name for name in self.tensor_files}
 
     def tensor(self, name: str) -> Tensor:
-        if (stored := self._stored_name(name)) is None:
+        """FP8 comes as float32, multiplied by its scale if it has one."""
+        if (stored := self.stored_name(name)) is None:
             raise LoadError(f"{self.name} lacks the tensor {name}; check that it is complete.")
+        tensor, scale = self._load(stored), f"{stored}_scale"
+        if tensor.dtype not in FP8_DTYPES:
+            return tensor
+        try:
+            has_scale = scale in self.tensor_files
+            return dequantize(tensor, self._load(scale)) if has_scale else tensor.float()
+        except ValueError as error:
+            raise LoadError(f"Cannot use {scale} of {self.name}: {error}.") from error
+
+    def _load(self, stored: str) -> Tensor:
         path = self.tensor_files[stored]
         # Opened for each tensor, so that the file's pages do not pile up in this process.
         with self.reading(path.name), safe_open(path, "pt") as file:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from npu_engine.errors import LoadError
 from npu_engine.models.checkpoint import Checkpoint
+from npu_engine.models.config_keys import apply_shared_keys
 from npu_engine.models.spec import DenseSpec, ModelSpec
 from npu_engine.models.towers.vision import Vision
 
@@ -38,6 +39,10 @@ class Family:
     modules: Mapping[str, str]
     # For the modules that are not simply stored under that name. A head's go by their source.
     readers: Mapping[str, Reader] = field(default_factory=dict)
+    # Patterns for how the names end of stored tensors that it may leave unread.
+    unused: tuple[str, ...] = ()
+    # More of the checkpoint's modules that may hold a copy of the embedding table.
+    tied: tuple[str, ...] = ()
     # Names that its adapters may use instead.
     other_names: Mapping[str, str] = field(default_factory=dict)
     # The model type whose config class reads it, if transformers does not know its own.
@@ -54,13 +59,19 @@ class Family:
     # For a family that pairs a tower with any of several language models: those, by model type.
     by_text_model: Mapping[str, "Family"] = field(default_factory=dict)
 
+    def spec(self, config: Any, context: int) -> ModelSpec:
+        """What `describe` gives, after the keys that hold for every family."""
+        return apply_shared_keys(config, self.describe(config, context))
+
 
 def with_vision(text_models: Mapping[str, Family], vision: type[Vision]) -> Family:
     """Weights go by transformers' present names, and adapters may use the older ones too."""
 
     def pair(text: Family) -> Family:
         def describe(config: Any, context: int) -> ModelSpec:
-            config.text_config.use_bidirectional_attention = False  # `vision` says where it is.
+            if vision.joint == "prompt":  # This is what that key means there.
+                config.text_config.use_bidirectional_attention = False
+            require(config.text_config, **vision.text_requires)
             config.text_config.tie_word_embeddings = config.tie_word_embeddings
             return replace(text.describe(config.text_config, context), joint=bool(vision.joint))
 
@@ -71,6 +82,7 @@ def with_vision(text_models: Mapping[str, Family], vision: type[Vision]) -> Fami
         return Family(
             describe,
             under(vision.language_modules[0]),
+            unused=(r"vision_(tower|model)\.head\..+",),  # SigLIP's pooling.
             other_names=under(vision.older_prefix) | {"head.logits": older_head},
             context=attrgetter("text_config.max_position_embeddings"),
             architectures=("ForConditionalGeneration",),

@@ -8,9 +8,11 @@ from torch import Tensor
 
 from npu_engine.errors import LoadError
 from npu_engine.models.checkpoint import Checkpoint
+from npu_engine.models.encoder import Encoder
 from npu_engine.models.family import Family
 from npu_engine.models.layers import Norm
 from npu_engine.models.stack import Network
+from npu_engine.models.unread_tensors import TASK_HEADS, check_tensors
 
 _NUMBER = re.compile(r"\d+")
 
@@ -19,7 +21,8 @@ class Sources:
     def __init__(self, checkpoint: Checkpoint, family: Family, network: Network) -> None:
         self.checkpoint = checkpoint
         self.network = network
-        self._readers = family.readers
+        self._family, self._readers = family, family.readers
+        self._is_checked = False
         self._names = dict(family.modules)
         for index, dense in enumerate(network.spec.readout):
             self._names[f"readout.layers.{index}.linear"] = dense.source
@@ -28,9 +31,30 @@ class Sources:
         self.linears = self._linears(family.other_names) | self._linears(self._names)
 
     def read(self, parameter: str) -> Tensor:
+        """The first call accounts for every tensor, so a refusal comes before the long work."""
+        if not self._is_checked:
+            heads = [TASK_HEADS] if isinstance(self.network, Encoder) else []
+            unused = [*self._family.unused, *heads]
+            check_tensors(self.checkpoint, self._read_all, self._tied_names(), unused)
+            self._is_checked = True
+        return self._read(self.checkpoint, parameter)
+
+    def _read_all(self, checkpoint: Checkpoint) -> None:
+        for parameter, _ in self.network.named_parameters():
+            self._read(checkpoint, parameter)
+
+    def _tied_names(self) -> list[str]:
+        """All that the checkpoint may call the embedding table."""
+        parameters = dict(self.network.named_parameters(remove_duplicate=False))
+        table = parameters.get("embed.table.weight")
+        modules = [name.removesuffix(".weight") for name, p in parameters.items() if p is table]
+        sources = (*(_translate(module, self._names) for module in modules), *self._family.tied)
+        return [f"{source}.weight" for source in sources]
+
+    def _read(self, checkpoint: Checkpoint, parameter: str) -> Tensor:
         network = self.network
         if network.tower and parameter.startswith("tower."):
-            tensor = network.tower.read(self.checkpoint, parameter.removeprefix("tower."))
+            tensor = network.tower.read(checkpoint, parameter.removeprefix("tower."))
             self._check(parameter, tensor, list(network.get_parameter(parameter).shape))
             return tensor
         if parameter == "head.logits.weight" and network.spec.tied_head:
@@ -38,17 +62,15 @@ class Sources:
         module, _, kind = parameter.rpartition(".")
         source = _translate(module, self._names)
         if reader := self._readers.get(_NUMBER.sub("{}", module)) or self._readers.get(source):
-            with self.checkpoint.reading(f"the tensors of {source}"):
-                tensor = reader(self.checkpoint, source, kind, network.spec)
+            with checkpoint.reading(f"the tensors of {source}"):
+                tensor = reader(checkpoint, source, kind, network.spec)
         else:
-            tensor = self.checkpoint.tensor(f"{source}.{kind}")
+            tensor = checkpoint.tensor(f"{source}.{kind}")
 
         shape = list(network.get_parameter(parameter).shape)
         rows = slice(None)
         if parts := self.linears.get(source):
             rows, shape[0] = parts[module], max(part.stop for part in parts.values())
-            if network.linears[module].bias is None and self.checkpoint.has(f"{source}.bias"):
-                raise self._mismatch(f"{source} has a bias, but config.json implies none")
         self._check(f"{source}.{kind}", tensor, shape)
         owner = network.get_submodule(module)
         if isinstance(owner, Norm) and kind == "weight":

@@ -46,7 +46,7 @@ class Origin:
     def describe(self, limit: int | None = None) -> ModelSpec:
         with self.checkpoint.reading("config.json"):
             context = self._context(self.config.max_model_len, limit)
-            return self.family.describe(self.model_config, context)
+            return self.family.spec(self.model_config, context)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:

@@ -2,6 +2,7 @@
 
 from npu_engine.errors import LoadError
 from npu_engine.models.checkpoint import Checkpoint
+from npu_engine.models.config_keys import check_storage
 from npu_engine.models.families import (
     bart,
     bert,
@@ -71,7 +72,6 @@ def family_of(checkpoint: Checkpoint) -> Family:
     with checkpoint.reading("config.json"):
         family = FAMILIES.get(config.get("model_type", ""))
         architecture = checkpoint.architecture
-        quantized = (config.get("quantization_config") or {}).get("quant_method")
     if family is None:
         raise LoadError(
             f"{checkpoint.name} has the unsupported architecture "
@@ -87,8 +87,5 @@ def family_of(checkpoint: Checkpoint) -> Family:
             f"{checkpoint.name} has the unsupported architecture {architecture!r}; "
             f"use one whose name ends in {' or '.join(family.architectures)}."
         )
-    if quantized not in (None, family.reads_quantized):
-        raise LoadError(
-            f"{checkpoint.name} is already quantized; serve the original with --quantization."
-        )
+    check_storage(checkpoint, family.reads_quantized)
     return family

@@ -103,6 +103,8 @@ BART = Family(
     describe_bart,
     MODULES,
     _READERS | dict.fromkeys(_POSITIONS, skipping_rows(2)),
+    unused=(r"(en|de)coder\.version", r"(classification_head|qa_outputs)\..+"),
+    tied=("model.shared",),
     architectures=("ForConditionalGeneration",),
 )
 PEGASUS = replace(BART, describe=_describe, readers=_READERS | dict.fromkeys(_POSITIONS, sinusoids))

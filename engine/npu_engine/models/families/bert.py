@@ -7,6 +7,7 @@ from npu_engine.models.spec import DenseSpec, LayerSpec, ModelSpec, NormSpec
 
 SEQUENCE, TOKEN, MASKED = "ForSequenceClassification", "ForTokenClassification", "ForMaskedLM"
 ARCHITECTURES = (SEQUENCE, TOKEN, MASKED, "Model", "ForPreTraining")
+POOLER = r"pooler\.dense\.(weight|bias)"
 
 LAYER = {
     **{f"attention.{part}": f"attention.self.{part}" for part in ("query", "key", "value")},
@@ -29,8 +30,8 @@ def embedding_names(root: str) -> dict[str, str]:
 
 def like_bert(config: Any, context: int, **differences: Any) -> ModelSpec:
     require(config, is_decoder=False)
-    if getattr(config, "position_embedding_type", "absolute") != "absolute":
-        raise ValueError("only absolute position embeddings are supported")
+    if hasattr(config, "position_embedding_type"):
+        require(config, position_embedding_type="absolute")
     head_dim = config.hidden_size // config.num_attention_heads
     fields = {
         "context": context,
@@ -74,6 +75,7 @@ BERT = Family(
     like_bert,
     embedding_names("bert") | in_layers("bert.encoder.layer", LAYER),
     {"cls.predictions.decoder": stored_as("cls.predictions")},
+    unused=(POOLER, r"cls\.(predictions|seq_relationship)\..+"),
     architectures=ARCHITECTURES,
     heads={SEQUENCE: _pooled_labels, TOKEN: labels, MASKED: _masked},
 )

@@ -40,6 +40,7 @@ def _masked(config: Any) -> list[DenseSpec]:
 DISTILBERT = Family(
     describe,
     bert.embedding_names("distilbert") | in_layers("distilbert.transformer.layer", _LAYER),
+    unused=(r"(pre_classifier|vocab_(transform|layer_norm|projector))\.(weight|bias)",),
     architectures=bert.ARCHITECTURES,
     heads={bert.SEQUENCE: _pooled_labels, bert.TOKEN: bert.labels, bert.MASKED: _masked},
 )

@@ -17,6 +17,7 @@ _NO_STACK = ModelSpec(
 EXPORTED = Family(
     lambda *_: _NO_STACK,
     {},
+    unused=(r"pooler\.dense\.(weight|bias)", "mask_token"),  # Left from pre-training.
     context=lambda _: 1,
     architectures=("ForImageClassification", "ForAudioClassification", "CLIPModel"),
 )

@@ -1,16 +1,19 @@
 """Gemma 3, whose image tokens attend both ways, and PaliGemma, whose whole prompt does."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, ClassVar
 
 from PIL.Image import Image
 
 from npu_engine.models.families import gemma
 from npu_engine.models.family import with_vision
+from npu_engine.models.spec import ModelSpec
 from npu_engine.models.towers.vision import Tile, Vision
 
 
 class Gemma3Vision(Vision):
     joint = "image"
+    text_requires: ClassVar = {"final_logit_softcapping": False}
     marker = "<start_of_image>"
 
     def __init__(self, config: Any) -> None:
@@ -45,5 +48,12 @@ class PaliGemmaVision(Vision):
         return self.marker * self.tile_tokens, self._squares(pixels)
 
 
+def _describe_gemma(config: Any, context: int) -> ModelSpec:
+    """Behind this tower, transformers caps even the first Gemma's logits if the config says so."""
+    softcap = float(getattr(config, "final_logit_softcapping", None) or 0)
+    return gemma.describe_gemma(config, context, logit_softcap=softcap)
+
+
+_GEMMA = replace(gemma.GEMMA, describe=_describe_gemma)
 GEMMA3 = with_vision({"gemma3_text": gemma.GEMMA3}, Gemma3Vision)
-PALIGEMMA = with_vision({"gemma": gemma.GEMMA, "gemma2": gemma.GEMMA2}, PaliGemmaVision)
+PALIGEMMA = with_vision({"gemma": _GEMMA, "gemma2": gemma.GEMMA2}, PaliGemmaVision)

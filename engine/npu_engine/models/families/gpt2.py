@@ -8,6 +8,7 @@ from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.family import Family, activation_named, in_layers
 from npu_engine.models.spec import LayerSpec, ModelSpec, NormSpec
 
+STORED_MASKS = r"attn\.(masked_)?bias"  # Older releases saved the causal mask.
 _LINEARS = in_layers(
     "transformer.h",
     {
@@ -57,4 +58,4 @@ def _transposed(checkpoint: Checkpoint, source: str, kind: str, _: ModelSpec) ->
     return checkpoint.tensor(f"{source}.{kind}").t()
 
 
-GPT2 = Family(describe, MODULES, dict.fromkeys(_LINEARS, _transposed))
+GPT2 = Family(describe, MODULES, dict.fromkeys(_LINEARS, _transposed), unused=(STORED_MASKS,))

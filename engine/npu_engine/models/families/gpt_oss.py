@@ -55,7 +55,7 @@ def _experts(
 
 def _from_mxfp4(blocks: Tensor, exponents: Tensor) -> Tensor:
     """[columns, groups, 16] bytes, low nibble first, and [columns, groups]. Exact in bfloat16."""
-    values = _FP4[torch.stack([blocks & 15, blocks >> 4], dim=-1).flatten(-2).int()]
+    values = _FP4.to(blocks.device)[torch.stack([blocks & 15, blocks >> 4], -1).flatten(-2).int()]
     return (values * torch.exp2(exponents[..., None] - 127.0).bfloat16()).flatten(-2)
 
 

@@ -34,15 +34,17 @@ def like_llama(
     context: int,
     *,
     sliding: bool = False,
+    layer_types: bool = True,
+    partial_rotary: bool = False,
     scale: float | None = None,
     **differences: Any,
 ) -> ModelSpec:
-    """`sliding` says that the family honours `sliding_window` and `layer_types`."""
+    """`sliding` says that the family has `sliding_window`: in every layer, or by `layer_types`."""
     head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     window = config.sliding_window if sliding else None
     uniform = ["sliding_attention" if window else "full_attention"] * config.num_hidden_layers
-    types = (sliding and getattr(config, "layer_types", None)) or uniform
-    ropes = {kind: rope_for(config, head_dim, context, kind) for kind in set(types)}
+    types = (sliding and layer_types and getattr(config, "layer_types", None)) or uniform
+    ropes = {kind: rope_for(config, head_dim, context, kind, partial_rotary) for kind in set(types)}
     fields = {
         "context": context,
         "vocab_size": config.vocab_size,

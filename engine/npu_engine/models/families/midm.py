@@ -31,4 +31,4 @@ def describe(config: Any, context: int) -> ModelSpec:
     )
 
 
-MIDM = Family(describe, gpt2.MODULES, config_type="gpt2")
+MIDM = Family(describe, gpt2.MODULES, unused=(gpt2.STORED_MASKS,), config_type="gpt2")

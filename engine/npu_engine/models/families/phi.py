@@ -1,6 +1,5 @@
 """Phi 1 to 2, whose attention and MLP run side by side, and Phi-3, a Llama with fused layers."""
 
-from functools import partial
 from typing import Any
 
 from npu_engine.models.families import llama
@@ -33,6 +32,7 @@ def describe_phi(config: Any, context: int) -> ModelSpec:
         config,
         context,
         norm=NormSpec(config.layer_norm_eps, centered=True),
+        partial_rotary=True,
         norm_place="parallel",
         qk_norm=config.qk_layernorm,
         gated_mlp=False,
@@ -43,5 +43,9 @@ def describe_phi(config: Any, context: int) -> ModelSpec:
     )
 
 
+def describe_phi3(config: Any, context: int) -> ModelSpec:
+    return llama.like_llama(config, context, sliding=True, layer_types=False, partial_rotary=True)
+
+
 PHI = Family(describe_phi, _PHI)
-PHI3 = Family(partial(llama.like_llama, sliding=True), _PHI3)
+PHI3 = Family(describe_phi3, _PHI3)

@@ -11,8 +11,9 @@ def describe_qwen2(config: Any, context: int) -> ModelSpec:
     return like_llama(config, context, sliding=True, qkv_bias=getattr(config, "qkv_bias", True))
 
 
-def describe_qwen3(config: Any, context: int) -> ModelSpec:
-    return like_llama(config, context, sliding=True, qk_norm=True, **attention_biases(config))
+def describe_qwen3(config: Any, context: int, **differences: Any) -> ModelSpec:
+    differences |= attention_biases(config)
+    return like_llama(config, context, sliding=True, qk_norm=True, **differences)
 
 
 QWEN2 = Family(describe_qwen2, MODULES)

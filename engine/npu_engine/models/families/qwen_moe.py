@@ -42,7 +42,7 @@ def describe_qwen2_moe(config: Any, context: int) -> ModelSpec:
 
 
 def describe_qwen3_moe(config: Any, context: int) -> ModelSpec:
-    return replace(qwen.describe_qwen3(config, context), experts=_experts(config))
+    return qwen.describe_qwen3(config, context, layer_types=False, experts=_experts(config))
 
 
 def _stacked(checkpoint: Checkpoint, source: str, kind: str, spec: ModelSpec) -> torch.Tensor:

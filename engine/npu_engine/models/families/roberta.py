@@ -39,6 +39,7 @@ ROBERTA = Family(
     describe,
     bert.embedding_names("roberta") | in_layers("roberta.encoder.layer", bert.LAYER),
     {"embed.positions": skipping_rows(_FIRST_POSITION), "lm_head.decoder": stored_as("lm_head")},
+    unused=(bert.POOLER, r"(lm_head|classifier)\.(dense|layer_norm|decoder|out_proj)\.\w+"),
     context=_context,
     architectures=bert.ARCHITECTURES,
     heads={bert.SEQUENCE: _pooled_labels, bert.TOKEN: bert.labels, bert.MASKED: _masked},

@@ -7,7 +7,14 @@ from torch import Tensor
 
 from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.distance_buckets import bucketed_bias
-from npu_engine.models.family import Family, activation_named, in_encoder, in_layers, stored_as
+from npu_engine.models.family import (
+    Family,
+    activation_named,
+    in_encoder,
+    in_layers,
+    require,
+    stored_as,
+)
 from npu_engine.models.spec import LayerSpec, ModelSpec, NormSpec
 
 _CONTEXT = 2048  # Its positions are relative, so it has no limit of its own.
@@ -34,6 +41,7 @@ def _names(side: str, mlp: str) -> dict[str, str]:
 
 
 def describe_encoder(config: Any, context: int) -> ModelSpec:
+    require(config, is_decoder=False)
     return ModelSpec(
         context=context,
         vocab_size=config.vocab_size,
@@ -76,6 +84,8 @@ T5_ENCODER = Family(
     describe_encoder,
     _names("encoder", "layer.1"),
     _ENCODER_READERS,
+    unused=(r"decoder\..+",),
+    tied=("encoder.embed_tokens",),
     context=lambda _: _CONTEXT,
     architectures=("EncoderModel",),
 )
@@ -89,6 +99,8 @@ T5 = Family(
         "body.norm": _last_norm,
         "head.logits": stored_as("shared", "encoder.embed_tokens"),
     },
+    unused=(r"EncDecAttention\.relative_attention_bias\.weight",),  # The first T5 saved one.
+    tied=("encoder.embed_tokens", "decoder.embed_tokens"),
     context=lambda _: _CONTEXT,
     architectures=("ForConditionalGeneration", "WithLMHeadModel"),
 )

@@ -1,13 +1,14 @@
 """The Time Series Transformer: BART's layers, between vectors of features and a distribution."""
 
+import copy
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from npu_engine.models.checkpoint import Checkpoint
+from npu_engine.models.config_keys import unsupported
 from npu_engine.models.families import bart
 from npu_engine.models.family import Family, in_encoder
 from npu_engine.models.spec import ModelSpec
@@ -21,10 +22,13 @@ PARAMETERS = {
 
 
 def describe(config: Any, context: int) -> ModelSpec:
+    # With these, transformers would scale a series in another way.
+    for key in ("minimum_scale", "default_scale", "scaling_dim", "keepdim"):
+        if getattr(config, key, None) is not None:
+            raise unsupported(key, getattr(config, key))
     outputs = len(PARAMETERS[config.distribution_output]) * config.input_size
-    sizes = SimpleNamespace(
-        **config.to_dict() | {"vocab_size": outputs, "tie_word_embeddings": False}
-    )
+    sizes = copy.copy(config)
+    sizes.vocab_size, sizes.tie_word_embeddings = outputs, False
     shared = {"norm_place": "sum", "final_norm": False, "embedding_norm": True}
     shared |= {"features": config.feature_size}
     past, future = config.context_length, config.prediction_length

@@ -34,6 +34,8 @@ _MODULES = {
 
 def describe(config: Any, _: int) -> ModelSpec:
     require(config, feat_extract_activation="gelu", add_adapter=False, adapter_attn_dim=False)
+    if config.feat_extract_norm != "layer":
+        require(config, feat_extract_norm="group")
     norms_first = config.do_stable_layer_norm
     return bert.like_bert(
         config,
@@ -68,6 +70,7 @@ WAV2VEC2 = Family(
     describe,
     _MODULES,
     {"embed.neighbours": _weight_normed},
+    unused=("masked_spec_embed", r"(quantizer|project_q|project_hid)\..+"),  # For training.
     context=lambda _: _FRAMES,
     architectures=("ForCTC",),
 )

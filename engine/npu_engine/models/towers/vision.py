@@ -32,6 +32,8 @@ class Vision(ABC):
     # The tokens that attend to one another both ways.
     joint: ClassVar[Literal["image", "prompt"] | None] = None
     template: ClassVar[str | None] = None  # For a family that has no chat template.
+    # Keys of the language model's that transformers treats otherwise when it has a tower.
+    text_requires: ClassVar[Mapping[str, object]] = {}
     marker: ClassVar[str]  # What the chat template writes for an image.
     tile_tokens: int  # The most that a tile has.
 

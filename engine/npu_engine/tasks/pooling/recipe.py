@@ -36,6 +36,10 @@ _FLAGS = dict(
     )
 )
 _ACTIVATIONS = {"Identity": "identity", "Tanh": "tanh", "ReLU": "relu", "GELU": "gelu"}
+_UNSUPPORTED = (
+    *("processing_kwargs", "query_expansion", "query_length", "document_length"),
+    *("config_args", "config_kwargs", "tokenizer_name_or_path"),
+)
 
 
 @dataclass
@@ -90,12 +94,19 @@ def read_recipe(checkpoint: Checkpoint) -> Recipe:
 
 
 def _check_plain_text(transformer: Mapping[str, Any]) -> None:
-    """With any of these, sentence-transformers would give the model other tokens."""
+    """With any of these, sentence-transformers would take other tokens, or other outputs."""
     if "message" in (transformer.get("modality_config") or {}):
         raise ValueError("its modality_config wraps texts as messages, which is not supported")
-    for key in ("processing_kwargs", "query_expansion"):
-        if transformer.get(key):
-            raise ValueError(f"{key} is not supported")
+    for key in filter(transformer.get, _UNSUPPORTED):
+        raise ValueError(f"{key} is not supported")
+    text = (transformer.get("modality_config") or {}).get("text") or {}
+    _require(text, "method_output_name", "last_hidden_state", "logits")
+    _require(transformer, "transformer_task", "feature-extraction", "sequence-classification")
+
+
+def _require(settings: Mapping[str, Any], key: str, *supported: str) -> None:
+    if settings.get(key) not in (None, *supported):
+        raise ValueError(f"{key} = {settings[key]!r:.100} is not supported")
 
 
 def _add_module(
@@ -123,6 +134,9 @@ def _add_module(
         name = _one_of(config.get("activation_function", "Tanh"), list(_ACTIVATIONS), checkpoint)
         columns, bias = int(config["out_features"]), config.get("bias", True)
         recipe.dense.append(DenseSpec(f"{folder}/linear", columns, _ACTIVATIONS[name], bias=bias))
+    if kind in ("Dense", "Normalize"):
+        for key in ("module_input_name", "module_output_name"):
+            _require(checkpoint.settings(f"{folder}/config.json") or {}, key, "sentence_embedding")
     recipe.normalizes = kind == "Normalize"
 
 

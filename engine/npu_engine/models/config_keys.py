@@ -1,0 +1,101 @@
+"""Settings that change what transformers computes, whatever the family.
+
+Each is honoured, or refused by name before any weight is downloaded. A family sees to its own keys,
+and tests/models/test_config_keys.py fails if transformers reads one that nothing here has read.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from npu_engine.errors import LoadError
+from npu_engine.models.checkpoint import Checkpoint
+from npu_engine.models.spec import ModelSpec
+
+UNSUPPORTED_KEYS = (
+    *("add_cross_attention", "attention_chunk_size", "kv_sharing_modes", "num_kv_shared_layers"),
+    *("per_layer_config", "configuration_files", "transformers_weights"),
+)
+
+
+def check_storage(checkpoint: Checkpoint, quant_method: str | None) -> None:
+    """Refuse quantized weights, but for FP8 and the family's `quant_method`, and adapters."""
+    config = checkpoint.raw_config
+    modelopt = checkpoint.settings("hf_quant_config.json") or {}
+    with checkpoint.reading("its quantization settings"):
+        stated = {
+            "quantization_config": config.get("quantization_config"),
+            "text_config": (config.get("text_config") or {}).get("quantization_config"),
+            "compression_config": config.get("compression_config"),
+            "quantization": config.get("quantization"),  # MLX's
+            "hf_quant_config.json": modelopt.get("quantization"),
+        }
+        for place, settings in stated.items():
+            if not settings:
+                continue
+            method = settings.get("quant_method")
+            is_fp8 = method in (None, "modelopt") and settings.get("quant_algo") == "FP8"
+            if not is_fp8 and (method is None or method != quant_method):
+                raise LoadError(
+                    f"{checkpoint.name} is already quantized ({place} says "
+                    f"{settings.get('quant_algo') or method or settings!r:.100}); "
+                    "serve the original with --quantization."
+                )
+    if checkpoint.settings("adapter_config.json") is not None:
+        raise LoadError(
+            f"{checkpoint.name} has an adapter_config.json, which transformers would apply to its "
+            "weights; move the adapter to a folder of its own, and give that to --lora-modules."
+        )
+
+
+def apply_shared_keys(config: Any, spec: ModelSpec) -> ModelSpec:
+    """`spec` is what the config's family made of it."""
+    parts = [config, *filter(None, (getattr(config, name) for name in config.sub_configs))]
+    for part in parts:
+        stated = part.to_dict()
+        if key := next(filter(stated.get, UNSUPPORTED_KEYS), None):
+            raise unsupported(key, stated[key])
+
+    text = getattr(config, "text_config", config)
+    for part in parts:
+        if (is_causal := getattr(part, "is_causal", None)) is None:
+            continue
+        # transformers hands it to every attention layer, so no value suits two kinds of stack.
+        if spec.encoder or part is not text or (is_causal and not spec.causal):
+            raise unsupported("is_causal", is_causal)
+        if not is_causal and text is not config:
+            raise unsupported("text_config.is_causal", is_causal)
+        if not is_causal:
+            spec = _bidirectional(spec)
+    if spec.causal:
+        _check_window(text, spec)
+    return spec
+
+
+def _bidirectional(spec: ModelSpec) -> ModelSpec:
+    """It can no longer generate, and so is an encoder."""
+    if windows := [window for layer in spec.layers if (window := spec.window_of(layer))]:
+        raise LoadError(
+            f"is_causal = False is not supported with sliding_window = {min(windows)}; "
+            f"set --max-model-len to at most {min(windows)}."
+        )
+    return replace(spec, causal=False)
+
+
+def _check_window(config: Any, spec: ModelSpec) -> None:
+    """transformers' KV cache slides by these keys, even in a family whose masks do not."""
+    window, kinds = getattr(config, "sliding_window", None), getattr(config, "layer_types", None)
+    if unknown := {*(kinds or ())} - {"full_attention", "sliding_attention"}:
+        raise unsupported("layer_types", min(unknown))
+    if not window or window >= spec.context:
+        return
+    kinds = kinds or ["sliding_attention"] * len(spec.layers)
+    if [kind == "sliding_attention" for kind in kinds] != [bool(n.window) for n in spec.layers]:
+        key = "layer_types" if any(layer.window for layer in spec.layers) else "sliding_window"
+        raise LoadError(
+            f"A {config.model_type} model does not follow {key}; remove that from config.json, "
+            f"or set --max-model-len to at most {window}."
+        )
+
+
+def unsupported(key: str, value: object) -> LoadError:
+    return LoadError(f"{key} = {value!r:.100} is not supported; use a model without it.")
