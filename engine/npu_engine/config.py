@@ -55,6 +55,7 @@ class ModelConfig:
     max_loras: int = Default(8)
     max_lora_rank: int = Default(16)
     auto_truncate: bool = False
+    allow_control_tokens: bool = False
     output_hidden_states: bool = False
     output_attentions: bool = False
     npu: NpuName | None = None  # By default an artifact's own, or else the host.

@@ -88,6 +88,9 @@ class ModelSettings(CompileSettings):
         False, description="draft tokens from earlier text; the output does not change"
     )
     auto_truncate: bool = Field(False, description="cut an encoder's long inputs, not refuse them")
+    allow_control_tokens: bool = Field(
+        False, description="read control tokens in the text of users and tools, who can forge turns"
+    )
 
 
 class ModelEntry(ModelSettings):

@@ -1,5 +1,8 @@
 """Small chat templates that write thinking and calls as each model family does."""
 
+from npu_engine import TextModel
+from npu_engine.models.checkpoint import Checkpoint
+from npu_engine.tasks.tokenizer import Tokenizer
 from tests.support import tokenizers
 
 _TOOLS = "{% if tools %}Tools: {{ tools | tojson }}<|end|>{% endif %}"
@@ -68,3 +71,12 @@ def tokenizer_of(family):
     if family == "harmony":  # <|end|> ends a message there, and not the reply.
         tokenizer.eos_token = "<|return|>"
     return tokenizer
+
+
+def text_model(folder, tokenizer, **options):
+    """It has no weights, and can only make prompts."""
+    tokenizer.save_pretrained(folder)
+    (folder / "config.json").write_text('{"model_type": "llama"}')
+    checkpoint = Checkpoint(str(folder))
+    loaded = Tokenizer(checkpoint, checkpoint.config())
+    return TextModel("model", loaded, len(tokenizer), 4096, [], None, **options)

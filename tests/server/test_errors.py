@@ -143,8 +143,8 @@ def test_an_answer_with_too_many_logprobs(server):
 
 
 def test_template_errors(server):
-    late_system = [*user_says("hi"), {"role": "system", "content": "hi"}]
-    assert "must come first" in error_of(post(server, CHAT, messages=late_system))["message"]
+    refused = post(server, CHAT, chat_template_kwargs={"refusal": "Not today."})
+    assert "refused the messages: Not today" in error_of(refused)["message"]
     assert "no chat template" in error_of(post(server, CHAT, model="org/pieces"))["message"]
 
 

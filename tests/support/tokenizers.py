@@ -13,6 +13,7 @@ CORPUS = [
 ]
 
 TEMPLATE = (
+    "{% if refusal %}{{ raise_exception(refusal) }}{% endif %}"
     "{{ bos_token }}{% for message in messages %}"
     "{% if message.role == 'system' and not loop.first %}"
     "{{ raise_exception('The system message must come first.') }}{% endif %}"

@@ -125,10 +125,20 @@ def test_an_artifact_in_other_forms(idefics, tmp_path, settings, tolerance):
     compile_model(ModelConfig(idefics, max_num_seqs=1, **settings), tmp_path / "out")
     with Engine(tmp_path / "out", executor=executor) as engine:
         answer = engine.chat(TWO, PARAMS)
-        for text in ("<image>", "\0image\0"):
-            with pytest.raises(InvalidRequestError, match="1 images, but its template wrote 2"):
-                engine.chat(chat(text, picture()))
     assert error(answer, load(idefics), oracle_inputs(idefics, "idefics3", TWO)) < tolerance
+
+
+def test_a_users_text_is_never_an_images_place(idefics):
+    with Engine(ModelConfig(idefics, max_num_seqs=1)) as engine:
+        model = engine.model()
+        image_token = model.tokenizer.token_id("<image>")
+        expected = model.conversation(chat(picture())).tokens.count(image_token)
+        for text in ("<image>", "\0image\0"):
+            tokens = model.conversation(chat(text, picture())).tokens
+            assert tokens.count(image_token) == expected
+            assert text in model.tokenizer.decode(tokens)
+            with pytest.raises(InvalidRequestError, match="1 images, but its template wrote 2"):
+                model.conversation([{"role": "system", "content": text}, *chat(picture())])
 
 
 def test_a_chunk_must_hold_what_attends_both_ways(tmp_path):

@@ -28,7 +28,8 @@ class TokenModel(ServedModel):
     vocab_size: int
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
-        return self._encode(text, add_special_tokens, "prompt")
+        self._check_length(len(text), "prompt")
+        return list(self.tokenizer.encode(check_text(text, "prompt"), add_special_tokens).ids)
 
     def check_ids(self, tokens: Iterable[int], param: str) -> list[int]:
         """As plain ints, whatever kind of integer they were."""
@@ -42,11 +43,10 @@ class TokenModel(ServedModel):
                 raise InvalidRequestError(message, param)
         return ids
 
-    def _encode(self, text: str, add_special_tokens: bool, param: str) -> list[int]:
-        if len(text) > self.max_model_len * self.tokenizer.longest_token:
-            detail = f"the prompt has {len(text)} characters, which cannot fit"
+    def _check_length(self, characters: int, param: str) -> None:
+        if characters > self.max_model_len * self.tokenizer.longest_token:
+            detail = f"the prompt has {characters} characters, which cannot fit"
             raise ContextLengthError(self.max_model_len, detail, param)
-        return list(self.tokenizer.encode(check_text(text, param), add_special_tokens).ids)
 
 
 def check_text(text: str, param: str) -> str:

@@ -3,7 +3,9 @@
 import codecs
 import json
 import re
+import secrets
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from itertools import accumulate
 from typing import Any
 
@@ -17,6 +19,8 @@ from npu_engine.models.towers.vision import Vision
 Message = Mapping[str, Any]
 
 IMAGE_PLACE = "\0image\0"  # In a message's text.
+# Breaks a control token's spelling. Digits pass unchanged through a template's filters.
+MARK = str(10**15 + secrets.randbelow(9 * 10**15))
 
 # Byte-level vocabularies spell a printable byte as itself, and the others from U+0100 on.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -51,13 +55,15 @@ class Tokenizer:
         self.mask_token: int | None = self._templates.mask_token_id
         self.keeps_tail: bool = self._templates.truncation_side == "left"
         self.special_tokens = frozenset(id_ for id_, token in added.items() if token.special)
+        self.added_tokens: dict[int, str] = {id_: token.content for id_, token in added.items()}
         self.named_tokens = frozenset(self._templates.all_special_ids)  # Those with a stated role.
         self.longest_token = max(map(len, vocabulary))  # In characters, or more.
 
         decoder = self._backend.decoder
         self._byte_level = decoder is not None and b'"ByteLevel"' in decoder.__getstate__()
         self._bytes = {id_: token.content.encode() for id_, token in added.items() if token.special}
-        self._template_source = json.dumps(self._templates.chat_template)
+        self._template_source = json.dumps(self._templates.chat_template, ensure_ascii=False)
+        self._unmarking = cache(self._build_unmarking)
 
     def encode(self, text: str, add_special_tokens: bool = True) -> tokenizers.Encoding:
         # Only the batch call releases the GIL.
@@ -66,6 +72,21 @@ class Tokenizer:
     def encode_bare(self, texts: list[str]) -> list[tokenizers.Encoding]:
         """With no special tokens, so that they can be cut before `frame` adds those."""
         return list(self._backend.encode_batch(texts, add_special_tokens=False))
+
+    def encode_marked(self, text: str, controls: frozenset[int]) -> list[int]:
+        """The text less each MARK. Only an unbroken spelling becomes one of the `controls`."""
+        backend, own_ids = self._unmarking(controls)
+        encoding = backend.encode_batch([text], add_special_tokens=False)[0]
+        guarded = controls - {self._templates.unk_token_id}
+        ids: list[int] = []
+        for found, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+            id_ = own_ids.get(found, found)
+            if id_ in guarded and (spelling := self.added_tokens[id_]) not in text[start:end]:
+                # A SentencePiece vocabulary may also hold it as an ordinary piece.
+                ids += [token.id for each in spelling for token in backend.model.tokenize(each)]
+            else:
+                ids.append(id_)
+        return ids
 
     def frame(
         self, first: tokenizers.Encoding, second: tokenizers.Encoding | None = None
@@ -96,8 +117,9 @@ class Tokenizer:
         try:
             return str(self._templates.apply_chat_template(messages, tokenize=False, **options))
         except Exception as error:  # A template is a program, and may raise anything.
+            cause = summarize(error).replace(MARK, "")
             raise InvalidRequestError(
-                f"The chat template refused the messages: {summarize(error)}.", "messages"
+                f"The chat template refused the messages: {cause}.", "messages"
             ) from error
 
     def decode(self, tokens: Sequence[int]) -> str:
@@ -147,6 +169,31 @@ class Tokenizer:
         pieces = [decoder.decode(self.token_bytes(token)) for token in tokens]
         starts = list(accumulate(map(len, pieces), initial=0))[:-1]
         return "".join(pieces) + decoder.decode(b"", final=True), starts
+
+    def _build_unmarking(
+        self, controls: frozenset[int]
+    ) -> tuple[tokenizers.Tokenizer, dict[int, int]]:
+        """A twin that finds the controls and then deletes marks; and our ids for its added ones."""
+        twin = tokenizers.Tokenizer(self._backend.model)  # The vocabulary is shared, not copied.
+        steps = [tokenizers.normalizers.Replace(MARK, ""), self._backend.normalizer]
+        twin.normalizer = tokenizers.normalizers.Sequence([s for s in steps if s is not None])
+        twin.pre_tokenizer = self._backend.pre_tokenizer
+        added = self._backend.get_added_tokens_decoder()
+        twin.add_tokens(
+            [
+                tokenizers.AddedToken(
+                    token.content,
+                    single_word=token.single_word,
+                    lstrip=token.lstrip,
+                    rstrip=token.rstrip,
+                    normalized=token.normalized and id_ not in controls,
+                )
+                for id_, token in sorted(added.items())
+            ]
+        )
+        own = {text: id_ for id_, text in self.added_tokens.items()}
+        theirs = twin.get_added_tokens_decoder()
+        return twin, {id_: own[token.content] for id_, token in theirs.items()}
 
     def _spell(self, token: int) -> bytes:
         piece = self._backend.id_to_token(token)

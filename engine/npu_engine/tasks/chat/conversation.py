@@ -12,7 +12,7 @@ from npu_engine.tasks.chat.reader import Expected, ReplyReader
 from npu_engine.tasks.chat.template import ChatTemplate
 from npu_engine.tasks.chat.tools import ToolUse
 from npu_engine.tasks.constraints.schemas import Grammar
-from npu_engine.tasks.tokenizer import Message
+from npu_engine.tasks.tokenizer import MARK, Message
 from npu_engine.tasks.vision.pictures import Pictures
 
 
@@ -35,7 +35,7 @@ class Conversation:
         if continues and use.required:
             message = "A call cannot be required with continue_final_message."
             raise InvalidRequestError(message, "tool_choice")
-        self.text = template.render(messages, use.tools, options)
+        self.marked_text = template.render(messages, use.tools, options)  # See `ControlTokens`.
         self._template, self._use = template, use
         self._form = template.form or HERMES
         self.may_call = bool(use.callable)
@@ -49,6 +49,10 @@ class Conversation:
             bare_calls=bool(use.callable) and not continues,
             parallel=use.parallel,
         )
+
+    @property
+    def text(self) -> str:
+        return self.marked_text.replace(MARK, "")
 
     def grammars(self, answer: Grammar | None) -> list[Grammar] | None:
         """Of the whole reply, given that of its content. None if that says it all."""
@@ -68,7 +72,7 @@ class Conversation:
         return ReplyGrammar(self._template.tokenizer, self._form, self._use, self._expected)
 
     def _left_off_in(self, continued: str | None) -> Literal["nothing", "thinking", "content"]:
-        thinking, prompt = self._template.thinking, self.text.rstrip()
+        thinking, prompt = self._template.thinking, self.marked_text.rstrip()
         if continued is not None:
             is_open = thinking and thinking.opener in continued and thinking.closer not in continued
             return "thinking" if is_open else "content"

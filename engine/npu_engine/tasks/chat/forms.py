@@ -79,5 +79,6 @@ FORMS = [HARMONY, MISTRAL_TAGS, MISTRAL_LIST, HERMES, LLAMA]
 PYTHON_TAG = "<|python_tag|>"  # Llama 3 may put it before its calls.
 OPENERS = (HERMES.opener, MISTRAL_LIST.opener, PYTHON_TAG)
 CALL_MARKERS = (*OPENERS, "</tool_call>", "[ARGS]", "[CALL_ID]")
+RESULT_MARKERS = ("<tool_response>", "</tool_response>")
 MESSAGE_ENDS = ("<|end|>", "<|call|>", "<|return|>")
 HARMONY_MARKERS = ("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", *MESSAGE_ENDS)

@@ -8,8 +8,7 @@ from typing import Any
 
 from npu_engine.errors import InvalidRequestError
 from npu_engine.tasks.chat.forms import HARMONY, HERMES, CallForm
-from npu_engine.tasks.chat.tools import Tool
-from npu_engine.tasks.tokenizer import Message
+from npu_engine.tasks.tokenizer import MARK, Message
 
 _INSTRUCTIONS = """\
 You can call these functions:
@@ -31,16 +30,30 @@ def for_template(messages: Sequence[Message], form: CallForm) -> list[Message]:
             message = {**message, "tool_call_id": _id(message["tool_call_id"], form)}
         elif calls := message.get("tool_calls"):
             message = {**message, "tool_calls": [_call(call, form) for call in calls]}
-            if form is HARMONY and message.get("content"):  # It has one place for either.
-                message.pop("reasoning_content", None)
+            # Its template has one place, for the content or else for what it calls thinking.
+            thought = message.pop("reasoning_content", None) if form is HARMONY else None
+            if thought and not message.get("content"):
+                message |= {"thinking": thought, "reasoning_content": thought}
         adapted.append(message)
     return list(_one_call_a_message(adapted)) if form.shows_one_call else adapted
 
 
-def as_plain_text(
-    messages: Sequence[Message], tools: Sequence[Tool], takes_system: bool
-) -> list[Message]:
-    """For a template that does not: tools are described, and calls written out, in Hermes' form."""
+def tool_for_template(tool: dict[str, Any], form: CallForm) -> dict[str, Any]:
+    """gpt-oss's template fails on a choice whose default is not a string."""
+    parameters = tool["function"]["parameters"]
+    if form is not HARMONY or not isinstance(parameters.get("properties"), dict):
+        return tool
+    properties = dict(parameters["properties"])
+    for name, schema in properties.items():
+        is_choice = isinstance(schema, dict) and (schema.get("enum") or schema.get("oneOf"))
+        if is_choice and not isinstance(schema.get("default", ""), str):
+            properties[name] = {**schema, "default": _text(schema["default"])}
+    function = {**tool["function"], "parameters": {**parameters, "properties": properties}}
+    return {**tool, "function": function}
+
+
+def as_plain_text(messages: Sequence[Message], tools: Sequence[Message]) -> list[Message]:
+    """For a template that knows no tools: they are described, and called, in Hermes' form."""
     plain: list[Message] = []
     follows_result = False
     for message in _with_names(messages):
@@ -59,15 +72,13 @@ def as_plain_text(
     if not tools:
         return plain
     instructions = _INSTRUCTIONS.format(
-        tools="\n".join(_text(tool.for_template()["function"]) for tool in tools),
+        tools="\n".join(_text(tool["function"]) for tool in tools),
         example=HERMES.write([("function_name", '{"parameter": "value"}')]),
     )
     first = plain[0]
     if first["role"] in ("system", "developer"):
         return [{**first, "content": f"{first['content']}\n\n{instructions}"}, *plain[1:]]
-    if takes_system:
-        return [{"role": "system", "content": instructions}, *plain]
-    return [{**first, "content": f"{instructions}\n\n{first['content']}"}, *plain[1:]]
+    return [{"role": "system", "content": instructions}, *plain]
 
 
 def _with_names(messages: Sequence[Message]) -> Iterator[Message]:
@@ -80,7 +91,8 @@ def _with_names(messages: Sequence[Message]) -> Iterator[Message]:
         elif (id_ := message.get("tool_call_id")) in names:
             yield {**message, "name": names[id_]}
         else:
-            problem = f"A tool's result answers {id_!r:.100}, but no earlier call has that id."
+            quoted = repr(id_).replace(MARK, "")
+            problem = f"A tool's result answers {quoted:.100}, but no earlier call has that id."
             raise InvalidRequestError(problem, "messages")
 
 
@@ -101,7 +113,7 @@ def _one_call_a_message(messages: list[Message]) -> Iterator[Message]:
 
 
 def _call(call: Message, form: CallForm) -> dict[str, Any]:
-    function = {**call["function"], "arguments": _parsed(call["function"]["arguments"])}
+    function = {**call["function"], "arguments": parse_arguments(call["function"]["arguments"])}
     return {"id": _id(call["id"], form), "type": "function", "function": function}
 
 
@@ -111,7 +123,7 @@ def _id(given: str, form: CallForm) -> str:
     return hashlib.sha256(ascii(given).encode()).hexdigest()[: form.id_length]
 
 
-def _parsed(arguments: Any) -> Any:
+def parse_arguments(arguments: Any) -> Any:
     """Templates want an object. What a model once wrote badly stays text, so the chat can go on."""
     try:
         return json.loads(arguments or "{}") if isinstance(arguments, str) else arguments

@@ -131,9 +131,8 @@ class DecoderLoader(Loader):
         ends = [*(ids if isinstance(ids, list) else [ids]), self._tokenizer.end_token]
         end_tokens = {int(token) for token in ends if token is not None}
         if spec.encoder is None:
-            return self._text_model(
-                name, self._tokenizer, spec.vocab_size, context, end_tokens, self._adapters
-            )
+            text = (name, self._tokenizer, spec.vocab_size, context, end_tokens, self._adapters)
+            return self._text_model(*text, self.config.allow_control_tokens)
         stated = checkpoint.raw_config | stated
         if (stated.get("num_beams") or 1) > 1:
             logger.warning("%s asks for beam search, and is decoded without it.", name)

@@ -15,8 +15,8 @@ from npu_engine.tasks.constraints.guide import Guide
 from npu_engine.tasks.generation.params import SamplingParams
 from npu_engine.tasks.generation.request import Request
 from npu_engine.tasks.generation.sources import Source
-from npu_engine.tasks.served import TokenModel
-from npu_engine.tasks.tokenizer import Message, Tokenizer
+from npu_engine.tasks.served import TokenModel, check_text
+from npu_engine.tasks.tokenizer import MARK, Message, Tokenizer
 
 
 class TextModel(TokenModel):
@@ -28,6 +28,7 @@ class TextModel(TokenModel):
         max_model_len: int,
         end_tokens: Collection[int],
         adapter_store: AdapterStore | None,
+        allow_control_tokens: bool = False,
     ) -> None:
         super().__init__(name, max_model_len, ["generate"])
         self.adapter: Adapter | None = None
@@ -36,7 +37,7 @@ class TextModel(TokenModel):
         self.vocab_size = vocab_size
         self._context = max_model_len  # Of the decoder.
         self._end_tokens = frozenset(token for token in end_tokens if 0 <= token < vocab_size)
-        self._template = ChatTemplate(tokenizer)
+        self._template = ChatTemplate(tokenizer, allow_control_tokens)
         self._grammars = GrammarCompiler(tokenizer, vocab_size, self._end_tokens)
 
     def with_adapter(self, adapter: Adapter) -> Self:
@@ -47,9 +48,9 @@ class TextModel(TokenModel):
     def encode_chat(self, messages: Sequence[Message], **template_options: Any) -> list[int]:
         if without_images(messages)[1]:
             raise InvalidRequestError("Tokens cannot hold images; use `conversation`.", "messages")
-        text = self.tokenizer.render_chat(messages, **template_options)
-        # The template writes the special tokens that it wants.
-        return self._encode(text, add_special_tokens=False, param="messages")
+        return self._encode_rendered(
+            self._template.render_all(self._escaped(messages), template_options)
+        )
 
     def conversation(
         self,
@@ -61,7 +62,7 @@ class TextModel(TokenModel):
     ) -> Conversation:
         """A prompt whose reply comes with its thinking and calls apart from its text."""
         effort = self._template.effort_options(reasoning_effort) if reasoning_effort else {}
-        messages, images = without_images(messages)
+        messages, images = without_images(self._escaped(messages))
         chat = Conversation(self._template, messages, tools or ToolUse(), effort | template_options)
         self._tokenize_chat(chat, images)
         return chat
@@ -69,7 +70,14 @@ class TextModel(TokenModel):
     def _tokenize_chat(self, chat: Conversation, images: Sequence[ImagePart]) -> None:
         if images:
             raise InvalidRequestError(f"{self.name} takes no images.", "messages")
-        chat.tokens = self._encode(chat.text, add_special_tokens=False, param="messages")
+        chat.tokens = self._encode_rendered(chat.marked_text)
+
+    def _escaped(self, messages: Sequence[Message]) -> list[Message]:
+        return list(map(self._template.controls.escape_message, messages))
+
+    def _encode_rendered(self, text: str) -> list[int]:
+        self._check_length(len(text) - text.count(MARK) * len(MARK), "messages")
+        return self._template.controls.encode(check_text(text, "messages"))
 
     def request(
         self, prompt: Sequence[int] | Conversation, params: SamplingParams, choice: int = 0

@@ -52,7 +52,8 @@ class VisionModel(TextModel):
         return request
 
     def _tokenize_chat(self, chat: Conversation, images: Sequence[ImagePart]) -> None:
-        first, *others = chat.text.split(self._vision.marker) if images else [chat.text]
+        written = chat.marked_text
+        first, *others = written.split(self._vision.marker) if images else [written]
         if len(others) != len(images):
             raise InvalidRequestError(
                 f"The chat has {len(images)} images, but its template wrote {len(others)}. Put "
@@ -67,7 +68,7 @@ class VisionModel(TextModel):
             if (count := sum(tile.tokens for tile in tiles)) > self.max_model_len:
                 detail = f"the images alone take at least {count}"
                 raise ContextLengthError(self.max_model_len, detail, "messages")
-        chat.tokens = self._encode("".join(texts), add_special_tokens=False, param="messages")
+        chat.tokens = self._encode_rendered("".join(texts))
         chat.pictures = Pictures(self._place(chat.tokens, tiles))
 
     def _prepare(self, image: Image, low_detail: bool) -> tuple[str, list[Tile]]:
