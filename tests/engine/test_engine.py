@@ -1,6 +1,7 @@
 import queue
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import torch
@@ -46,6 +47,29 @@ def test_presence_and_frequency_penalties_follow_openais_formula(tiny):
     params = SamplingParams(max_tokens=40, temperature=0, ignore_eos=True, **penalties)
     with Engine(ModelConfig(tiny, dtype="float32")) as engine:
         assert engine.generate(tokens[:10], params).token_ids == tokens[10:]
+
+
+def test_penalties_count_only_the_last_n_tokens(tiny):
+    oracle, tokens = load_oracle(tiny), [9, 10, 11, 12] * 3
+    for _ in range(40):
+        logits = oracle(torch.tensor([tokens])).logits[0, -1].detach()
+        recent = tokens[-5:]
+        logits[recent] = torch.where(logits > 0, logits / 1.5, logits * 1.5)[recent]
+        logits[[9, 10, 11]] += 5
+        counts = torch.bincount(torch.tensor(tokens[12:][-5:], dtype=torch.long), minlength=333)
+        tokens.append(int((logits - 0.6 * counts - 0.7 * (counts > 0)).argmax()))
+    params = SamplingParams(
+        max_tokens=40,
+        temperature=0,
+        ignore_eos=True,
+        repetition_penalty=1.5,
+        frequency_penalty=0.6,
+        presence_penalty=0.7,
+        logit_bias=dict.fromkeys([9, 10, 11], 5),
+    )
+    with Engine(ModelConfig(tiny, dtype="float32")) as engine:
+        windowed = engine.generate(tokens[:12], replace(params, repeat_last_n=5)).token_ids
+        assert windowed == tokens[12:] != engine.generate(tokens[:12], params).token_ids
 
 
 def test_a_request_may_fill_the_whole_pool_but_no_more(tiny):

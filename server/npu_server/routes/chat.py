@@ -45,7 +45,8 @@ def chat_requests(body: ChatBody, model: TextModel, limits: Limits) -> list[Requ
         raise InvalidRequestError("top_logprobs needs logprobs to be true.", "top_logprobs")
     limit = body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens
     params = body.sampling_params(
-        max_tokens=limit, logprobs=(body.top_logprobs or 0) if body.logprobs else None
+        max_tokens=body.token_limit(limit),
+        logprobs=(body.top_logprobs or 0) if body.logprobs else None,
     )
     chat = body.conversation(model, body.messages, limits)
     return [model.request(chat, params, choice) for choice in range(body.choices_per_prompt)]

@@ -43,7 +43,7 @@ class CompletionAnswer(Answer):
         if len(body.prompts) * body.choices_per_prompt > MAX_CHOICES:
             raise InvalidRequestError(f"Prompts times n must be at most {MAX_CHOICES}.", "prompt")
         params = body.sampling_params(
-            max_tokens=DEFAULT_MAX_TOKENS if body.max_tokens is None else body.max_tokens,
+            max_tokens=body.token_limit(body.max_tokens, DEFAULT_MAX_TOKENS),
             logprobs=body.logprobs,
             prompt_logprobs=body.logprobs if body.echo else None,
         )

@@ -10,8 +10,13 @@ from typing_extensions import TypedDict
 from npu_engine import InvalidRequestError
 from npu_server.schemas.chat import MAX_MESSAGES, ChatBody, ContentPart, Message
 from npu_server.schemas.common import Body, JsonObject, Strings, expecting
-from npu_server.schemas.formats import NamedSchema, ResponseFormat, StructuredFields
-from npu_server.schemas.generation import GenerationBody, SamplingBody, SamplingFields
+from npu_server.schemas.formats import GrammarFields, NamedSchema, ResponseFormat
+from npu_server.schemas.generation import (
+    GenerationBody,
+    LlamaCppFields,
+    SamplingBody,
+    SamplingFields,
+)
 from npu_server.schemas.tools import CalledFunction, Function, FunctionTool, Mode, PastCall
 
 # From a chat's name for a field to this route's.
@@ -93,7 +98,7 @@ class ReasoningOptions(Body):
     effort: str | None = Field(None, max_length=32)
 
 
-class ResponsesBody(SamplingBody):
+class ResponsesBody(SamplingBody, GrammarFields):
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
         **GenerationBody.unsupported,
         "background": (False,),
@@ -113,7 +118,6 @@ class ResponsesBody(SamplingBody):
     max_output_tokens: int | None = Field(None, ge=0)
     stream: bool | None = None
     text: TextOptions | None = None
-    structured_outputs: StructuredFields | None = None
     tools: FlatTools | None = None
     tool_choice: Annotated[
         Mode | FlatTool | AllowedFlatTools | None,
@@ -149,15 +153,14 @@ class ResponsesBody(SamplingBody):
 
     def as_chat(self) -> ChatBody:
         alike = (
-            "model",
-            "stream",
-            "structured_outputs",
-            "parallel_tool_calls",
-            "chat_template_kwargs",
+            *SamplingFields.model_fields,
+            *LlamaCppFields.model_fields,
+            *GrammarFields.model_fields,
+            *("model", "stream", "parallel_tool_calls", "chat_template_kwargs"),
         )
         form = self.text and self.text.format
         return ChatBody(
-            **{name: getattr(self, name) for name in (*SamplingFields.model_fields, *alike)},
+            **{name: getattr(self, name) for name in alike},
             messages=self._messages(),
             max_tokens=self.max_output_tokens,
             response_format=form and ResponseFormat(type=form.type, json_schema=form),
@@ -194,7 +197,7 @@ class ResponsesBody(SamplingBody):
 
 
 def _with_one_instruction(messages: list[Message]) -> list[Message]:
-    """Many templates show only the first, and drop the others without a word."""
+    """`instructions` and the leading instructions of `input` make one system prompt."""
     leading = list(takewhile(lambda each: each.role in ("system", "developer"), messages))
     if len(leading) < 2:
         return messages

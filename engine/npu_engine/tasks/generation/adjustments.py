@@ -1,7 +1,7 @@
 """A request's biases, penalties and banned tokens, as the wide rows that `sample` takes."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections import Counter, deque
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -27,24 +27,28 @@ class Adjustments:
         self,
         params: SamplingParams,
         vocab_size: int,
-        prompt: Iterable[int],
+        prompt: Sequence[int],
         stop_tokens: Collection[int],
     ) -> None:
         self._params = params
-        self._counts: Counter[int] = Counter()
+        last_n = params.repeat_last_n
+        self._window = deque(prompt if last_n < 0 else prompt[max(len(prompt) - last_n, 0) :])
+        self._in_window = Counter(self._window)
+        self._in_answer: Counter[int] = Counter()  # Those of the window that were generated.
         self._generated = 0
         self._bias = np.zeros(vocab_size, np.float32)
         self._bias[list(params.logit_bias)] = list(params.logit_bias.values())
-        self._seen = token_mask(prompt, vocab_size)
+        self._seen = token_mask(self._window, vocab_size)
         self._allowed = ~token_mask(stop_tokens if params.min_tokens else (), vocab_size)
 
     def record(self, token: int) -> None:
         params = self._params
-        self._counts[token] += 1
-        penalty = params.presence_penalty + params.frequency_penalty * self._counts[token]
-        self._bias[token] = params.logit_bias.get(token, 0) - penalty
-        self._seen[token // 32] |= 1 << token % 32
         self._generated += 1
+        self._window.append(token)
+        self._count(token, 1, is_generated=True)
+        if 0 <= params.repeat_last_n < len(self._window):
+            is_generated = self._generated >= len(self._window)
+            self._count(self._window.popleft(), -1, is_generated)
         if self._generated == params.min_tokens:
             self._allowed.fill(0xFFFFFFFF)
 
@@ -52,3 +56,15 @@ class Adjustments:
         """One row of each."""
         masks = {"seen": self._seen.view(np.int32), "allowed": self._allowed.view(np.int32)}
         return {name: row[None] for name, row in {"bias": self._bias, **masks}.items()}
+
+    def _count(self, token: int, change: int, is_generated: bool) -> None:
+        """A token enters the window, or leaves it."""
+        params, bit = self._params, np.uint32(1 << token % 32)
+        self._in_window[token] += change
+        self._seen[token // 32] &= ~bit
+        if self._in_window[token]:
+            self._seen[token // 32] |= bit
+        if is_generated:
+            count = self._in_answer[token] = self._in_answer[token] + change
+            penalty = params.presence_penalty * (count > 0) + params.frequency_penalty * count
+            self._bias[token] = params.logit_bias.get(token, 0) - penalty

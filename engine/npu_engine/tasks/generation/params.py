@@ -13,7 +13,10 @@ MAX_STOP_STRINGS = 64
 MAX_STOP_LENGTH = 1024
 MAX_STOP_TOKENS = 1024
 
-_WHOLE_NUMBERS = ("max_tokens", "min_tokens", "top_k", "seed", "logprobs", "prompt_logprobs")
+_WHOLE_NUMBERS = (
+    *("max_tokens", "min_tokens", "top_k", "repeat_last_n"),
+    *("seed", "logprobs", "prompt_logprobs"),
+)
 
 _RANGES = {
     "max_tokens": (0, math.inf),
@@ -25,6 +28,7 @@ _RANGES = {
     "presence_penalty": (-2, 2),
     "frequency_penalty": (-2, 2),
     "repetition_penalty": (0.01, 100),
+    "repeat_last_n": (-1, math.inf),
     "seed": (-(2**63), 2**64 - 1),
     "logprobs": (0, MAX_TOP_LOGPROBS),
     "prompt_logprobs": (0, MAX_TOP_LOGPROBS),
@@ -44,6 +48,7 @@ class SamplingParams:
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     repetition_penalty: float = 1.0
+    repeat_last_n: int = -1  # As in llama.cpp, the penalties count that many tokens. -1: all.
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     seed: int | None = None
     stop: str | Sequence[str] = ()
