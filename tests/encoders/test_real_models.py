@@ -35,7 +35,10 @@ def test_embeddings(name):
 def test_the_cross_encoder():
     name, query = "cross-encoder/ms-marco-MiniLM-L6-v2", "Where did Curie work?"
     with Engine(name) as engine:
-        ours = engine.run(engine.encoder(ability="rerank").rerank(query, TEXTS))
+        model = engine.encoder(ability="rerank")
+        ours = engine.run(model.rerank(query, TEXTS))
+        shares = engine.run(model.rerank(query, TEXTS, raw_scores=False))
+    np.testing.assert_allclose(shares, 1 / (1 + np.exp(-np.array(ours))), 1e-5)
     np.testing.assert_allclose(
         ours, CrossEncoder(name).predict([(query, t) for t in TEXTS]), 0, 0.1
     )

@@ -23,6 +23,12 @@ def server(tiny, tmp_path_factory):
         model("vectors", settings={"output_hidden_states": True}),
         model("cutting", settings={"auto_truncate": True, "quantization": "int8"}),
         model("ranker", "AutoModelForSequenceClassification", num_labels=1),
+        model(
+            "logits",
+            "AutoModelForSequenceClassification",
+            num_labels=1,
+            sbert_ce_default_activation_function="torch.nn.modules.linear.Identity",
+        ),
         model("tagger", "AutoModelForTokenClassification"),
         model("filler", "AutoModelForMaskedLM"),
     ]
@@ -79,6 +85,41 @@ def test_rerank(server, path):
     assert best["results"] == [{"index": results[0]["index"], "relevance_score": scores[0]}]
 
 
+def test_v2_cuts_long_documents_unasked(server):
+    body = {"query": "dog", "documents": ["the dog " * 500]}
+    for path, fields in (("/rerank", {}), ("/v1/rerank", {}), ("/v2/rerank", {"truncate": False})):
+        reply = server.http.post(path, json=body | fields)
+        assert reply.json()["error"]["code"] == "context_length_exceeded"
+    cut = post(server, "/rerank", truncate=True, **body)
+    assert post(server, "/v2/rerank", **body)["results"] == cut["results"]
+
+
+@pytest.mark.parametrize("path", ["/rerank", "/v2/rerank"])
+def test_max_tokens_per_doc(server, path):
+    body = {"query": "the lazy dog sleeps", "return_documents": False}
+    tokens = post(server, "/tokenize", model="ranker", prompt="the dog", add_special_tokens=False)
+    short = post(server, path, documents=["the dog", "the"], **body)
+    documents = ["the dog" + " and the fox" * 20_000, "the"]
+    cut = post(server, path, documents=documents, max_tokens_per_doc=tokens["count"], **body)
+    assert (cut["results"], cut["usage"]) == (short["results"], short["usage"])
+
+
+def test_scores_are_logits_or_their_sigmoid(server):
+    def score(path, model, **fields):
+        (result,) = post(server, path, model=model, query="a", documents=["b"], **fields)["results"]
+        return result["relevance_score"]
+
+    logit = score("/rerank", "logits")
+    share = pytest.approx(1 / (1 + np.exp(-logit)))
+    assert score("/v1/rerank", "logits") == logit != share
+    assert score("/rerank", "ranker") == share
+    for model in ("logits", "ranker"):  # They have the same weights.
+        assert score("/v2/rerank", model) == share
+        assert score("/rerank", model, raw_scores=False) == share
+        for path in ("/rerank", "/v2/rerank"):
+            assert score(path, model, raw_scores=True) == logit
+
+
 def test_classify_answers_as_the_models_head_does(server):
     def classify(model, text, **fields):
         (entry,) = post(server, "/classify", model=model, input=text, **fields)["data"]
@@ -116,6 +157,19 @@ def test_pooling_gives_a_vector_a_token(server):
         ("/v1/completions", {"prompt": "a", "model": "vectors"}, "model", "use tiny"),
         ("/rerank", {"query": "a", "documents": ["b"], "model": "tagger"}, "model", "use ranker"),
         ("/rerank", {"query": "a", "documents": []}, "documents", "1 to 2048"),
+        (
+            "/v2/rerank",
+            {"query": "a", "documents": ["b"], "max_tokens_per_doc": 0},
+            "max_tokens_per_doc",
+            "at least 1",
+        ),
+        (
+            "/rerank",
+            {"query": "a", "documents": ["the dog " * 500], "max_tokens_per_doc": 900},
+            "documents",
+            "truncate",
+        ),
+        ("/classify", {"input": "a", "raw_scores": True}, "raw_scores", "not supported"),
         ("/classify", {"input": "a", "top_k": 2}, "top_k", "masked tokens only"),
         (
             "/pooling",

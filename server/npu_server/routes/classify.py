@@ -1,7 +1,7 @@
 """/classify, with vLLM's body."""
 
-from collections.abc import Iterator
-from typing import Annotated, NotRequired
+from collections.abc import Iterator, Mapping
+from typing import Annotated, ClassVar, NotRequired
 
 from fastapi import APIRouter
 from pydantic import Field
@@ -28,6 +28,11 @@ router = APIRouter()
 
 
 class ClassifyBody(EncoderBody):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        **EncoderBody.unsupported,
+        "raw_scores": (False,),
+    }
+
     input: Annotated[str | Strings, expecting("a string or a list of strings")]
     top_k: int | None = Field(None, description="Candidates for each masked token; 5 by default.")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, ClassVar, NotRequired
 
 from fastapi import APIRouter
-from pydantic import Field
+from pydantic import Field, StrictBool
 from typing_extensions import TypedDict
 
 from npu_server.bridge import BridgeWithRoom
@@ -16,6 +16,8 @@ from npu_server.settings import Limits
 
 router = APIRouter()
 
+_COHERE_MAX_TOKENS_PER_DOC = 4096
+
 
 class Document(TypedDict):
     text: str
@@ -25,9 +27,9 @@ class RerankBody(EncoderBody):
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
         **EncoderBody.unsupported,
         "max_chunks_per_doc": (1,),
-        "max_tokens_per_doc": (),
+        "max_tokens_per_query": (0,),
         "rank_fields": (["text"],),
-        "raw_scores": (False,),
+        "relevant_spans": (),
     }
 
     query: str
@@ -37,6 +39,10 @@ class RerankBody(EncoderBody):
     ]
     top_n: int | None = Field(None, ge=0, description="0, as in vLLM, means all.")
     return_documents: bool | None = Field(None, description="True by default.")
+    max_tokens_per_doc: int | None = Field(None, description="Cut each document to this many.")
+    raw_scores: StrictBool | None = Field(
+        None, description="True gives logits, and false gives scores from 0 to 1."
+    )
 
     def counts(self, limits: Limits) -> Iterator[Count]:
         yield "documents", count_of(self.documents), limits.max_inputs
@@ -54,13 +60,18 @@ class RerankReply(ListFields):
 
 @router.post("/rerank", response_model=RerankReply, name="rerank")
 @router.post("/v1/rerank", response_model=RerankReply, name="rerank_v1")
-@router.post("/v2/rerank", response_model=RerankReply, name="rerank_v2")
 def rerank(body: RerankBody, bridge: BridgeWithRoom) -> JobReply:
     """Documents in order of their relevance to a query."""
     terms = body.terms(bridge.limits)
     texts = [each if isinstance(each, str) else each["text"] for each in body.documents]
     model = bridge.engine.encoder(body.model, "rerank")
-    job = model.rerank(body.query, texts, truncate=body.truncate)
+    job = model.rerank(
+        body.query,
+        texts,
+        truncate=body.truncate,
+        max_tokens_per_doc=body.max_tokens_per_doc,
+        raw_scores=body.raw_scores,
+    )
 
     def word() -> RerankReply:
         ranked = sorted(enumerate(job.results()), key=lambda scored: -scored[1])
@@ -73,3 +84,12 @@ def rerank(body: RerankBody, bridge: BridgeWithRoom) -> JobReply:
         return {**list_fields(job, "rerank"), "results": results}
 
     return JobReply(bridge, terms, job, word)
+
+
+@router.post("/v2/rerank", response_model=RerankReply)
+def rerank_v2(body: RerankBody, bridge: BridgeWithRoom) -> JobReply:
+    """With Cohere's defaults: scores lie in 0 to 1, and long documents are cut."""
+    body.raw_scores, body.truncate = bool(body.raw_scores), body.truncate is not False
+    if body.truncate and body.max_tokens_per_doc is None:
+        body.max_tokens_per_doc = _COHERE_MAX_TOKENS_PER_DOC
+    return rerank(body, bridge)

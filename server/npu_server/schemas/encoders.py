@@ -18,12 +18,15 @@ from npu_server.settings import Limits
 
 class EncoderBody(QueuedBody):
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        "activation": (True,),
         "add_special_tokens": (True,),
+        "embd_normalize": (2,),
         "embed_dtype": ("float32",),
         "endianness": ("native", "little"),
         "messages": (),
         "normalize": (),
         "truncate_prompt_tokens": (),
+        "truncation_direction": ("right", "Right"),
         "truncation_side": (),
         "use_activation": (True,),
     }
