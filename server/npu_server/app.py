@@ -80,7 +80,7 @@ def guard(app: FastAPI, settings: AppSettings, registry: CollectorRegistry) -> N
             allow_origins=settings.allowed_origins,
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
-            expose_headers=["x-request-id", "retry-after"],
+            expose_headers=["x-request-id", "retry-after", "x-should-retry"],
         )
 
 

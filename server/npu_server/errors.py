@@ -92,6 +92,8 @@ def error_response(error: Exception) -> Response:
     headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
     if status == 429:
         headers["retry-after"] = "1"
+    if isinstance(error, DeadlineError):  # OpenAI's SDK would run it twice more.
+        headers["x-should-retry"] = "false"
     # As ASCII, since a message may quote text that is not valid Unicode.
     return Response(json.dumps(body), status, headers, "application/json")
 

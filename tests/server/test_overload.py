@@ -86,6 +86,17 @@ def test_a_deadline_ends_a_request_whole_or_streamed(gated, settings, own):
     assert server.metric("request_success_total", finished_reason="error") == 2
 
 
+def test_the_sdk_does_not_retry_a_deadline(gated):
+    server = gated()
+    with pytest.raises(openai.APIStatusError, match="deadline") as refusal:
+        server.sdk.with_options(max_retries=2).completions.create(
+            model=server.engine.model().name,
+            prompt="hello",
+            extra_body={"ignore_eos": True, "deadline_seconds": 0.2},
+        )
+    assert refusal.value.request.headers["x-stainless-retry-count"] == "0"
+
+
 def test_a_reader_that_falls_behind_is_cut_off_alone(engine):
     params = SamplingParams(max_tokens=20, seed=1)
     quiet = engine.generate("hello", params).text
