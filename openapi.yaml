@@ -270,36 +270,6 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/ErrorBody'
-  /v2/rerank:
-    post:
-      summary: Rerank V2
-      description: Documents in order of their relevance to a query.
-      operationId: rerank_v2
-      requestBody:
-        content:
-          application/json:
-            schema:
-              $ref: '#/components/schemas/RerankBody'
-        required: true
-      responses:
-        '200':
-          description: Successful Response
-          content:
-            application/json:
-              schema:
-                $ref: '#/components/schemas/RerankReply'
-        4XX:
-          description: The request was refused.
-          content:
-            application/json:
-              schema:
-                $ref: '#/components/schemas/ErrorBody'
-        5XX:
-          description: The server failed.
-          content:
-            application/json:
-              schema:
-                $ref: '#/components/schemas/ErrorBody'
   /v1/rerank:
     post:
       summary: Rerank V1
@@ -335,6 +305,37 @@ paths:
       summary: Rerank
       description: Documents in order of their relevance to a query.
       operationId: rerank
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/RerankBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/RerankReply'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /v2/rerank:
+    post:
+      summary: Rerank V2
+      description: 'With Cohere''s defaults: scores lie in 0 to 1, and long documents
+        are cut.'
+      operationId: rerank_v2
       requestBody:
         content:
           application/json:
@@ -782,11 +783,24 @@ components:
           - type: string
           - type: 'null'
           title: Language
+          description: A code or a name; by default, `auto`.
+        multilingual:
+          type: boolean
+          title: Multilingual
+          description: Detect the language of each stretch of speech.
+          default: false
         prompt:
           anyOf:
           - type: string
           - type: 'null'
           title: Prompt
+        hotwords:
+          items:
+            type: string
+          type: array
+          title: Hotwords
+          description: Names and terms to expect.
+          default: []
         temperature:
           anyOf:
           - type: number
@@ -971,13 +985,26 @@ components:
             maxLength: 32
           - type: 'null'
           title: Reasoning Effort
-        response_format:
-          anyOf:
-          - $ref: '#/components/schemas/ResponseFormat'
-          - type: 'null'
         structured_outputs:
           anyOf:
           - $ref: '#/components/schemas/StructuredFields'
+          - type: 'null'
+        grammar:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Grammar
+          description: In GBNF, as in llama.cpp.
+        json_schema:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Json Schema
+          description: As in llama.cpp.
+        response_format:
+          anyOf:
+          - $ref: '#/components/schemas/ResponseFormat'
           - type: 'null'
         priority:
           anyOf:
@@ -992,6 +1019,19 @@ components:
           - type: 'null'
           title: Deadline Seconds
           description: Shortens the server's own.
+        n_predict:
+          anyOf:
+          - type: integer
+            minimum: -2.0
+          - type: 'null'
+          title: N Predict
+          description: Replaces `max_tokens`; -1 is no limit.
+        repeat_penalty:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Repeat Penalty
+          description: Means `repetition_penalty`.
         min_tokens:
           anyOf:
           - type: integer
@@ -1032,6 +1072,11 @@ components:
           - type: number
           - type: 'null'
           title: Repetition Penalty
+        repeat_last_n:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Repeat Last N
         logit_bias:
           anyOf:
           - additionalProperties:
@@ -1357,13 +1402,26 @@ components:
       title: ClassifyReply
     CompletionBody:
       properties:
-        response_format:
-          anyOf:
-          - $ref: '#/components/schemas/ResponseFormat'
-          - type: 'null'
         structured_outputs:
           anyOf:
           - $ref: '#/components/schemas/StructuredFields'
+          - type: 'null'
+        grammar:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Grammar
+          description: In GBNF, as in llama.cpp.
+        json_schema:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Json Schema
+          description: As in llama.cpp.
+        response_format:
+          anyOf:
+          - $ref: '#/components/schemas/ResponseFormat'
           - type: 'null'
         priority:
           anyOf:
@@ -1378,6 +1436,19 @@ components:
           - type: 'null'
           title: Deadline Seconds
           description: Shortens the server's own.
+        n_predict:
+          anyOf:
+          - type: integer
+            minimum: -2.0
+          - type: 'null'
+          title: N Predict
+          description: Replaces `max_tokens`; -1 is no limit.
+        repeat_penalty:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Repeat Penalty
+          description: Means `repetition_penalty`.
         min_tokens:
           anyOf:
           - type: integer
@@ -1418,6 +1489,11 @@ components:
           - type: number
           - type: 'null'
           title: Repetition Penalty
+        repeat_last_n:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Repeat Last N
         logit_bias:
           anyOf:
           - additionalProperties:
@@ -2694,6 +2770,18 @@ components:
           - type: 'null'
           title: Return Documents
           description: True by default.
+        max_tokens_per_doc:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Max Tokens Per Doc
+          description: Cut each document to this many.
+        raw_scores:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Raw Scores
+          description: True gives logits, and false gives scores from 0 to 1.
       type: object
       required:
       - query
@@ -2744,6 +2832,13 @@ components:
           - $ref: '#/components/schemas/NamedSchema'
           - type: 'null'
           description: It is enforced, `strict` or not.
+        schema:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Schema
+          description: As in llama.cpp.
       type: object
       required:
       - type
@@ -2894,6 +2989,23 @@ components:
       title: ResponseUsage
     ResponsesBody:
       properties:
+        structured_outputs:
+          anyOf:
+          - $ref: '#/components/schemas/StructuredFields'
+          - type: 'null'
+        grammar:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Grammar
+          description: In GBNF, as in llama.cpp.
+        json_schema:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Json Schema
+          description: As in llama.cpp.
         priority:
           anyOf:
           - type: integer
@@ -2907,6 +3019,19 @@ components:
           - type: 'null'
           title: Deadline Seconds
           description: Shortens the server's own.
+        n_predict:
+          anyOf:
+          - type: integer
+            minimum: -2.0
+          - type: 'null'
+          title: N Predict
+          description: Replaces `max_tokens`; -1 is no limit.
+        repeat_penalty:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Repeat Penalty
+          description: Means `repetition_penalty`.
         min_tokens:
           anyOf:
           - type: integer
@@ -2947,6 +3072,11 @@ components:
           - type: number
           - type: 'null'
           title: Repetition Penalty
+        repeat_last_n:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Repeat Last N
         logit_bias:
           anyOf:
           - additionalProperties:
@@ -3032,10 +3162,6 @@ components:
         text:
           anyOf:
           - $ref: '#/components/schemas/TextOptions'
-          - type: 'null'
-        structured_outputs:
-          anyOf:
-          - $ref: '#/components/schemas/StructuredFields'
           - type: 'null'
         tools:
           anyOf:
@@ -3235,6 +3361,9 @@ components:
         no_speech_prob:
           type: number
           title: No Speech Prob
+        language:
+          type: string
+          title: Language
       type: object
       required:
       - id
