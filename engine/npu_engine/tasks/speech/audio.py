@@ -2,11 +2,11 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from fractions import Fraction
 from itertools import chain, groupby
 from types import SimpleNamespace
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 import av
 import numpy as np
@@ -14,6 +14,8 @@ from av.container import InputContainer
 
 from npu_engine.device.arrays import Array
 from npu_engine.errors import InvalidRequestError
+from npu_engine.tasks.speech.channels import Downmix
+from npu_engine.tasks.speech.timeline import place_frames
 
 SAMPLE_RATE = 16_000
 _RATES = range(1_000, 768_001)  # Outside these, resampling a small file could take gigabytes.
@@ -21,10 +23,14 @@ _LOUDEST = 64  # Past any clipping: such a file holds 16-bit integers, saved as 
 
 # No playlist format is listed, and no protocol, so a file can name nothing outside itself.
 _CONFINED = {
-    "format_whitelist": "aac,aiff,amr,caf,flac,matroska,mov,mp3,mpeg,ogg,w64,wav",
+    "format_whitelist": "aac,aiff,amr,asf,au,avi,caf,flac,matroska,mov,mp3,mpeg,mpegts,ogg,w64,wav",
     "protocol_whitelist": "none",
 }
-_FORMATS = "wav, flac, mp3, aac, m4a, mp4, ogg, opus or webm"
+_BY_INDEX = {"fflags": "+sortdts"}  # Only its index tells an AVI's times after a damaged part.
+_FORMATS = "wav, flac, mp3, aac, m4a, mp4, ogg, opus, webm, mkv, wma, amr, avi, ts, aiff or au"
+
+_UNTIMED = ("aac", "mp3")  # Bare runs of frames, so nothing says how long a damaged part was.
+_MOST_LOST_SECONDS = 1.0
 
 
 def read_audio(file: BinaryIO, max_seconds: float) -> Iterator[Array]:
@@ -32,21 +38,34 @@ def read_audio(file: BinaryIO, max_seconds: float) -> Iterator[Array]:
     _refuse_long_early(file, max_seconds)
     samples = 0
     with _opened(file) as container:
-        # A recording that was joined from others may change its form midway.
-        for _, frames in groupby(_decode(container), _form_of):
-            for run in _resample(frames):
-                samples += len(run)
-                _check_length(samples / SAMPLE_RATE, max_seconds)
-                yield run
+        for run in _runs(container):
+            samples += len(run)
+            _check_length(samples / SAMPLE_RATE, max_seconds)
+            yield run
     if samples == 0:
         raise InvalidRequestError("The file's audio track holds no sound that decodes.", "file")
+
+
+def _runs(container: InputContainer) -> Iterator[Array]:
+    """With silence in the place of what is missing, so that later times are kept."""
+    samples, placed = 0, place_frames(container, _decode(container))
+    # A recording that was joined from others may change its form midway.
+    for (start, _), stretch in groupby(placed, lambda each: (each[0], _form_of(each[1]))):
+        pause = _silence(round(start * SAMPLE_RATE) - samples)
+        for run in chain(pause, _resample(frame for _, frame in stretch)):
+            samples += len(run)
+            yield run
+
+
+def _silence(samples: int) -> Iterator[Array]:
+    for first in range(0, samples, SAMPLE_RATE):
+        yield np.zeros(min(SAMPLE_RATE, samples - first), np.float32)
 
 
 def _refuse_long_early(file: BinaryIO, max_seconds: float) -> None:
     """Packets state their lengths, and reading those takes a small part of decoding's time."""
     with _opened(file) as container:
-        stream = container.streams.audio[0]
-        tick, ticks = float(stream.time_base or Fraction()), 0
+        tick, ticks = float(_track(container).time_base or Fraction()), 0
         for packet in _packets(container):
             ticks += packet.duration or 0
             _check_length(ticks * tick - 1, max_seconds)  # They count an encoder's padding too.
@@ -76,7 +95,7 @@ def _opened(file: BinaryIO) -> Iterator[InputContainer]:
     nameless: Any = SimpleNamespace(read=file.read, seek=seek, tell=file.tell)
     try:
         with av.open(
-            nameless, "r", container_options=_CONFINED, metadata_errors="ignore"
+            nameless, "r", container_options=_CONFINED | _BY_INDEX, metadata_errors="ignore"
         ) as opened:
             if not opened.streams.audio:
                 raise InvalidRequestError("The file has no audio track.", "file")
@@ -86,38 +105,71 @@ def _opened(file: BinaryIO) -> Iterator[InputContainer]:
         raise InvalidRequestError(message, "file") from error
 
 
+def _track(container: InputContainer) -> av.AudioStream:
+    """The one that a player would choose: the first marked as default, or else the first."""
+    return max(
+        container.streams.audio, key=lambda s: av.stream.Disposition.default in s.disposition
+    )
+
+
 def _packets(container: InputContainer) -> Iterator["av.Packet[Any]"]:
-    # A recording that was cut off ends in half a packet.
-    with suppress(av.InvalidDataError, av.EOFError):
-        yield from container.demux(audio=0)
+    try:
+        yield from container.demux(_track(container))
+    except (av.InvalidDataError, av.EOFError):
+        return  # A recording that was cut off ends in half a packet.
+    except av.BlockingIOError as error:  # The search for the next packet gave up.
+        raise InvalidRequestError("The file has a long damaged part; repair it.", "file") from error
 
 
 def _decode(container: InputContainer) -> Iterator[av.AudioFrame]:
+    seconds, decoded_bytes, header_bytes = 0.0, 0, 0
+    damaged_at: float | None = None
     for packet in _packets(container):
-        with suppress(av.FFmpegError):  # As players do, skip a damaged packet.
-            yield from cast(list[av.AudioFrame], packet.decode())
+        try:
+            frames: list[av.AudioFrame] = packet.decode()
+        except av.FFmpegError:  # As players do, skip a damaged packet.
+            if b"ID3" in bytes(packet):  # The tags of a file that was joined on.
+                header_bytes += packet.size
+            elif damaged_at is None and decoded_bytes:
+                damaged_at = seconds
+            continue
+        if not decoded_bytes:
+            header_bytes = packet.pos or 0
+        decoded_bytes += packet.size
+        for frame in frames:
+            _check_rate(frame.sample_rate)
+            seconds += frame.samples / frame.sample_rate
+            yield frame
+    if container.format.name in _UNTIMED and damaged_at is not None and damaged_at < seconds:
+        lost_bytes = (container.size or 0) - header_bytes - decoded_bytes
+        if lost_bytes / decoded_bytes * seconds > _MOST_LOST_SECONDS:
+            message = f"The file is damaged at {damaged_at:.1f} s, so its later times are unknown."
+            raise InvalidRequestError(message, "file")
+
+
+def _check_rate(rate: int) -> None:
+    if rate not in _RATES:
+        message = f"The sample rate must be {_RATES[0]} to {_RATES[-1]} Hz, not {rate}."
+        raise InvalidRequestError(message, "file")
 
 
 def _form_of(frame: av.AudioFrame) -> tuple[str, str, int]:
-    if frame.sample_rate not in _RATES:
-        message = (
-            f"The sample rate must be {_RATES[0]} to {_RATES[-1]} Hz, not {frame.sample_rate}."
-        )
-        raise InvalidRequestError(message, "file")
     return frame.format.name, frame.layout.name, frame.sample_rate
 
 
 def _resample(frames: Iterator[av.AudioFrame]) -> Iterator[Array]:
-    # The channels are averaged here, since FFmpeg mixes only the layouts that it can name.
+    # The channels are mixed here, since FFmpeg mixes only the layouts that it can name.
     resampler = av.AudioResampler("flt", rate=SAMPLE_RATE, frame_size=SAMPLE_RATE)
-    for frame in chain(frames, [None]):
+    first = next(frames)
+    downmix = Downmix(first.layout.nb_channels)
+    for frame in chain([first], frames, [None]):
         if frame is not None:
-            frame.pts = None  # Time is counted in samples; a browser's clock has gaps.
+            frame.pts = None  # Within a stretch, time is counted in samples.
         for second in resampler.resample(frame):
-            mono = second.to_ndarray().reshape(second.samples, -1).mean(axis=1)
-            if not np.isfinite(mono).all():
+            channels = second.to_ndarray().reshape(second.samples, -1).T.copy()
+            if not np.isfinite(channels).all():
                 raise InvalidRequestError("The file holds samples that are not finite.", "file")
-            if np.abs(mono).max(initial=0) > _LOUDEST:
+            if np.abs(channels).max(initial=0) > _LOUDEST:
                 message = "The file's float samples are far outside -1 to 1; scale them to that."
                 raise InvalidRequestError(message, "file")
-            yield mono
+            yield downmix(channels)
