@@ -37,7 +37,11 @@ def upload(server: Server, data: bytes, **fields: object) -> dict:
 
 
 def looped(path: Path, seconds: int) -> bytes:
-    samples, file = np.resize(decode_audio(str(path)), seconds * RATE), io.BytesIO()
+    return as_flac(np.resize(decode_audio(str(path)), seconds * RATE))
+
+
+def as_flac(samples: np.ndarray) -> bytes:
+    file = io.BytesIO()
     with av.open(file, "w", format="flac") as output:
         stream = output.add_stream("flac", rate=RATE, layout="mono")
         frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")

@@ -1,6 +1,7 @@
 import io
 import socket
 import struct
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -10,7 +11,8 @@ from hypothesis import strategies as st
 
 from npu_engine import InvalidRequestError
 from npu_engine.tasks.speech.audio import read_audio
-from tests.support.sound import RATE, encode
+from npu_engine.tasks.speech.timeline import place_frames
+from tests.support.sound import CLIPS, RATE, clip, encode, noise, silence
 
 TONE = (0.3 * np.sin(2 * np.pi * 440 / RATE * np.arange(2 * RATE))).astype(np.float32)
 FORMS = [
@@ -27,6 +29,10 @@ FORMS = [
     ("ogg", "libopus", 48000, "stereo"),
     ("opus", "libopus", 24000, "mono"),
     ("webm", "libopus", 48000, "mono"),
+    ("avi", "libmp3lame", 44100, "stereo"),
+    ("mpegts", "mp2", 48000, "stereo"),
+    ("au", "pcm_s16be", 8000, "mono"),
+    ("asf", "wmav2", 44100, "stereo"),
 ]
 
 
@@ -44,6 +50,12 @@ def test_every_form_gives_the_same_tone(form):
     assert second.std() == pytest.approx(TONE.std(), rel=0.2)
 
 
+def test_amr_keeps_the_silence_that_it_does_not_encode():
+    samples = decode((CLIPS / "apples.amr").read_bytes())
+    assert len(samples) == pytest.approx(3 * RATE + len(clip("apples")), abs=0.15 * RATE)
+    assert np.abs(samples[: 3 * RATE]).max() < 0.01 < samples[3 * RATE :].std()
+
+
 def test_a_stream_that_changes_its_rate_midway():
     joined = encode(TONE, "adts", "aac", 44100) + encode(TONE, "adts", "aac", 22050, "stereo")
     assert len(decode(joined)) == pytest.approx(4 * RATE, rel=0.05)
@@ -53,6 +65,107 @@ def test_a_stream_that_changes_its_rate_midway():
 def test_a_recording_that_was_cut_off_gives_what_it_has(form):
     data = encode(TONE, *form)
     assert 0.5 * RATE < len(decode(data[: len(data) * 2 // 3])) < 1.6 * RATE
+
+
+def tracks(*plans, container="matroska", codec="pcm_s16le", default=None):
+    """A plan is {seconds: samples}: where each stretch of a track's sound starts."""
+    file = io.BytesIO()
+    with av.open(file, "w", format=container) as output:
+        streams = [output.add_stream(codec, rate=RATE, layout="mono") for _ in plans]
+        if default is not None:
+            streams[default].disposition = av.stream.Disposition.default.value
+        for stream, plan in zip(streams, plans, strict=True):
+            for seconds, samples in plan.items():
+                for first in range(0, len(samples), 320):
+                    piece = (samples[None, first : first + 320] * 32767).astype(np.int16)
+                    frame = av.AudioFrame.from_ndarray(piece, "s16", "mono")
+                    frame.sample_rate, frame.time_base = RATE, Fraction(1, RATE)
+                    frame.pts = round(seconds * RATE) + first
+                    output.mux(stream.encode(frame))
+            output.mux(stream.encode(None))
+    return file.getvalue()
+
+
+def sounding(samples):
+    """The seconds at which sound starts and stops."""
+    is_loud = samples[: len(samples) // 160 * 160].reshape(-1, 160).std(axis=1) > 0.1
+    return np.flatnonzero(np.diff(is_loud, prepend=False, append=False)) / 100
+
+
+@pytest.mark.parametrize(
+    ("form", "starts", "expected"),
+    [
+        ({}, [5, 20], [5, 7, 20, 22]),
+        ({}, [0, 2.05], [0, 4]),
+        ({}, [7200, 7210], [0, 2, 10, 12]),
+        ({"container": "mpegts", "codec": "mp2"}, [50, 60], [0, 2, 10, 12]),
+        ({"container": "mpegts", "codec": "mp2"}, [50, 9000], [0, 4]),
+    ],
+    ids=["pauses", "jitter", "live clock", "broadcast", "splice"],
+)
+def test_sound_is_placed_at_its_timestamps(form, starts, expected):
+    samples = decode(tracks(dict.fromkeys(starts, TONE), **form))
+    assert sounding(samples) == pytest.approx(expected, abs=0.1)
+
+
+def test_one_wrong_timestamp_moves_nothing():
+    with av.open(io.BytesIO(tracks({0: TONE}))) as container:
+        frames = list(container.decode())
+        frames[50].pts += 9000
+        assert {start for start, _ in place_frames(container, frames)} == {0}
+
+
+def test_a_pause_counts_toward_the_limit():
+    with pytest.raises(InvalidRequestError, match="limit of 60 seconds"):
+        decode(tracks({0: TONE, 10**6: TONE}))
+
+
+def damaged_in_the_middle(*form):
+    """18 s of faint noise, whose last two hold a tone."""
+    data = encode(noise(18, 0.02) + np.concatenate([silence(16), TONE]), *form)
+    third = len(data) // 3
+    return data[:third] + bytes(third) + data[2 * third :]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        ("flac", "flac"),
+        ("ipod", "aac"),
+        ("ogg", "libopus"),
+        ("asf", "wmav2"),
+        ("avi", "libmp3lame"),
+    ],
+)
+def test_times_are_kept_after_a_damaged_part(form):
+    assert sounding(decode(damaged_in_the_middle(*form))) == pytest.approx([16, 18], abs=0.15)
+
+
+@pytest.mark.parametrize("form", [("mp3", "libmp3lame"), ("adts", "aac")])
+def test_damage_is_refused_where_it_loses_the_times(form):
+    with pytest.raises(InvalidRequestError, match=r"damaged at [56]\.\d s"):
+        decode(damaged_in_the_middle(*form))
+
+
+def test_tags_and_padding_are_not_damage():
+    data = encode(TONE, "mp3", "libmp3lame")
+    cover = b"ID3\3\0\0\0\1\0\0" + bytes(1 << 14)
+    for whole in (cover + data + cover + data, data + data + bytes(50_000)):
+        assert len(decode(whole)) == pytest.approx(4 * RATE, rel=0.1)
+
+
+@pytest.mark.parametrize(("default", "seconds"), [(None, 1), (0, 1), (1, 2)])
+def test_the_default_track_is_read(default, seconds):
+    assert len(decode(tracks({0: silence(1)}, {0: TONE}, default=default))) == seconds * RATE
+
+
+@pytest.mark.parametrize(
+    ("gains", "mixed"),
+    [([1, -1], 1), ([1, -0.8], 0.9), ([1, -1, -1, 1], 1), ([1, 0], 0.5), ([1, -0.1], 0.45)],
+)
+def test_channels_do_not_cancel(gains, mixed):
+    data = encode(np.outer(TONE, gains).astype(np.float32), layout=f"{len(gains)}c")
+    np.testing.assert_allclose(decode(data), mixed * TONE, atol=1e-6)
 
 
 def silent_film():

@@ -1,3 +1,4 @@
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -25,13 +26,14 @@ from npu_engine import (
 from npu_engine.tasks import job
 from npu_engine.tasks.generation.runner import Runner
 from npu_engine.tasks.generation.sources import SourceEncoder
+from npu_engine.tasks.speech import language
 from npu_engine.tasks.speech.attempt import Attempt
 from npu_engine.tasks.speech.window_request import WindowRequest
 from npu_engine.tasks.speech.windows import Window
 from tests.support.checkpoints import edit_json
 from tests.support.encoders import save_wav2vec2, save_whisper
 from tests.support.servers import wait_until
-from tests.support.sound import RATE, noise, recording, silence
+from tests.support.sound import RATE, marked, noise, recording, silence, voice
 
 SMALL = {"block_size": 16, "max_num_seqs": 4, "prefill_chunk_size": 7}
 
@@ -50,7 +52,7 @@ def speech(whisper):
 def run_window(engine, samples, **options):
     params = TranscriptionParams(**options)
     model = engine.speech_model()
-    request = model.job(Window(0, samples), params, params.language_code or model.sole_language)
+    request = model.job(marked(samples), params, params.language_code or model.sole_language)
     list(engine._follow(request))
     return request
 
@@ -114,7 +116,7 @@ def test_the_timestamp_rules_are_transformers(speech):
 def test_detection_and_fallback_share_one_run_of_the_encoder(speech, monkeypatch):
     encodings = spy(monkeypatch, SourceEncoder, "_encode")
     attempts = spy(monkeypatch, WindowRequest, "_conclude")
-    request = run_window(speech, noise(3), prompt="hello " * 500 + "<|translate|> fox")
+    request = run_window(speech, noise(6), prompt="hello " * 500 + "<|translate|> fox")
     assert (len(encodings), len(attempts)) == (1, 6)  # Random weights are never sure.
     assert request.heard_language in ("en", "de", "ja")
     prompt = request.tokens[1 : request.answer_start - 1]
@@ -122,9 +124,29 @@ def test_detection_and_fallback_share_one_run_of_the_encoder(speech, monkeypatch
     assert request._vocabulary.spell(prompt).endswith(b"hello < |translate|> fox")
 
 
+def test_hotwords_outlast_a_long_prompt(speech):
+    request = run_window(speech, noise(1), hotwords="fox", prompt="hello " * 500 + "dog")
+    prompt = request.tokens[1 : request.answer_start - 1]
+    assert len(prompt) == 30
+    assert re.fullmatch(rb" fox.*hello dog", request._vocabulary.spell(prompt))
+
+
+def test_a_doubtful_word_does_not_settle_the_language(speech, monkeypatch):
+    monkeypatch.setattr(language, "_LIKELY", 1)
+    assert run_window(speech, noise(1)).heard_language is None
+    assert run_window(speech, noise(6)).heard_language
+
+
+def test_a_turbo_checkpoint_transcribes_but_does_not_translate(tmp_path):
+    with Engine(ModelConfig(save_whisper(tmp_path, encoder_layers=4), **SMALL)) as engine:
+        assert engine.transcribe(recording(voice(3))).text
+        with pytest.raises(InvalidRequestError, match="not trained to translate"):
+            engine.transcribe(recording(voice(3)), TranscriptionParams(translate=True))
+
+
 def test_uploads_share_steps_and_give_what_they_do_alone(whisper, speech, monkeypatch):
     params = TranscriptionParams(word_times=True)
-    sounds = [noise(3 + 4 * seed, seed=seed) for seed in range(4)]
+    sounds = [voice(3 + 4 * seed, seed=seed) for seed in range(4)]
     alone = [speech.transcribe(recording(sound), params) for sound in sounds]
     steps = spy(monkeypatch, Runner, "decode")
     monkeypatch.setattr(job, "TURN_SECONDS", 0)
@@ -164,18 +186,20 @@ def test_chat_steps_run_between_the_encoders_segments(tiny, whisper, monkeypatch
 
 
 def test_an_unfinished_window_is_taken_up_where_it_stopped(speech):
-    vocabulary, window = speech.speech_model()._vocabulary, Window(10 * RATE, noise(6))
+    vocabulary, window = speech.speech_model()._vocabulary, marked(noise(2.5), 10)
     zero, end = vocabulary.first_timestamp, vocabulary.end
 
     def read(*tokens):
-        segments, rest = Attempt(vocabulary, 0, tokens=list(tokens)).read(window, "en")
-        return [(each.start, each.end) for each in segments], rest and rest.start
+        parts = Attempt(vocabulary, 0, tokens=list(tokens)).read(window, "en")
+        return [
+            each.start if isinstance(each, Window) else (each.start, each.end) for each in parts
+        ]
 
-    assert read(zero, 70, zero + 100, end) == ([(10, 12)], None)
-    assert read(zero, 70, zero + 100, zero + 110, end) == ([(10, 12)], 12)
-    assert read(zero, 70, zero + 100, zero + 110, 71, 72) == ([(10, 12)], 12)
-    assert read(zero + 5, 70, 71, end) == ([(10.1, 16)], None)
-    assert read(zero, 70, zero + 5, zero + 5, 71) == ([(10, 10.1), (10.1, 16)], None)
+    assert read(zero, 70, zero + 100, end) == [(10, 12)]
+    assert read(zero, 70, zero + 100, zero + 110, end) == [(10, 12), 12]
+    assert read(zero, 70, zero + 100, zero + 110, 71, 72) == [(10, 12), 12]
+    assert read(zero + 5, 70, 71, end) == [(10.1, 12.5)]
+    assert read(zero, 70, zero + 5, zero + 5, 71) == [(10, 10.1), (10.1, 12.5)]
 
 
 def test_a_confident_chant_beats_a_guess_and_a_guess_beats_a_loop(speech):
@@ -195,7 +219,7 @@ def test_a_short_context_takes_short_windows(tmp_path):
 
 
 def test_cancelling_frees_the_work(speech):
-    transcription = speech.transcription(recording(noise(60)), TranscriptionParams(language="de"))
+    transcription = speech.transcription(recording(voice(60)), TranscriptionParams(language="de"))
     segments = iter(transcription)
     next(segments)
     transcription.cancel()
@@ -209,14 +233,16 @@ def test_what_a_checkpoint_cannot_do_is_refused(tmp_path):
     folder = save_whisper(tmp_path, multilingual=False)
     edit_json(folder / "generation_config.json", alignment_heads=None)
     with Engine(ModelConfig(folder, quantization="int8", **SMALL)) as engine:
-        assert engine.transcribe(recording(noise(1))).language == "english"
+        assert engine.transcribe(recording(voice(1))).language == "english"
         for options, message in [
             ({"language": "German"}, "does not know the language"),
             ({"translate": True}, "cannot translate"),
             ({"word_times": True}, "alignment_heads"),
+            ({"multilingual": True}, "cannot be multilingual"),
+            ({"hotwords": "fox " * 99}, "hotwords takes at most 30 tokens"),
         ]:
             with pytest.raises(InvalidRequestError, match=message):
-                engine.transcribe(recording(noise(1)), TranscriptionParams(**options))
+                engine.transcribe(recording(voice(1)), TranscriptionParams(**options))
 
 
 @pytest.mark.parametrize(
@@ -241,8 +267,9 @@ def test_wav2vec2_matches_transformers(tmp_path, executor, dtype, tolerance, for
             logits = torch.from_numpy(ran.items[0].result)
             assert (logits - expected).abs().mean() < tolerance
             labels = [0 if label < 4 else label for label in logits.argmax(-1).tolist()]
-            text = "".join(segment.text for segment in ran.read()[0])
+            text = "".join(segment.text for segment in ran.read())
             assert text.split() == tokenizer.decode(labels).split()
         assert engine.transcribe(recording(silence(3))).text == ""
-        with pytest.raises(InvalidRequestError, match="takes no prompt"):
-            engine.transcribe(recording(noise(1)), TranscriptionParams(prompt="x"))
+        for name, value in {"prompt": "x", "hotwords": "x", "multilingual": True}.items():
+            with pytest.raises(InvalidRequestError, match=f"takes no {name}"):
+                engine.transcribe(recording(voice(1)), TranscriptionParams(**{name: value}))

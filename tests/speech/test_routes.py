@@ -11,8 +11,21 @@ import openai
 import pytest
 from transformers import pipeline
 
+from npu_engine import Engine
+from npu_engine.tasks.speech import attempt
 from tests.support.servers import serve_in_process, wait_until
-from tests.support.sound import CLIPS, RATE, SAID, clip, encode, noise, silence
+from tests.support.sound import (
+    CLIPS,
+    RATE,
+    SAID,
+    clip,
+    encode,
+    music,
+    noise,
+    recording,
+    ringing,
+    silence,
+)
 
 WHISPER, CTC = "openai/whisper-base", "facebook/wav2vec2-base-960h"
 TRAIN = (CLIPS / "train.opus").read_bytes()
@@ -104,6 +117,68 @@ def test_languages(server):
     assert "Good morning" in server.sdk.audio.translations.create(file=spanish, model=WHISPER).text
 
 
+def timed(server, *parts, **options):
+    data = encode(np.concatenate(parts))
+    return transcribe(server, data, response_format="verbose_json", **options)
+
+
+@pytest.mark.parametrize("lead", [ringing(30), music(35)], ids=["ringing", "music"])
+def test_what_comes_before_the_speech_gives_no_words_and_no_language(server, lead):
+    heard = timed(server, lead, clip("spanish"), language="auto")
+    assert heard.language == "spanish"
+    assert "casa" in heard.text
+    assert heard.segments[0].start == pytest.approx(len(lead) / RATE, abs=0.3)
+
+
+@pytest.mark.parametrize("pause", [0.6, 19])
+def test_multilingual_gives_each_speaker_in_their_language(server, pause):
+    parts = clip("train"), silence(pause), clip("spanish")
+    heard = timed(server, *parts, extra_body={"multilingual": True})
+    texts = dict.fromkeys(("english", "spanish"), "")
+    for segment in heard.segments:
+        texts[segment.language] += segment.text
+    assert words(texts["english"]) == words(SAID["train"])
+    assert "casa" in texts["spanish"]
+
+
+def test_a_segment_starts_with_its_speech(server):
+    heard = timed(server, silence(5), clip("apples"), silence(3), clip("train"))
+    second = 8 + len(clip("apples")) / RATE
+    assert [each.start for each in heard.segments[:2]] == pytest.approx([5, second], abs=0.3)
+
+
+def test_speech_that_the_model_skips_is_decoded_again_in_its_place(monkeypatch):
+    """Whisper skips speakers by chance, so here its first pass is made to."""
+    fill_gaps, passes = attempt.fill_gaps, []
+
+    def skipping(window, segments):
+        passes.append(window)
+        kept = [s for s in segments if len(passes) > 1 or "train" not in s.text]
+        return fill_gaps(window, kept)
+
+    monkeypatch.setattr(attempt, "fill_gaps", skipping)
+    names = ["apples", "train", "apples"]
+    parts = [part for name in names for part in (clip(name), silence(0.5))]
+    with Engine(WHISPER) as engine:
+        heard = engine.transcribe(recording(*parts))
+    assert words(heard.text) == words(" ".join(SAID[name] for name in names))
+    assert len(passes) == 2
+
+
+def test_quiet_speech_and_half_a_second_are_heard(server):
+    apples = clip("apples")
+    quiet = apples / apples.std() * 10 ** (-70 / 20)
+    assert words(transcribe(server, encode(quiet)).text) == words(SAID["apples"])
+    assert words(transcribe(server, encode(apples[: RATE // 2])).text)[0] == "please"
+
+
+def test_hotwords_set_a_spelling(server):
+    apples = (CLIPS / "apples.opus").read_bytes()
+    for hotwords in ("GreenApples, KitchenWindow", ["GreenApples", "KitchenWindow"]):
+        text = transcribe(server, apples, extra_body={"hotwords": hotwords}).text
+        assert {"GreenApples", "KitchenWindow."} <= set(text.split())
+
+
 def test_a_prompt_sets_the_style(server):
     prompt = "unrelated words. " * 900 + "and so we wrote it all in lower case with no stops at all"
     assert transcribe(server, prompt=prompt).text != transcribe(server).text
@@ -122,6 +197,8 @@ def test_nothing_is_heard_in_nothing(server, sound):
         ({"data": b"words" * 999, "stream": True}, "file", "cannot be decoded"),
         ({"data": encode(silence(700), "flac", "flac"), "stream": True}, "file", "600 seconds"),
         ({"language": "klingon"}, "language", "unknown"),
+        ({"language": "en", "extra_body": {"multilingual": True}}, "multilingual", "leave out"),
+        ({"extra_body": {"hotwords": "word " * 999}}, "hotwords", "at most 222 tokens"),
         ({"temperature": 3}, "temperature", "from 0 to 1"),
         ({"response_format": "diarized_json"}, "response_format", "verbose_json"),
         ({"response_format": "srt", "stream": True}, "response_format", "json or text"),

@@ -8,15 +8,19 @@ from transformers.models.whisper.generation_whisper import _dynamic_time_warping
 
 from npu_engine.tasks.speech.alignment import split_words, warp
 from npu_engine.tasks.speech.spectrogram import Spectrogram
-from npu_engine.tasks.speech.windows import cut_windows
-from tests.support.sound import RATE, clip, noise, silence
+from npu_engine.tasks.speech.windows import FRAME, cut_windows
+from tests.support.sound import RATE, clip, marked, noise, silence
 
 
-def windows_of(samples, seconds=6):
-    return list(cut_windows(np.array_split(samples, len(samples) // 7777 + 1), seconds * RATE))
+def windows_of(samples, seconds=6, **options):
+    """Any sound counts as speech here, and the blocks come as the voice detector gives them."""
+    frames = samples[: len(samples) // FRAME * FRAME].reshape(-1, FRAME)
+    whole = marked(samples, is_speech=frames.any(axis=1))
+    blocks = [whole.part(first, first + 77) for first in range(0, len(frames), 77)]
+    return list(cut_windows(blocks, seconds * RATE, **options))
 
 
-@given(st.lists(st.tuples(st.floats(0.1, 2), st.sampled_from([0.4, 0.6, 3, 20])), max_size=9))
+@given(st.lists(st.tuples(st.floats(0.2, 2), st.sampled_from([0.4, 0.6, 3, 20])), max_size=9))
 def test_every_burst_of_sound_lies_whole_in_one_window(plan):
     parts = [part for sound, gap in plan for part in (silence(gap), noise(sound))]
     samples = np.concatenate([silence(0), *parts])
@@ -38,30 +42,12 @@ def test_sound_with_no_pause_is_all_kept():
 
 
 @pytest.mark.parametrize(
-    "quiet",
-    [
-        silence(20),
-        silence(20) + 0.2,
-        noise(20, 1e-4),
-        noise(20, 0.01),
-        np.convolve(noise(20, 0.02), np.ones(50, np.float32) / 50),
-        (0.01 * np.sin(np.arange(20 * RATE) * 2 * np.pi * 50 / RATE)).astype(np.float32),
-        noise(20, 1e-3) + 0.5 * (np.arange(20 * RATE) % (3 * RATE) == 999),
-    ],
-    ids=["zeros", "offset", "dither", "hiss", "rumble", "hum", "clicks"],
+    ("first", "pause", "at_turns", "starts"),
+    [(4, 3, False, [0]), (4, 5, False, [0, 8.5]), (4, 0.6, True, [0, 4.3]), (2, 0.6, True, [0])],
 )
-def test_silence_and_faint_noise_make_no_window(quiet):
-    assert windows_of(quiet) == []
-
-
-@pytest.mark.parametrize("decibels_above_noise", [20, 5])
-def test_quiet_speech_in_noise_is_kept(decibels_above_noise):
-    words = clip("apples") * 0.01
-    speech = np.concatenate([silence(9), words, silence(9)])
-    level = words.std() / 10 ** (decibels_above_noise / 20)
-    (window,) = windows_of(speech + noise(len(speech) / RATE + 1, level)[: len(speech)])
-    assert 8.3 < window.start <= 9.05
-    assert window.start + window.seconds > len(speech) / RATE - 9.1
+def test_a_long_pause_ends_a_window_and_a_short_one_ends_a_turn(first, pause, at_turns, starts):
+    samples = np.concatenate([noise(first), silence(pause), noise(4)])
+    assert [w.start for w in windows_of(samples, 30, at_turns=at_turns)] == starts
 
 
 @pytest.mark.parametrize("bins", [80, 128])

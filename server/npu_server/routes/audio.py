@@ -40,7 +40,9 @@ class AudioReply(Attended):
         self._form, terms = form, form.terms(bridge.limits)
         self._params = TranscriptionParams(
             language=form.language,
+            multilingual=form.multilingual,
             prompt=form.prompt or "",
+            hotwords=", ".join(filter(str.strip, form.hotwords)),
             temperature=form.temperature or 0,
             translate=translate,
             word_times="word" in form.timestamp_granularities,
@@ -87,7 +89,10 @@ class AudioReply(Attended):
                 "task": "translate" if self._params.translate else "transcribe",
                 "language": "english" if self._params.translate else transcript.language,
                 "duration": transcript.duration,
-                "segments": [_timed(*numbered) for numbered in enumerate(transcript.segments)],
+                "segments": [
+                    _timed(index, segment, self._params.multilingual)
+                    for index, segment in enumerate(transcript.segments)
+                ],
             }
             if self._params.word_times:
                 reply["words"] = [word for each in transcript.segments for word in each.words]
@@ -103,8 +108,8 @@ def _check_options(form: AudioForm) -> None:
         raise InvalidRequestError(message, "timestamp_granularities")
 
 
-def _timed(index: int, segment: Segment) -> TimedSegment:
-    return {
+def _timed(index: int, segment: Segment, with_language: bool) -> TimedSegment:
+    timed: TimedSegment = {
         "id": index,
         "seek": round(segment.window_start * 100),  # In the spectrogram's frames.
         "start": segment.start,
@@ -116,3 +121,6 @@ def _timed(index: int, segment: Segment) -> TimedSegment:
         "compression_ratio": segment.compression_ratio,
         "no_speech_prob": segment.no_speech_prob,
     }
+    if with_language:
+        timed["language"] = segment.language
+    return timed

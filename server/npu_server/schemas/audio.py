@@ -13,6 +13,8 @@ from npu_server.schemas.queued import QueuedBody
 
 # With the values that ask for none.
 _BEAM_FIELDS = {"beam_size": "1", "num_beams": "1", "best_of": "1", "use_beam_search": "false"}
+# The SDKs put brackets after a list's name, and curl users leave them out.
+_LIST_SPELLINGS = {"timestamp_granularities": "timestamp_granularities[]", "hotwords[]": "hotwords"}
 
 
 class AudioForm(QueuedBody):
@@ -24,15 +26,17 @@ class AudioForm(QueuedBody):
         "to_language": ("en",),
         **{
             name + brackets: ()
-            for name in ("include", "keywords", "known_speaker_names", "languages", "hotwords")
+            for name in ("include", "keywords", "known_speaker_names", "languages")
             for brackets in ("", "[]")
         },
     }
 
     file: UploadFile
     model: str | None = Field(None, description="By default, the first speech model served.")
-    language: str | None = None
+    language: str | None = Field(None, description="A code or a name; by default, `auto`.")
+    multilingual: bool = Field(False, description="Detect the language of each stretch of speech.")
     prompt: str | None = None
+    hotwords: list[str] = Field([], description="Names and terms to expect.")
     temperature: float | None = None
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
     stream: bool = False
@@ -48,8 +52,12 @@ class AudioForm(QueuedBody):
             if str(fields.get(name, inert)).lower() != inert:
                 message = f"Beam search is not supported; leave out {name} to decode greedily."
                 raise InvalidRequestError(message, name)
-        if bare := fields.pop("timestamp_granularities", None):  # As curl users write it.
-            fields["timestamp_granularities[]"] = [bare] if isinstance(bare, str) else bare
+        for spelling, name in _LIST_SPELLINGS.items():
+            if given := fields.pop(spelling, None):
+                values = [given] if isinstance(given, str) else given
+                fields[name] = (
+                    [*fields.get(name, ()), *values] if isinstance(values, list) else given
+                )
         return fields
 
 
@@ -75,6 +83,7 @@ class TimedSegment(TypedDict):
     avg_logprob: float
     compression_ratio: float
     no_speech_prob: float
+    language: NotRequired[str]  # The one spoken, with `multilingual`.
 
 
 class TranscriptionReply(TypedDict):

@@ -6,9 +6,10 @@ import numpy as np
 
 from npu_engine.device.arrays import Array
 from npu_engine.tasks.speech.alignment import split_words, token_starts
-from npu_engine.tasks.speech.results import Segment, Word, compression_ratio
+from npu_engine.tasks.speech.coverage import LEAST_PROGRESS, fill_gaps
+from npu_engine.tasks.speech.results import Segment, Word, compression_ratio, language_name
 from npu_engine.tasks.speech.vocabulary import SECONDS_PER_TICK, Vocabulary
-from npu_engine.tasks.speech.windows import FRAME, Window
+from npu_engine.tasks.speech.windows import Window
 
 # The thresholds of Whisper's paper.
 _REPETITIVE = 2.4
@@ -18,8 +19,6 @@ PROBABLY_SILENT = 0.6
 _SURELY_SILENT = 0.8  # Whisper is confident of the words that it hears in faint noise.
 # A chant does repeat itself, so that counts a little against an attempt. A loop never ends.
 _REPETITION_COST, _LOOP_COST = 0.3, 100.0
-
-_LEAST_PROGRESS = 1.0  # In seconds. Short of it, the rest of a window is not worth another pass.
 
 
 @dataclass
@@ -59,9 +58,13 @@ class Attempt:
         ended = self.tokens[-1] == self.vocabulary.end
         return self.avg_logprob - (_REPETITION_COST if ended else _LOOP_COST)
 
-    def read(self, window: Window, language: str | None) -> tuple[list[Segment], Window | None]:
+    def read(
+        self, window: Window, language: str | None, translated: bool = False
+    ) -> list[Segment | Window]:
+        """Its segments, and among them the parts of the window that are still to be decoded."""
         if self.is_silent:
-            return [], None
+            return fill_gaps(window, [])
+        written = "en" if translated else language
         spans, resume = self._spans(window.seconds)
         limit = window.seconds if resume is None else min(resume, window.seconds)
 
@@ -79,7 +82,7 @@ class Attempt:
             pieces = [self.vocabulary.spell([token]) for token in tokens]
             words = [
                 Word(word, clock(starts[first + begin]), clock(starts[first + finish]))
-                for word, begin, finish in (split_words(pieces, language) if starts else [])
+                for word, begin, finish in (split_words(pieces, written) if starts else [])
             ]
             segments.append(
                 Segment(
@@ -93,11 +96,15 @@ class Attempt:
                     avg_logprob=self.avg_logprob,
                     compression_ratio=self.compression_ratio,
                     no_speech_prob=self.no_speech_prob,
+                    language=language_name(language),
                 )
             )
         if resume is None:
-            return segments, None
-        return segments, window.part(round(resume / SECONDS_PER_TICK) * FRAME).sounding()
+            return fill_gaps(window, segments)
+        # The model says that it is not done, so even the least speech after that is decoded.
+        stop = round(resume / SECONDS_PER_TICK)
+        rest = window.part(stop).trimmed()
+        return [*fill_gaps(window.part(0, stop), segments), *filter(None, [rest])]
 
     def _spans(self, seconds: float) -> tuple[list[tuple[int, int, float]], float | None]:
         """Each segment's first index, stop index and end; and the time to resume from, if any.
@@ -112,7 +119,7 @@ class Attempt:
             for opening, closing in zip(marks[::2], marks[1::2], strict=False)
         ]
         is_open = len(marks) % 2 == 1
-        if (is_open or not is_complete) and spans and spans[-1][2] >= _LEAST_PROGRESS:
+        if (is_open or not is_complete) and spans and spans[-1][2] >= LEAST_PROGRESS:
             return spans, spans[-1][2]
         if is_open:
             spans.append((marks[-1], len(self.tokens) - is_complete, seconds))

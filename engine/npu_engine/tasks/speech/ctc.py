@@ -15,7 +15,13 @@ from npu_engine.tasks.origin import Origin
 from npu_engine.tasks.pooling.loader import EncoderLoader
 from npu_engine.tasks.pooling.task import BatchJob, BatchTask
 from npu_engine.tasks.speech.audio import SAMPLE_RATE
-from npu_engine.tasks.speech.results import Segment, TranscriptionParams, Word, compression_ratio
+from npu_engine.tasks.speech.results import (
+    Segment,
+    TranscriptionParams,
+    Word,
+    compression_ratio,
+    language_name,
+)
 from npu_engine.tasks.speech.transcription import SpeechModel, WindowJob
 from npu_engine.tasks.speech.waveform_runner import (
     BUCKETS,
@@ -58,7 +64,7 @@ class CtcModel(SpeechModel):
     def check(self, params: TranscriptionParams) -> None:
         if params.translate:
             raise InvalidRequestError(f"{self.name} cannot translate.", "model")
-        for name in ("prompt", "temperature"):
+        for name in ("prompt", "hotwords", "temperature", "multilingual"):
             if getattr(params, name):
                 raise InvalidRequestError(f"{self.name} is a CTC model, and takes no {name}.", name)
 
@@ -66,16 +72,19 @@ class CtcModel(SpeechModel):
         samples = window.samples
         if self._normalizes:
             samples = (samples - samples.mean()) / np.sqrt(samples.var() + 1e-7)
-        return CtcJob(self, window, Waveform.of(samples, self.waveform), params.word_times)
+        return CtcJob(self, window, Waveform.of(samples, self.waveform), params)
 
 
 class CtcJob(BatchJob[Waveform], WindowJob):
-    def __init__(self, model: CtcModel, window: Window, item: Waveform, word_times: bool) -> None:
+    def __init__(
+        self, model: CtcModel, window: Window, item: Waveform, params: TranscriptionParams
+    ) -> None:
         super().__init__(model.name, [item])
-        self.window, self._alphabet, self._word_times = window, model.alphabet, word_times
+        self.window, self._alphabet, self._word_times = window, model.alphabet, params.word_times
+        self._language = language_name(params.language_code)
         self._frame_seconds = model.waveform.hop / SAMPLE_RATE
 
-    def read(self) -> tuple[list[Segment], None]:
+    def read(self) -> list[Segment | Window]:
         logits = self.items[0].result
         avg_logprob = -float(np.log(np.exp(logits - logits.max(1, keepdims=True)).sum(1)).mean())
         groups: list[list[tuple[Word, list[int]]]] = []
@@ -84,7 +93,7 @@ class CtcJob(BatchJob[Waveform], WindowJob):
                 groups.append([])
             groups[-1].append((word, tokens))
         whole = " ".join(word.word for group in groups for word, _ in group)
-        segments = [
+        return [
             Segment(
                 start=group[0][0].start,
                 end=group[-1][0].end,
@@ -96,10 +105,10 @@ class CtcJob(BatchJob[Waveform], WindowJob):
                 avg_logprob=avg_logprob,
                 compression_ratio=compression_ratio(whole.encode()),
                 no_speech_prob=0.0,
+                language=self._language,
             )
             for group in groups
         ]
-        return segments, None
 
     def _words(self, labels: list[int]) -> Iterator[tuple[Word, list[int]]]:
         letters, separator = self._alphabet.letters, self._alphabet.separator

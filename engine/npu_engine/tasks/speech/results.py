@@ -10,8 +10,12 @@ from npu_engine.errors import InvalidRequestError
 
 @dataclass(frozen=True, kw_only=True)
 class TranscriptionParams:
-    language: str | None = None  # A code such as "en" or "pt-BR", or a name. None: detect it.
+    language: str | None = (
+        None  # A code such as "en" or "pt-BR", or a name. None or "auto": detect.
+    )
+    multilingual: bool = False  # Detect the language again for each stretch of speech.
     prompt: str = ""  # Text that might have come before, to suggest spellings or a style.
+    hotwords: str = ""  # Names and terms to expect. Unlike the prompt, they are never cut.
     temperature: float = 0.0  # At 0, a window that goes badly is tried again at higher ones.
     translate: bool = False  # Into English.
     word_times: bool = False
@@ -22,16 +26,21 @@ class TranscriptionParams:
         if not 0 <= self.temperature <= 1:
             message = f"temperature must be from 0 to 1, not {self.temperature}."
             raise InvalidRequestError(message, "temperature")
-        if self.language and self.language_code not in LANGUAGES:
+        if self.language_code not in (None, *LANGUAGES):
             message = f"The language {self.language!r:.50} is unknown; give a code such as 'en'."
             raise InvalidRequestError(message, "language")
+        if self.multilingual and self.language_code:
+            message = "multilingual detects each language, so leave out language or give 'auto'."
+            raise InvalidRequestError(message, "multilingual")
 
     @property
     def language_code(self) -> str | None:
         name = (self.language or "").strip().lower()
+        if name in ("", "auto"):
+            return None
         # Whisper's codes for these two are not the standard's.
         code = name.replace("_", "-").partition("-")[0].replace("jv", "jw").replace("nb", "no")
-        return TO_LANGUAGE_CODE.get(name, code) or None
+        return TO_LANGUAGE_CODE.get(name, code)
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,7 @@ class Segment:
     avg_logprob: float
     compression_ratio: float
     no_speech_prob: float
+    language: str = "unknown"  # The name of the one spoken, even in a translation.
 
 
 @dataclass(frozen=True)

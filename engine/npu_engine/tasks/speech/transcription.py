@@ -3,7 +3,7 @@
 import queue
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from npu_engine.device.arrays import Array
@@ -12,7 +12,9 @@ from npu_engine.tasks.job import Job, Update
 from npu_engine.tasks.loop import EngineLoop
 from npu_engine.tasks.served import ServedModel
 from npu_engine.tasks.speech.audio import SAMPLE_RATE, read_audio
+from npu_engine.tasks.speech.language import main_language
 from npu_engine.tasks.speech.results import Segment, Transcript, TranscriptionParams, language_name
+from npu_engine.tasks.speech.vad import mark_speech
 from npu_engine.tasks.speech.windows import Window, cut_windows
 
 WINDOWS_AT_ONCE = 4  # Enough to share most of a decode step's cost, and each takes a slot.
@@ -23,8 +25,8 @@ class WindowJob(Job, ABC):
     heard_language: str | None = None  # Set as soon as it has detected one in real speech.
 
     @abstractmethod
-    def read(self) -> tuple[list[Segment], Window | None]:
-        """Once it has ended: its text, and any end of its window that is still to be done."""
+    def read(self) -> list[Segment | Window]:
+        """Once it has ended: its text, and in their places any parts still to be decoded."""
 
 
 class SpeechModel(ServedModel, ABC):
@@ -62,9 +64,8 @@ class Transcription:
     @property
     def transcript(self) -> Transcript:
         """As far as it has come."""
-        return Transcript(
-            self._segments, language_name(self._language), self._samples / SAMPLE_RATE
-        )
+        found = language_name(self._language) if self._language else main_language(self._segments)
+        return Transcript(self._segments, found, self._samples / SAMPLE_RATE)
 
     def cancel(self) -> None:
         """From any thread. The iteration ends with an error, and the work within a step."""
@@ -72,29 +73,36 @@ class Transcription:
         self._news.put(None)
 
     def __iter__(self) -> Iterator[Segment]:
-        windows = cut_windows(self._audio(), self._model.window_samples)
-        running: deque[WindowJob] = deque()
+        blocks, multilingual = mark_speech(self._audio()), self._params.multilingual
+        windows = cut_windows(blocks, self._model.window_samples, at_turns=multilingual)
+        # In the recording's order, so a segment waits here for a gap before it to be decoded.
+        pending: deque[WindowJob | Segment] = deque()
         ended: set[WindowJob] = set()
         try:
             while True:
-                # One window finds the language for all.
-                must_wait = self._model.detects_language and self._language is None
-                room = len(running) < (1 if must_wait else WINDOWS_AT_ONCE)
-                if room and (window := next(windows, None)):
-                    running.append(self._start(window))
-                elif not running:
+                # One window finds the language for all: the earliest, not the quickest.
+                jobs = _jobs(pending)
+                if jobs and self._settles_language(jobs[0]):
+                    self._language = jobs[0].heard_language
+                must_wait = self._model.detects_language and not (self._language or multilingual)
+                room = len(jobs) < (1 if must_wait else WINDOWS_AT_ONCE)
+                if pending and isinstance(segment := pending[0], Segment):
+                    pending.popleft()
+                    self._segments.append(segment)
+                    yield segment
+                elif room and (window := next(windows, None)):
+                    pending.append(self._start(window))
+                elif not pending:
                     return
-                elif running[0] not in ended:
+                elif jobs[0] not in ended:
                     ended |= self._wait()
                 else:
-                    ended.remove(running[0])
-                    segments, rest = running.popleft().read()
-                    if rest:
-                        running.appendleft(self._start(rest))
-                    self._segments += segments
-                    yield from segments
+                    ended.remove(jobs[0])
+                    pending.popleft()
+                    for part in reversed(jobs[0].read()):
+                        pending.appendleft(self._start(part) if isinstance(part, Window) else part)
         finally:
-            self._loop.abort(running)
+            self._loop.abort(_jobs(pending))
 
     def _audio(self) -> Iterator[Array]:
         for run in read_audio(self._file, self._params.max_seconds):
@@ -111,7 +119,7 @@ class Transcription:
 
     def _listen(self, updates: list[Update[WindowJob]]) -> None:
         for job, part in updates:
-            if part.is_last or (job.heard_language and not self._language):
+            if part.is_last or self._settles_language(job):
                 self._news.put((job, part))
 
     def _wait(self) -> set[WindowJob]:
@@ -122,9 +130,15 @@ class Transcription:
         job, part = news
         if part.error:
             raise part.error
-        self._language = self._language or job.heard_language
         return {job} if part.is_last else set()
+
+    def _settles_language(self, job: WindowJob) -> bool:
+        return bool(job.heard_language) and not (self._language or self._params.multilingual)
 
     def _check_wanted(self) -> None:
         if self._cancelled:
             raise GenerationError("The transcription was cancelled.")
+
+
+def _jobs(pending: Iterable[WindowJob | Segment]) -> list[WindowJob]:
+    return [each for each in pending if isinstance(each, WindowJob)]

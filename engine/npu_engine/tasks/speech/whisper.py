@@ -29,11 +29,18 @@ class WhisperModel(SpeechModel):
         self.detects_language = bool(vocabulary.languages)
         self.sole_language = None if vocabulary.languages else "en"
         self._vocabulary = vocabulary
+        self._prompt_room = context // 2 - 2  # Less the two control tokens around a prompt.
         self._spectrogram = Spectrogram(spec.encoder.mel_bins, frames)
+        # Turbo and distilled models had their decoders cut down, then learnt only to transcribe.
+        self._is_pruned = len(spec.layers) < len(spec.encoder.layers)
         self._can_align = any(layer.watched_heads for layer in spec.layers)
 
     def check(self, params: TranscriptionParams) -> None:
         check_text(params.prompt, "prompt")
+        check_text(params.hotwords, "hotwords")
+        if len(self._tokens(params.hotwords)) > self._prompt_room:
+            message = f"hotwords takes at most {self._prompt_room} tokens; give fewer."
+            raise InvalidRequestError(message, "hotwords")
         if params.language_code not in (None, "en", *self._vocabulary.languages):
             message = f"{self.name} does not know the language {params.language!r:.50}."
             raise InvalidRequestError(message, "language")
@@ -41,6 +48,15 @@ class WhisperModel(SpeechModel):
             raise InvalidRequestError(
                 f"{self.name} knows only English, so cannot translate.", "model"
             )
+        if params.translate and self._is_pruned:
+            raise InvalidRequestError(
+                f"{self.name} is a turbo or distilled Whisper, which was not trained to translate; "
+                "use one with its whole decoder, such as openai/whisper-large-v3.",
+                "model",
+            )
+        if params.multilingual and not self.detects_language:
+            message = f"{self.name} knows only English, so cannot be multilingual."
+            raise InvalidRequestError(message, "multilingual")
         if params.word_times and not self._can_align:
             raise InvalidRequestError(
                 f"{self.name} gives no word times: its generation_config.json names no "
@@ -59,15 +75,22 @@ class WhisperModel(SpeechModel):
             self._spectrogram(window.samples),
             params,
             language,
-            self._prompt_tail(params.prompt.strip()),
+            self._prompt(params),
         )
 
-    def _prompt_tail(self, prompt: str) -> list[int]:
-        """Half the context, less the two control tokens around it."""
-        tokenizer, most = self._vocabulary.tokenizer, self.max_model_len // 2 - 2
+    def _prompt(self, params: TranscriptionParams) -> list[int]:
+        """The hotwords, and as much of the prompt's tail as there is room for after them."""
+        hotwords, prompt = self._tokens(params.hotwords), self._tokens(params.prompt)
+        return hotwords + prompt[max(0, len(hotwords) + len(prompt) - self._prompt_room) :]
+
+    def _tokens(self, text: str) -> list[int]:
+        """Of a long text, only a tail that is sure to overflow the prompt's room."""
+        if not text.strip():
+            return []
+        tokenizer = self._vocabulary.tokenizer
+        tail = f" {text.strip()}"[-(self._prompt_room + 1) * tokenizer.longest_token :]
         # The space keeps what looks like a control token from being read as one.
-        text = f" {prompt}"[-most * tokenizer.longest_token :].replace("<|", "< |")
-        return list(tokenizer.encode(text, add_special_tokens=False).ids[-most:]) if prompt else []
+        return list(tokenizer.encode(tail.replace("<|", "< |"), add_special_tokens=False).ids)
 
 
 class WhisperLoader(DecoderLoader):

@@ -11,6 +11,7 @@ from npu_engine.tasks.generation.request import Request
 from npu_engine.tasks.generation.results import Completion, TokenLogprob
 from npu_engine.tasks.generation.sources import Source
 from npu_engine.tasks.speech.attempt import PROBABLY_SILENT, Attempt
+from npu_engine.tasks.speech.language import is_conclusive
 from npu_engine.tasks.speech.results import Segment, TranscriptionParams
 from npu_engine.tasks.speech.transcription import WindowJob
 from npu_engine.tasks.speech.vocabulary import Vocabulary
@@ -57,6 +58,7 @@ class WindowRequest(Request, WindowJob):
         self._preamble = [vocabulary.previous, *prompt] if prompt else []
         self._temperatures = list(FALLBACK if wanted.temperature == 0 else [wanted.temperature])
         self._best: Attempt | None = None
+        self._conclusive_language: str | None = None
         self._begin()
 
     def wide_inputs(self, ahead: int = 0) -> dict[str, Array]:
@@ -90,9 +92,9 @@ class WindowRequest(Request, WindowJob):
             if token == self._vocabulary.end or self.generated >= self.max_tokens:
                 self._conclude(part)
 
-    def read(self) -> tuple[list[Segment], Window | None]:
+    def read(self) -> list[Segment | Window]:
         assert self._best is not None
-        return self._best.read(self.window, "en" if self._wanted.translate else self._language)
+        return self._best.read(self.window, self._language, self._wanted.translate)
 
     @property
     def _lead_in(self) -> list[int]:
@@ -116,8 +118,11 @@ class WindowRequest(Request, WindowJob):
         if self._language is None:
             languages = self._vocabulary.languages
             self._language = max(languages, key=lambda code: logits[languages[code]])
+            scores = logits[list(languages.values())]
+            if is_conclusive(self.window, float(1 / np.exp(scores - scores.max()).sum())):
+                self._conclusive_language = self._language
             if self._attempt.no_speech_prob <= PROBABLY_SILENT:
-                self.heard_language = self._language
+                self.heard_language = self._conclusive_language
 
     def _conclude(self, part: Completion) -> None:
         attempt = self._attempt
@@ -127,6 +132,6 @@ class WindowRequest(Request, WindowJob):
         if attempt.is_good or not self._temperatures:
             part.finish_reason = "stop"
             if not self._best.is_silent:
-                self.heard_language = self._language
+                self.heard_language = self._conclusive_language
         else:
             self._start_over()
