@@ -13,7 +13,7 @@ from sentence_transformers.sentence_transformer.modules import (
     Transformer,
 )
 
-from npu_engine import Engine, InvalidRequestError, LoadError, ModelConfig
+from npu_engine import Engine, InvalidRequestError, LoadError, ModelConfig, compile_model
 from npu_engine.tasks.pooling.recipe import POOLINGS
 from tests.support.checkpoints import edit_json, save_checkpoint
 from tests.support.encoders import TEXTS, pair_tokenizer, save_model
@@ -118,6 +118,17 @@ def test_a_decoder_that_is_not_causal_attends_both_ways(tmp_path, family, has_mo
     with Engine(config) as engine, serve_in_thread(engine) as server:
         reply = server.sdk.embeddings.create(model="embedder", input=TEXTS)
     np.testing.assert_allclose([each.embedding for each in reply.data], theirs, atol=1e-4)
+
+
+def test_one_with_a_window_attends_both_ways_within_it_also_when_compiled(tmp_path):
+    options = {"tokenizer": lambda: pair_tokenizer(False), "is_causal": False}
+    folder = save_family(tmp_path / "base", "mistral", **options)
+    compile_model(ModelConfig(folder, dtype="float32", max_model_len=23), tmp_path / "compiled")
+    oracle = SentenceTransformer(str(folder), model_kwargs={"dtype": torch.float32})
+    oracle.max_seq_length = 23
+    with Engine(tmp_path / "compiled") as engine:
+        vectors = engine.run(engine.encoder().embed(TEXTS, truncate=True))
+    np.testing.assert_allclose(vectors, oracle.encode(TEXTS), atol=1e-4)
 
 
 def test_fewer_dimensions_are_normalized_again(tmp_path, bert):

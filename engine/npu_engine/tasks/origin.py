@@ -68,7 +68,7 @@ class Origin:
             compiled = replace(asked, **{name: stored.settings[name] for name in COMPILED_SETTINGS})
             blocks = asked.num_kv_blocks or stored.settings["num_kv_blocks"]
             compiled = replace(compiled, num_kv_blocks=blocks)
-        spec = self.describe()
+        spec = self.describe(compiled.max_model_len)
         takes_adapters = spec.causal and not spec.encoder and not self.checkpoint.has_modules
         for name in filter(asked.states, COMPILED_SETTINGS):
             wanted, actual = getattr(asked, name), getattr(compiled, name)
