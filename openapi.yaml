@@ -2773,9 +2773,10 @@ components:
         max_tokens_per_doc:
           anyOf:
           - type: integer
+            minimum: 1.0
           - type: 'null'
           title: Max Tokens Per Doc
-          description: Cut each document to this many.
+          description: Longer documents are cut.
         raw_scores:
           anyOf:
           - type: boolean

@@ -7,7 +7,7 @@ import numpy as np
 import openai
 import pytest
 
-from npu_engine import Engine, ModelConfig, SamplingParams
+from npu_engine import Engine, InvalidRequestError, ModelConfig, SamplingParams
 from tests.support.encoders import TEXTS, save_model
 from tests.support.servers import serve_in_thread, wait_until
 
@@ -104,6 +104,11 @@ def test_max_tokens_per_doc(server, path):
     assert (cut["results"], cut["usage"]) == (short["results"], short["usage"])
 
 
+def test_the_engine_refuses_a_cut_to_nothing(server):
+    with pytest.raises(InvalidRequestError, match="at least 1"):
+        server.engine.encoder("ranker", "rerank").rerank("a", ["b"], max_tokens_per_doc=0)
+
+
 def test_scores_are_logits_or_their_sigmoid(server):
     def score(path, model, **fields):
         (result,) = post(server, path, model=model, query="a", documents=["b"], **fields)["results"]
@@ -161,7 +166,7 @@ def test_pooling_gives_a_vector_a_token(server):
             "/v2/rerank",
             {"query": "a", "documents": ["b"], "max_tokens_per_doc": 0},
             "max_tokens_per_doc",
-            "at least 1",
+            "equal to 1",
         ),
         (
             "/rerank",

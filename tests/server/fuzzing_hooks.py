@@ -16,5 +16,7 @@ def before_call(context, case, kwargs):
             case.body["file"] = RECORDING
         if "messages" in case.body and len(str(case.body)) % 2:
             case.body["messages"] = [{"role": "user", "content": "hello"}]
+        if case.body.get("documents") == [] and len(str(case.body)) % 2:
+            case.body["documents"] = ["hello"]
         if case.path.endswith("translations"):
             case.body["model"] = "whisper"

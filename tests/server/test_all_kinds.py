@@ -16,7 +16,7 @@ from npu_server.app import describe_app
 from tests.support.checkpoints import save_checkpoint
 from tests.support.encoders import save_model, save_wav2vec2, save_whisper
 from tests.support.servers import serve_in_thread, wait_until
-from tests.support.sound import encode, noise
+from tests.support.sound import clip, encode
 
 CHECKS = [
     "not_a_server_error",
@@ -25,7 +25,7 @@ CHECKS = [
     "response_schema_conformance",
 ]
 RANKER = ("bert", "AutoModelForSequenceClassification")
-SOUND = {"file": encode(noise(2))}
+SOUND = {"file": encode(clip("apples"))}  # Noise would never reach a model.
 
 
 def save_all(make_folder):

@@ -39,7 +39,7 @@ class RerankBody(EncoderBody):
     ]
     top_n: int | None = Field(None, ge=0, description="0, as in vLLM, means all.")
     return_documents: bool | None = Field(None, description="True by default.")
-    max_tokens_per_doc: int | None = Field(None, description="Cut each document to this many.")
+    max_tokens_per_doc: int | None = Field(None, ge=1, description="Longer documents are cut.")
     raw_scores: StrictBool | None = Field(
         None, description="True gives logits, and false gives scores from 0 to 1."
     )
