@@ -3,7 +3,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.watched import MARKUP
-from tests.support.sound import encode, noise, silence
+from tests.support.sound import encode, silence, voice
 
 
 def upload(page, data):
@@ -16,7 +16,7 @@ def upload(page, data):
 
 def test_segments_have_times_and_seek_the_player(page):
     page.get_by_label("Language").fill("de")
-    transcript = upload(page, encode(np.concatenate([noise(2), silence(8), noise(2, seed=1)])))
+    transcript = upload(page, encode(np.concatenate([voice(2), silence(8), voice(2, seed=1)])))
     segments = transcript["segments"]
     rows = page.get_by_label("Segments").get_by_role("button")
     expect(rows).to_have_count(len(segments))

@@ -15,7 +15,7 @@ from npu_engine import Engine, ModelConfig
 from tests.monitoring.files import ALERTS, DASHBOARD, DOCKER, needs, promtool, read_yaml
 from tests.support.encoders import save_model, save_whisper
 from tests.support.servers import serve_in_thread, wait_until
-from tests.support.sound import noise, recording
+from tests.support.sound import recording, voice
 
 pytestmark = needs("prometheus", "promtool")
 
@@ -46,7 +46,7 @@ def use(server):
     options = {"max_tokens": 300, "temperature": 0, "extra_body": {"ignore_eos": True}}
     messages = [{"role": "user", "content": "again and " * 10}]
     server.sdk.chat.completions.create(model="chat", messages=messages, **options)
-    server.sdk.audio.transcriptions.create(model="speech", file=recording(noise(1)))
+    server.sdk.audio.transcriptions.create(model="speech", file=recording(voice(1)))
     server.sdk.embeddings.create(model="vectors", input="hello")
 
 

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.cluster.isolated.conftest import replica_processes
 from tests.support.servers import open_request, read_reply, wait_until
-from tests.support.sound import encode, noise
+from tests.support.sound import encode, voice
 
 GAUGES = ("num_requests_running", "num_requests_waiting", "kv_cache_usage_perc")
 
@@ -68,7 +68,7 @@ def test_every_replica_answers_as_one_process_does(server, alone):
 
 
 def test_an_upload_of_several_chunks(server, alone):
-    ask = {"model": "ctc", "file": encode(noise(140)), "response_format": "verbose_json"}
+    ask = {"model": "ctc", "file": encode(voice(140)), "response_format": "verbose_json"}
     assert len(ask["file"]) > 8 << 20
     assert server.sdk.audio.transcriptions.create(**ask) == alone.sdk.audio.transcriptions.create(
         **ask
