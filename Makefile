@@ -49,14 +49,14 @@ sanitize-address: .venv/installed-dev
 	$(call build_sanitized,$(MEMORY_SANITIZERS))
 	build/$@/stress_pool
 	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 \
-	$(call sanitized_pytest,libasan.so) tests/device tests/npu/test_validation.py
+	$(call sanitized_pytest,libasan.so) tests/device
 
 # PyTorch keeps to one thread, since the sanitizer cannot see how OpenMP orders its own.
 sanitize-thread: export TSAN_OPTIONS = halt_on_error=1
 sanitize-thread: .venv/installed-dev
 	$(call build_sanitized,thread)
 	build/$@/stress_pool
-	OMP_NUM_THREADS=1 $(call sanitized_pytest,libtsan.so) tests/device
+	OMP_NUM_THREADS=1 $(call sanitized_pytest,libtsan.so) tests/device --ignore tests/device/test_validation.py
 
 .venv/torch: constraints.txt
 	$(PYTHON) -m venv .venv

@@ -28,7 +28,7 @@ CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODELS = f"{CHAT} openai/whisper-base sentence-transformers/all-MiniLM-L6-v2"
 # A small pool, so that it fills before memory is first measured, and requests are preempted.
 FLAGS = "--max-queued-requests 32 --num-kv-blocks 48 --max-model-len 1024"
-CLIPS = sorted((Path(__file__).parents[1] / "tests/speech/clips").glob("*.opus"))
+CLIPS = sorted((Path(__file__).parents[1] / "tests/support/clips").glob("*.opus"))
 GAUGES = ("num_requests_running", "num_requests_waiting", "kv_cache_usage_perc")
 TOPICS = ["rivers", "bread", "the moon", "chess", "volcanoes", "violins"]
 SCHEMA = {"type": "array", "items": {"type": "string", "maxLength": 20}, "maxItems": 3}

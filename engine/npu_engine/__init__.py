@@ -13,26 +13,28 @@ from npu_engine.errors import (
     OverloadedError,
     UnknownModelError,
 )
-from npu_engine.tasks.chat.conversation import Conversation
-from npu_engine.tasks.chat.tools import Tool, ToolUse
-from npu_engine.tasks.constraints.structured import StructuredOutputs
-from npu_engine.tasks.forecasting.model import ForecastModel, Prediction
-from npu_engine.tasks.forecasting.series import Series
-from npu_engine.tasks.generation.model import TextModel
-from npu_engine.tasks.generation.params import SamplingParams
-from npu_engine.tasks.generation.request import Request
-from npu_engine.tasks.generation.results import Completion, Piece, TokenLogprob, ToolCall
-from npu_engine.tasks.job import BatchRow, Job, KvBlocks, ModelStats
-from npu_engine.tasks.planning.planner import Plan
-from npu_engine.tasks.planning.simulation import Estimate, Forecast, Traffic
-from npu_engine.tasks.pooling.labels import Classification, MaskFill, TokenLabel
-from npu_engine.tasks.pooling.model import EncoderJob, EncoderModel, TokenStates
-from npu_engine.tasks.served import ServedModel
-from npu_engine.tasks.speech.results import Segment, Transcript, TranscriptionParams, Word
-from npu_engine.tasks.speech.transcription import Transcription
-from npu_engine.tasks.vision.encoder import MediaEncoder
-from npu_engine.tasks.vision.images import read_image
-from npu_engine.workflow import compile_model, plan, simulate
+from npu_engine.loading.planner import Plan
+from npu_engine.loading.workflow import compile_model, plan, simulate
+from npu_engine.media.images import read_image
+from npu_engine.npu.simulation import Estimate, Forecast, Traffic
+from npu_engine.pipelines.decoding.params import SamplingParams
+from npu_engine.pipelines.encode.labels import Classification, MaskFill, TokenLabel
+from npu_engine.pipelines.encode.media import MediaEncoder
+from npu_engine.pipelines.encode.model import EncoderJob, EncoderModel, TokenStates
+from npu_engine.pipelines.forecast.model import ForecastModel, Prediction
+from npu_engine.pipelines.forecast.series import Series
+from npu_engine.pipelines.generate.model import TextModel
+from npu_engine.pipelines.generate.request import Request
+from npu_engine.pipelines.results import Completion, TokenLogprob, ToolCall
+from npu_engine.pipelines.served import ServedModel
+from npu_engine.pipelines.transcribe.results import Segment, Transcript, TranscriptionParams, Word
+from npu_engine.pipelines.transcribe.transcription import Transcription
+from npu_engine.runtime.job import Job
+from npu_engine.runtime.stats import BatchRow, KvBlocks, ModelStats
+from npu_engine.text.chat.conversation import Conversation
+from npu_engine.text.chat.pieces import Piece
+from npu_engine.text.chat.tools import Tool, ToolUse
+from npu_engine.text.grammars.structured import StructuredOutputs
 
 __all__ = [
     "BatchRow",

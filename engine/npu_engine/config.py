@@ -4,11 +4,14 @@ import os
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, get_args
 
+import torch
+
 from npu_engine.device.formats import WeightFormat
-from npu_engine.device.npus import DEVICE_COUNTS, NpuName
 from npu_engine.device.ops import PAGE
 from npu_engine.errors import LoadError
 
+NpuName = Literal["host", "atom", "rebel"]
+DEVICE_COUNTS = (1, 2, 4, 8, 16, 32)
 Dtype = Literal["auto", "bfloat16", "float32"]
 Quantization = Literal["int8", "int4"]
 
@@ -103,6 +106,10 @@ class ModelConfig:
     def float_format(self) -> Literal["bfloat16", "float32"]:
         """Of the KV cache, and of weights that are not quantized."""
         return "float32" if self.dtype == "float32" else "bfloat16"
+
+    @property
+    def float_dtype(self) -> torch.dtype:
+        return torch.float32 if self.dtype == "float32" else torch.bfloat16
 
     @property
     def weight_format(self) -> WeightFormat:

@@ -3,13 +3,12 @@
 import copy
 import logging
 import os
-import queue
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Self, TypeVar
+from typing import BinaryIO, Generic, Self, TypeVar, cast
 
-from npu_engine.compiler.cache import CompileCache
 from npu_engine.config import ModelConfig
 from npu_engine.device import host
 from npu_engine.device.executors import ExecutorName, create_executor
@@ -17,29 +16,33 @@ from npu_engine.device.ledger import Ledger
 from npu_engine.device.profiler import Profiler
 from npu_engine.device.runtime import ProgramStats
 from npu_engine.errors import InvalidRequestError, LoadError, UnknownModelError
-from npu_engine.tasks.adapters.registry import AdapterRegistry
-from npu_engine.tasks.chat.conversation import Conversation
-from npu_engine.tasks.forecasting.model import ForecastModel, Prediction
-from npu_engine.tasks.forecasting.series import Series
-from npu_engine.tasks.generation.model import TextModel
-from npu_engine.tasks.generation.params import SamplingParams
-from npu_engine.tasks.generation.results import Completion
-from npu_engine.tasks.job import J, Job, Listener, ModelStats, Update
-from npu_engine.tasks.loading import load_models
-from npu_engine.tasks.loop import EngineLoop
-from npu_engine.tasks.planning.planner import Plan
-from npu_engine.tasks.pooling.model import EncoderJob, EncoderModel, Result
-from npu_engine.tasks.served import Ability, ServedModel, TokenModel
-from npu_engine.tasks.speech.results import Transcript, TranscriptionParams
-from npu_engine.tasks.speech.transcription import SpeechModel, Transcription
-from npu_engine.tasks.tokenizer import Message
-from npu_engine.tasks.vision.encoder import MediaEncoder
+from npu_engine.loading.loader import load_models
+from npu_engine.loading.planner import Plan
+from npu_engine.pipelines.decoding.params import SamplingParams
+from npu_engine.pipelines.encode.media import MediaEncoder
+from npu_engine.pipelines.encode.model import EncoderModel
+from npu_engine.pipelines.forecast.model import ForecastModel, Prediction
+from npu_engine.pipelines.forecast.series import Series
+from npu_engine.pipelines.generate.adapter_registry import AdapterRegistry
+from npu_engine.pipelines.generate.model import TextModel
+from npu_engine.pipelines.results import Completion
+from npu_engine.pipelines.served import Ability, ServedModel, TokenModel
+from npu_engine.pipelines.transcribe.results import Transcript, TranscriptionParams
+from npu_engine.pipelines.transcribe.transcription import SpeechModel, Transcription
+from npu_engine.runtime.job import Job, Part, Result, ResultJob, Update
+from npu_engine.runtime.loop import EngineLoop
+from npu_engine.runtime.stats import ModelStats
+from npu_engine.text.chat.conversation import Conversation
+from npu_engine.text.tokenizer import Message
+from npu_engine.weights.cache import CompileCache
 
 logger = logging.getLogger(__name__)
 
 SPEECH_ALIAS = "whisper-1"  # All that many clients can ask for. It names the first speech model.
 
 Kind = TypeVar("Kind", bound=ServedModel)
+J = TypeVar("J", bound=Job)
+Listener = Callable[[list[tuple[J, Completion]]], object]
 
 
 class Engine:
@@ -72,14 +75,14 @@ class Engine:
         loaded = load_models(configs, device, ledger, CompileCache(cache_dir))
         logger.info("Executor: %s", device.description)
 
-        self._started = {each.model.name: each for each, _ in loaded}
+        self._loaded = {each.model.name: each for each, _ in loaded}
         self.plans: Mapping[str, Plan] = {plan.model: plan for _, plan in loaded}
-        self.models: Mapping[str, ServedModel] = {n: s.model for n, s in self._started.items()}
+        self.models: Mapping[str, ServedModel] = {n: s.model for n, s in self._loaded.items()}
         self._registry = AdapterRegistry(self.models)
-        tasks = {name: each.task for name, each in self._started.items()}
-        self._loop = EngineLoop(tasks, max_queued_requests, profiler, runtime_timeout)
+        workers = {name: each.worker for name, each in self._loaded.items()}
+        self._loop = EngineLoop(workers, max_queued_requests, profiler, runtime_timeout)
         # Also at exit: the thread must not be inside the core while the interpreter shuts down.
-        self._finalizer = weakref.finalize(self, self._loop.close)
+        weakref.finalize(self, self._loop.close)
 
     @property
     def adapters(self) -> Mapping[str, TextModel]:
@@ -165,7 +168,8 @@ class Engine:
         """Yield the answer in parts. Closing the iterator aborts the request."""
         served = self.model(model)
         tokens = served.encode(prompt) if isinstance(prompt, str) else prompt
-        return self._follow(served.request(tokens, params or SamplingParams()))
+        request = served.request(tokens, params or SamplingParams())
+        return cast(Iterator[Completion], self._loop.follow(request))
 
     def transcribe(
         self,
@@ -178,9 +182,7 @@ class Engine:
         if isinstance(audio, str | os.PathLike):
             with Path(audio).open("rb") as file:
                 return self.transcribe(file, params, model=model)
-        transcription = self.transcription(audio, params, model=model)
-        list(transcription)
-        return transcription.transcript
+        return self.run(self.transcription(audio, params, model=model))
 
     def transcription(
         self,
@@ -189,14 +191,14 @@ class Engine:
         *,
         model: str | None = None,
     ) -> Transcription:
-        """The same, to be iterated over for its segments as they come."""
+        """The same as a job, to be submitted, or iterated over for its segments as they come."""
         served = self.speech_model(model)
         return Transcription(served, file, params or TranscriptionParams(), self._loop)
 
-    def run(self, job: EncoderJob[Result]) -> list[Result]:
-        """Wait for an encoder's job: `engine.run(engine.encoder().embed(["a text"]))`."""
-        list(self._follow(job))
-        return job.results()
+    def run(self, job: ResultJob[Result]) -> Result:
+        """Wait for a job's result: `engine.run(engine.encoder().embed(["a text"]))`."""
+        list(self._loop.follow(job))
+        return job.result()
 
     def forecast(
         self,
@@ -206,16 +208,14 @@ class Engine:
         *,
         model: str | None = None,
     ) -> Prediction:
-        job = self.forecaster(model).forecast(series, samples, seed)
-        list(self._follow(job))
-        return job.result()
+        return self.run(self.forecaster(model).forecast(series, samples, seed))
 
     def submit(self, requests: Sequence[J], listener: Listener[J]) -> None:
         """Queue all the requests, or none. `listener` gets `(request, part)` pairs, once a step.
 
         It runs on the engine's thread, so it should only hand them over.
         """
-        self._loop.submit(requests, listener)
+        self._loop.submit(requests, _CompletionListener(listener))
 
     def check_room(self) -> None:
         """Raise what `submit` would for want of room, before a request is prepared in vain."""
@@ -232,7 +232,7 @@ class Engine:
         """By model, and then by program."""
         return {
             model: {name: copy.copy(program.stats) for name, program in each.programs.items()}
-            for model, each in self._started.items()
+            for model, each in self._loaded.items()
         }
 
     @property
@@ -240,8 +240,11 @@ class Engine:
         return self._loop.alive
 
     def close(self) -> None:
-        """Stop after the current step. Unfinished requests end with an error."""
-        self._finalizer()
+        """Stop after the current step. Unfinished requests end with an error.
+
+        It waits for that, unless it is called from a listener.
+        """
+        self._loop.close()
 
     def __enter__(self) -> Self:
         return self
@@ -268,16 +271,18 @@ class Engine:
         problem = "The request names no model" if name is None else f"{name} cannot {action}"
         raise InvalidRequestError(f"{problem}; {advice}.", "model")
 
-    def _follow(self, request: Job) -> Iterator[Completion]:
-        steps: queue.SimpleQueue[list[Update[Job]]] = queue.SimpleQueue()
-        self.submit([request], steps.put)
-        try:
-            while True:
-                ((_, part),) = steps.get()
-                if part.error:
-                    raise part.error
-                yield part
-                if part.is_last:
-                    return
-        finally:
-            self.abort([request])
+
+@dataclass(frozen=True)
+class _CompletionListener(Generic[J]):
+    """Callers' listeners are promised a `Completion` for every part, whatever the job."""
+
+    listener: Listener[J]
+
+    def __call__(self, updates: list[Update]) -> None:
+        self.listener([(job, _as_completion(part)) for job, part in updates])
+
+
+def _as_completion(part: Part) -> Completion:
+    if isinstance(part, Completion):
+        return part
+    return Completion(error=part.error) if part.error else Completion(finish_reason="stop")

@@ -9,28 +9,28 @@ from prometheus_client import CollectorRegistry
 from starlette.middleware.cors import CORSMiddleware
 
 from npu_engine import Engine
-from npu_server import errors
-from npu_server.bridge import Bridge
-from npu_server.metrics import Metrics, http_counter
-from npu_server.middleware.intake import Intake
-from npu_server.middleware.keys import RequireKey
-from npu_server.middleware.origins import RefuseForeignForms
-from npu_server.middleware.record import Record
-from npu_server.routes import (
+from npu_server.api import operations
+from npu_server.api.bridge import Bridge
+from npu_server.api.openai.routes import (
     adapters,
     audio,
     chat,
     classify,
     completions,
-    console,
     embeddings,
     forecast,
     models,
-    operations,
     rerank,
     responses,
     tokens,
 )
+from npu_server.console import routes as console
+from npu_server.http import errors
+from npu_server.http.metrics import Metrics, http_counter
+from npu_server.http.middleware.access_log import AccessLog
+from npu_server.http.middleware.keys import RequireKey
+from npu_server.http.middleware.limits import EnforceLimits
+from npu_server.http.middleware.origins import RefuseForeignForms
 from npu_server.settings import AppSettings
 
 _MODEL_ROUTES = (
@@ -69,11 +69,11 @@ def guard(app: FastAPI, settings: AppSettings, registry: CollectorRegistry) -> N
     """Adds what must stand between clients and the routes."""
     posted = [route.path for route in model_routes() if route.methods == {"POST"}]
     # From the innermost out.
-    app.add_middleware(Intake, settings)
+    app.add_middleware(EnforceLimits, settings)
     app.add_middleware(RefuseForeignForms, settings.allowed_origins)
     if settings.api_key:
         app.add_middleware(RequireKey, settings.api_key, _NEEDS_NO_KEY)
-    app.add_middleware(Record, http_counter(registry, settings.metrics_prefix, posted))
+    app.add_middleware(AccessLog, http_counter(registry, settings.metrics_prefix, posted))
     if settings.allowed_origins:
         app.add_middleware(
             CORSMiddleware,

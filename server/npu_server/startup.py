@@ -1,4 +1,4 @@
-"""From settings to a listening server. What can fail quickly is tried first."""
+"""From settings to an engine, a socket and a running server, for one process or a replica."""
 
 import ctypes
 import errno
@@ -10,13 +10,14 @@ import platform
 import signal
 import socket
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from starlette.types import ASGIApp
 
-from npu_server import logs
-from npu_server.lifecycle import Backend, DrainingServer
-from npu_server.settings import Settings
+from npu_server.http.lifecycle import Backend, DrainingServer
+from npu_server.settings import Settings, StartupError
 
 if TYPE_CHECKING:
     from npu_engine import Engine, ModelConfig
@@ -24,25 +25,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _M_ARENA_MAX = -8
-
-
-class StartupError(Exception):
-    """One line, with the cause and the remedy."""
-
-
-def serve(settings: Settings) -> None:
-    from npu_server.cluster.command import serve_replicas  # It builds on this module.
-
-    logs.configure(settings.log_format)
-    with listen(settings) as listener:
-        (serve_replicas if settings.uses_ray else _serve_alone)(settings, listener)
-
-
-def _serve_alone(settings: Settings, listener: socket.socket) -> None:
-    with load_engine(settings) as engine:
-        from npu_server.app import create_app
-
-        run_server(create_app(engine, settings.lora_dir, settings), engine, settings, listener)
 
 
 def run_server(app: ASGIApp, backend: Backend, settings: Settings, listener: socket.socket) -> None:
@@ -100,13 +82,21 @@ def model_configs(settings: Settings) -> "list[ModelConfig]":
             "give one for each, after the models."
         )
     gc.disable()  # Collecting while the libraries import costs a second, and frees nothing.
-    from npu_engine import EngineError, ModelConfig
+    from npu_engine import ModelConfig
 
-    try:
+    with as_startup_errors():
         return [
             ModelConfig(entry.model, name=name, **settings.own_settings(entry))
             for entry, name in zip(settings.models, names, strict=True)
         ]
+
+
+@contextmanager
+def as_startup_errors() -> Iterator[None]:
+    from npu_engine import EngineError
+
+    try:
+        yield
     except EngineError as error:
         raise StartupError(str(error)) from error
 
@@ -114,9 +104,9 @@ def model_configs(settings: Settings) -> "list[ModelConfig]":
 def load_engine(settings: Settings) -> "Engine":
     _share_one_heap()
     configs = model_configs(settings)
-    from npu_engine import Engine, EngineError
+    from npu_engine import Engine
 
-    try:
+    with as_startup_errors():
         engine = Engine(
             *configs,
             threads=settings.threads,
@@ -128,8 +118,6 @@ def load_engine(settings: Settings) -> "Engine":
         )
         for adapter in settings.lora_modules:
             engine.load_adapter(adapter.name, adapter.path, model=adapter.base_model_name)
-    except EngineError as error:
-        raise StartupError(str(error)) from error
     return engine
 
 

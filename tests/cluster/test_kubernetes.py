@@ -27,7 +27,9 @@ def test_the_manifests_are_valid(tmp_path):
 
 def test_the_pods_serve_what_the_job_compiles_and_have_time_to_drain():
     job, pod = (OBJECTS[kind]["spec"]["template"]["spec"] for kind in ("Job", "Deployment"))
-    compiling, serving = (cli._parser().parse_args(s["containers"][0]["args"]) for s in (job, pod))
+    compiling, serving = (
+        cli.commands._parser().parse_args(s["containers"][0]["args"]) for s in (job, pod)
+    )
     assert serving.models == [str(compiling.output)]
     assert job["enableServiceLinks"] is pod["enableServiceLinks"] is False
     pause = int(pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"][1])

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from npu_engine.compiler.link import link
-from npu_engine.compiler.trace import Input, Segment
+from npu_engine.compiler.trace import Input, TracedModule
 from npu_engine.device.executors import create_executor
 from npu_engine.device.runtime import LoadedProgram
 from npu_engine.models.towers.lowering import attend, working_in
@@ -59,7 +59,7 @@ class Writer(nn.Module):
 
 def trace(module):
     inputs = {"x": Input(SHAPE, torch.float32)}
-    return Segment(nn.ModuleDict({"part": module}), "part", inputs, ["y"], foreign=True)
+    return TracedModule(nn.ModuleDict({"part": module}), "part", inputs, ["y"], foreign=True)
 
 
 @pytest.mark.parametrize(

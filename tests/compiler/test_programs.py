@@ -6,18 +6,16 @@ from torch import nn
 
 from npu_engine import ModelConfig
 from npu_engine.compiler.link import link
-from npu_engine.compiler.trace import Input, Segment
+from npu_engine.compiler.trace import Input, TracedModule
 from npu_engine.device.arrays import as_array
 from npu_engine.device.executors import create_executor
 from npu_engine.device.program import Program
 from npu_engine.device.runtime import LoadedProgram
 from npu_engine.errors import DeviceError
-from npu_engine.models.checkpoint import Checkpoint
-from npu_engine.models.decoder import Decoder
-from npu_engine.models.families import family_of
+from npu_engine.loading.builders import build_model
+from npu_engine.loading.source import ModelSource
 from npu_engine.models.layers import Embedding, Linear, Norm
 from npu_engine.models.spec import NormSpec
-from npu_engine.tasks.generation.programs import compile_programs
 
 
 class Tail(nn.Module):
@@ -49,8 +47,8 @@ def toy():
     model = Toy()
     rows = ("batch", "tokens")
     segments = [
-        Segment(model, "table", {"ids": Input(rows, torch.int32)}, ["x"]),
-        Segment(model, "tail", {"x": Input((*rows, 24), torch.float32)}, ["y"]),
+        TracedModule(model, "table", {"ids": Input(rows, torch.int32)}, ["x"]),
+        TracedModule(model, "tail", {"x": Input((*rows, 24), torch.float32)}, ["y"]),
     ]
     program = link("toy", segments, {"batch": 1, "tokens": 5})
     adapter = TypeAdapter(Program)
@@ -104,18 +102,14 @@ def test_the_runtime_is_strict(toy, call, message):
 
 @pytest.fixture(scope="module")
 def programs(tiny):
-    checkpoint = Checkpoint(str(tiny))
-    decoder = Decoder(family_of(checkpoint).describe(checkpoint.config(), 64))
-    return {
-        p.name: p
-        for p in compile_programs(decoder, ModelConfig(tiny, max_num_seqs=6), {"block_table": 2})
-    }
+    build = build_model(ModelSource(ModelConfig(tiny, max_num_seqs=6, max_model_len=64)))
+    return {program.name: program for program in build.compile_programs()}
 
 
 def test_buckets(programs):
     rows = {name: program.rows for name, program in programs.items()}
     decode = {f"decode_{size}": size for size in (1, 2, 4, 6)}
-    assert rows == {"prefill": 128, "head": 32, **decode}
+    assert rows == {"prefill": 128 + 5, "head": 32, **decode}
 
 
 def test_a_layer_is_fused_and_decode_has_no_host_instruction(programs):

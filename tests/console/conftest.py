@@ -5,14 +5,15 @@ from functools import partial
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from npu_engine import Engine, ModelConfig, Request
-from npu_engine.tasks.generation.runner import Runner
-from tests.chat.families import tokenizer_of
+from npu_engine import Engine, ModelConfig
+from npu_engine.pipelines.decoding.runner import Runner
 from tests.console.watched import MARKUP, Watched
 from tests.support.adapters import save_adapter
+from tests.support.batches import force_answers
 from tests.support.checkpoints import save_checkpoint
 from tests.support.encoders import save_wav2vec2, save_whisper
 from tests.support.servers import serve_in_thread
+from tests.text.families import tokenizer_of
 
 # Without these, Chromium makes requests of its own.
 FLAGS = [
@@ -82,14 +83,11 @@ def page(watched, server):
 @pytest.fixture
 def script(server, monkeypatch):
     """Makes `tiny` write a given reply, and gives its length in tokens."""
-    append = Request.append
 
     def say(reply):
         tokenizer = server.engine.model("tiny").tokenizer
         tokens = tokenizer.encode(f"{reply}<|end|>", add_special_tokens=False).ids
-        monkeypatch.setattr(
-            Request, "append", lambda self, _, *rest: append(self, tokens[self.generated], *rest)
-        )
+        force_answers(monkeypatch, tokens)
         return len(tokens)
 
     return say

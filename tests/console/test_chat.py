@@ -2,7 +2,7 @@ import re
 
 from playwright.sync_api import expect
 
-from npu_engine.tasks.generation.runner import Runner
+from npu_engine.pipelines.decoding.runner import Runner
 from tests.console.watched import MARKUP, send
 from tests.support.servers import wait_until
 

@@ -1,10 +1,12 @@
 import pytest
 
-from npu_server.routes import console
+from npu_server.console import routes as console
 
 
 def test_every_file_is_served_under_the_policy(server):
-    assert set(console.FILES.values()) == set(console.FOLDER.iterdir())
+    assert set(console.FILES.values()) == {
+        path for path in console.FOLDER.glob("[!_]*") if path.suffix != ".py"
+    }
     for path in console.PATHS:
         reply, head = server.http.get(path), server.http.head(path)
         assert (reply.content, head.status_code) == (console.FILES[path].read_bytes(), 200)

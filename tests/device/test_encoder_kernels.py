@@ -15,7 +15,7 @@ def whole_input(kernels, length, dtype, as_batch):
     for write in (lambda **a: kernels.run("cache_update", [], **a), ops.cache_update):
         update, attend = history._step(history.blank.clone(), positions)
         write(**update)
-        results.append(attend | {"horizons": torch.full_like(attend["positions"], length - 1)})
+        results.append(attend | {"kv_end": torch.full_like(attend["positions"], length - 1)})
     return results
 
 
@@ -33,7 +33,7 @@ def test_attention_both_ways(kernels, bias, dtype, atol, as_batch):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_attention_weights(kernels, bias, dtype):
     watched = torch.arange(277, dtype=torch.int32)[None] % 2
-    extra = {"watched": watched, "heads": torch.tensor([5, 0]).int(), "span": 290}
+    extra = {"wants_weights": watched, "heads": torch.tensor([5, 0]).int(), "span": 290}
     ours, theirs = (
         {k: v for k, v in each.items() if k not in ("softcap", "sinks")} | extra
         for each in whole_input(kernels, 277, dtype, as_batch=False)
@@ -44,26 +44,26 @@ def test_attention_weights(kernels, bias, dtype):
     assert (actual[:, ::2] == 77).all()
 
 
-def test_a_window_counts_back_from_the_query_while_its_horizon_looks_ahead(kernels):
+def test_a_window_counts_back_from_the_query_while_its_kv_end_looks_ahead(kernels):
     history, positions, results = (
         History(300, torch.float32, window=23),
         torch.arange(300)[None],
         [],
     )
-    horizons = torch.where((positions >= 240) & (positions < 280), 279, positions).int()
+    kv_end = torch.where((positions >= 240) & (positions < 280), 279, positions).int()
     for write in (lambda **a: kernels.run("cache_update", [], **a), ops.cache_update):
         update, attend = history._step(history.blank.clone(), positions)
         write(**update)
-        results.append(attend | {"horizons": horizons})
+        results.append(attend | {"kv_end": kv_end})
     expected = ops.attention(**results[1])
     (actual,) = kernels.run("attention", [expected], **results[0])
     torch.testing.assert_close(actual, expected, atol=1e-5, rtol=0)
     assert not torch.allclose(actual[0, 240:279], history.by_definition()[240:279], atol=0.01)
 
 
-def test_a_horizon_outside_the_cache_is_refused(kernels):
+def test_a_kv_end_outside_the_cache_is_refused(kernels):
     ours, _ = whole_input(kernels, 16, torch.float32, as_batch=False)
-    ours["horizons"][0, 3] = 64
+    ours["kv_end"][0, 3] = 64
     with pytest.raises(ValueError, match="position 64"):
         kernels.run("attention", [ours["queries"]], **ours)
 

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from npu_engine.compiler.quantize import convert
 from npu_engine.device import ops
+from npu_engine.weights.quantize import convert
 
 EXPERTS, WIDTH, INNER = 7, 45, 37
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from npu_engine.compiler.quantize import convert
 from npu_engine.device import ops
 from npu_engine.device.ops.rowwise import ACTIVATIONS
+from npu_engine.weights.quantize import convert
 
 FORMATS = ["float32", "bfloat16", "int8", "int4"]
 

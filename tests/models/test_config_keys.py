@@ -12,7 +12,7 @@ import transformers
 from transformers import AutoConfig, PreTrainedConfig
 
 from npu_engine import Engine, LoadError, ModelConfig, SamplingParams, plan
-from npu_engine.models.config_keys import UNSUPPORTED_KEYS
+from npu_engine.models.config_keys import UNSUPPORTED_KEYS, apply_shared_keys
 from npu_engine.models.families import FAMILIES
 from npu_engine.models.families.exported import EXPORTED
 from tests.support import encoders, families, vision
@@ -110,7 +110,7 @@ def test_transformers_reads_no_key_that_goes_unread_here(monkeypatch, kind):
     with keys_read(monkeypatch, modules) as theirs, torch.no_grad():
         run_in_transformers(twin)
     with keys_read(monkeypatch, "npu_engine|modeling_rope_utils|test_config_keys") as ours:
-        family.spec(config, family.context(config))
+        apply_shared_keys(config, family.describe(config, family.context(config)))
         for head in family.heads.values():
             head(config)
         if family.vision:

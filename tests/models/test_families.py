@@ -30,7 +30,7 @@ def family(request, tmp_path_factory):
 
 def test_every_family_is_tested():
     decoders = {kind for kind, _ in FAMILIES.values()} | {"midm-bitext-S"}
-    # tests/vision and tests/forecasting make these by their classes.
+    # tests/pipelines makes these by their classes.
     others = {"audio-spectrogram-transformer", "clip", "resnet", "time_series_transformer", "vit"}
     assert decoders | encoders.SIZES.keys() | vision.FAMILIES.keys() | others == SUPPORTED.keys()
 

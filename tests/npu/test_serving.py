@@ -9,7 +9,7 @@ import pytest
 
 from npu_engine import Engine, GenerationError, ModelConfig, SamplingParams
 from npu_engine.device.call_rules import CallRules
-from npu_engine.tasks.generation.runner import Runner
+from npu_engine.pipelines.decoding.runner import Runner
 from tests.support.batches import run_together
 from tests.support.checkpoints import save_checkpoint
 from tests.support.encoders import save_model

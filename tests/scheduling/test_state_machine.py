@@ -1,4 +1,4 @@
-"""Drives the scheduler through arrivals, aborts, adapters and drafts on a tiny pool.
+"""Drives the scheduler through arrivals, aborts, restarts, adapters and drafts on a tiny pool.
 
 A model of the cache records, for each slot, the whole prefix that its KV was computed from. Every
 read must find the reader's own prefix, which no wrongly shared or overwritten block can satisfy.
@@ -10,129 +10,155 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from npu_engine.scheduling.big_blocks import BigBlockCache
 from npu_engine.scheduling.cache_groups import PagedCache
-from npu_engine.scheduling.scheduler import Prefill, Scheduler
+from npu_engine.scheduling.scheduler import Scheduler
 from npu_engine.scheduling.sequence import Sequence
 from npu_engine.scheduling.slots import Slots
 
-BLOCK, BLOCKS = 2, 7
-CAPACITY = BLOCK * BLOCKS
+LONGEST = 14
 
 
 class SchedulerMachine(RuleBasedStateMachine):
-    @initialize(max_running=st.integers(1, 5), chunk=st.integers(1, 5))
-    def start(self, max_running, chunk):
-        self.cache = PagedCache(BLOCKS, BLOCK)
-        self.scheduler = Scheduler([self.cache, Slots("adapter", 2)], max_running, chunk)
-        self.max_running, self.chunk = max_running, chunk
-        self.final_length = {}  # Of each unfinished sequence, oldest first.
+    @initialize(
+        max_running=st.integers(1, 5),
+        chunk=st.integers(1, 5),
+        on_host=st.booleans(),
+        pool=st.sampled_from([1, 1, 2, 5]),
+    )
+    def start(self, max_running, chunk, on_host, pool):
+        self.block = 2 if on_host else 2 * chunk
+        blocks = pool * -(-LONGEST // self.block)
+        if on_host:
+            self.cache = PagedCache(blocks, self.block)
+        else:
+            self.cache = BigBlockCache(blocks, self.block, chunk, self.copy)
+        self.scheduler = Scheduler([self.cache, Slots("adapter", 2)], max_running, chunk, on_host)
+        self.max_running, self.chunk, self.on_host = max_running, chunk, on_host
+        self.final_length = {}  # Of each unfinished sequence.
         self.slots = {}
-        self.turns_without_progress = 0
+        self.best, self.steps_waited = None, 0
+
+    def copy(self, source, target, tokens):
+        self.slots |= {(target, n): self.slots[source, n] for n in range(tokens)}
 
     @rule(
-        prompt=st.lists(st.integers(0, 1), min_size=1, max_size=CAPACITY - 1),
-        new_tokens=st.integers(1, CAPACITY),
+        prompt=st.lists(st.integers(0, 1), min_size=1, max_size=LONGEST - 1),
+        new_tokens=st.integers(1, LONGEST),
         key=st.sampled_from([None, None, "a", "b", "c"]),
         priority=st.sampled_from([0, 0, 0, -1, 1]),
+        choices=st.sampled_from([1, 1, 2, 6]),
     )
-    def arrive(self, prompt, new_tokens, key, priority):
-        sequence = Sequence(prompt, slot_keys={"adapter": key} if key else {})
-        sequence.priority = priority
-        self.final_length[sequence] = min(len(prompt) + new_tokens, CAPACITY)
-        self.scheduler.add(sequence)
+    def arrive(self, prompt, new_tokens, key, priority, choices):
+        owner = object()
+        for _ in range(choices):
+            sequence = Sequence(prompt, slot_keys={"adapter": key} if key else {})
+            sequence.priority, sequence.owner = priority, owner
+            self.final_length[sequence] = min(len(prompt) + new_tokens, LONGEST)
+            self.scheduler.add(sequence)
 
     @precondition(lambda self: self.final_length)
     @rule(data=st.data())
     def abort(self, data):
         self.finish(data.draw(st.sampled_from(list(self.final_length))))
 
-    @rule(turns=st.integers(1, 6), token=st.integers(0, 1), draft=st.integers(0, 3))
-    def run(self, turns, token, draft):
-        for _ in range(turns):
-            self.turn(token, draft)
+    @precondition(lambda self: self.scheduler.running)
+    @rule(data=st.data(), token=st.integers(0, 1))
+    def restart(self, data, token):
+        self.scheduler.restart(data.draw(st.sampled_from(self.scheduler.running)), [token])
+        self.best = None
 
-    def turn(self, token=0, draft=0):
-        running = set(self.scheduler.running)
-        work = self.scheduler.schedule()
-        assert (work is None) == (not self.final_length)
-        if work is None:
+    @rule(steps=st.integers(1, 6), token=st.integers(0, 1), draft=st.integers(0, 3))
+    def run(self, steps, token, draft):
+        for _ in range(steps):
+            self.step(token, draft)
+
+    def step(self, token=0, draft=0):
+        scheduler, before = self.scheduler, list(self.scheduler.running)
+        spans = scheduler.schedule()
+        assert bool(spans) == bool(self.final_length)
+        if not spans:
             return
-        is_prefill = isinstance(work, Prefill)
-        batch = [work.sequence] if is_prefill else work.sequences
-        # The best is never preempted and never waits two turns, so every request gets its time.
-        best = self.ranked(running | {*self.scheduler.running})[0]
-        assert self.scheduler.running[0] is best
-        self.turns_without_progress = 0 if best in batch else self.turns_without_progress + 1
-        assert self.turns_without_progress <= 1
-
-        for sequence in batch:
-            end = work.end if is_prefill else len(sequence.tokens)
-            assert 0 < end - sequence.computed <= (self.chunk if is_prefill else 1)
+        self.check_shape(spans)
+        self.check_progress(before, [span.sequence for span in spans])
+        for sequence, start, end in spans:
             written = sequence.tokens[:end]
-            if not is_prefill and self.scheduler.make_room(sequence, end + draft):
+            if sequence.is_decoding and scheduler.reserve(sequence, end + draft):
                 written = written + ["rejected draft"] * draft
-            for position in range(sequence.computed, len(written)):
+            for position in range(start, len(written)):
                 slot = self.slot(sequence, position)
                 assert self.cache.pool.holders(slot[0]) == 1
                 self.slots[slot] = (sequence.cache_keys, written[: position + 1])
-        for sequence in batch:
-            self.scheduler.advance(sequence, work.end - work.start if is_prefill else 1)
-            self.check_reads(sequence)
-            if sequence.computed == len(sequence.tokens):
+        for sequence, start, end in spans:
+            scheduler.advance(sequence, end - start)
+            for position in range(end):
+                own = (sequence.cache_keys, sequence.tokens[: position + 1])
+                assert self.slots[self.slot(sequence, position)] == own
+            if end == len(sequence.tokens):
                 sequence.tokens.append(token)
                 if len(sequence.tokens) == self.final_length[sequence]:
                     self.finish(sequence)
 
-    def ranked(self, sequences):
-        arrived = [each for each in self.final_length if each in sequences]
-        return sorted(arrived, key=lambda each: each.priority)
+    def check_shape(self, spans):
+        assert len({span.sequence for span in spans}) == len(spans)
+        assert all(s.num_computed == start < end <= len(s.tokens) for s, start, end in spans)
+        chunks = [span for span in spans if not span.sequence.is_decoding]
+        decoded = {span.sequence for span in spans if span not in chunks}
+        assert sum(end - start for _, start, end in chunks) <= self.chunk
+        if self.on_host or not chunks:
+            assert decoded == {each for each in self.scheduler.running if each.is_decoding}
+        else:
+            assert (len(spans), chunks[0].start % self.chunk) == (1, 0)
+
+    def check_progress(self, before, batch):
+        """The oldest of the best priority is not preempted, and never waits long for a turn."""
+        best_priority = min(each.priority for each in self.final_length)
+        oldest = next((each for each in before if each.priority == best_priority), None)
+        assert oldest is None or oldest in self.scheduler.running
+        best = min(self.scheduler.running, key=lambda each: each.priority)
+        has_waited = best not in batch
+        self.steps_waited = has_waited + (
+            self.steps_waited if has_waited and best is self.best else 0
+        )
+        self.best = best
+        assert self.steps_waited <= (1 if self.on_host else 3)
+        assert best.priority == best_priority  # Nothing worse keeps it out.
 
     def finish(self, sequence):
         self.scheduler.remove(sequence)
         del self.final_length[sequence]
-        self.turns_without_progress = 0
 
     def slot(self, sequence, position):
-        return sequence.blocks["paged"][position // BLOCK], position % BLOCK
-
-    def check_reads(self, sequence):
-        for position in range(sequence.computed):
-            own = (sequence.cache_keys, sequence.tokens[: position + 1])
-            assert self.slots[self.slot(sequence, position)] == own
+        return sequence.block_tables["paged"][position // self.block], position % self.block
 
     @invariant()
-    def every_block_is_accounted_for(self):
-        scheduler, pool = self.scheduler, self.cache.pool
-        held = Counter(block for each in scheduler.running for block in each.blocks["paged"])
-        assert [pool.holders(block) for block in range(BLOCKS)] == [held[b] for b in range(BLOCKS)]
-        assert pool.free == BLOCKS - len(held)
-        assert not any(sequence.blocks for sequence in scheduler.waiting)
+    def every_sequence_and_block_is_accounted_for(self):
+        running, waiting, pool = self.scheduler.running, self.scheduler.waiting, self.cache.pool
+        assert Counter([*running, *waiting]) == Counter(self.final_length.keys())
+        assert len(running) <= self.max_running
+        held = Counter(block for each in running for block in each.block_tables["paged"])
+        assert all(pool.holders(block) == held[block] for block in range(pool.size))
+        assert pool.free == pool.size - len(held)
+        assert not any(sequence.block_tables for sequence in waiting)
 
     @invariant()
     def each_running_adapter_has_a_slot_of_its_own(self):
         pairs = {
-            (each.slot_keys.get("adapter"), each.blocks.get("adapter", [-1])[0] + 1)
+            (each.slot_keys.get("adapter"), each.block_tables.get("adapter", [-1])[0] + 1)
             for each in self.scheduler.running
         }
         keys, ids = {key for key, _ in pairs}, {id_ for _, id_ in pairs}
         assert len(pairs) == len(keys) == len(ids)
         assert all(id_ in ((1, 2) if key else (0,)) for key, id_ in pairs)
 
-    @invariant()
-    def priority_and_then_arrival_give_the_order(self):
-        running, waiting = self.scheduler.running, self.scheduler.waiting
-        assert (running, waiting) == (self.ranked(running), self.ranked(waiting))
-        by_priority = sorted([*running, *waiting], key=lambda each: each.priority)
-        assert by_priority == self.ranked(self.final_length)
-        assert len(self.scheduler.running) <= self.max_running
-
     def teardown(self):
         if not hasattr(self, "scheduler"):
             return
-        for _ in range(2 * CAPACITY * len(self.final_length)):
-            self.turn()
+        for _ in range(2 * LONGEST * len(self.final_length)):
+            self.step()
         assert not self.final_length
-        assert sorted(self.cache.pool.allocate() for _ in range(BLOCKS)) == list(range(BLOCKS))
+        pool = self.cache.pool
+        assert sorted(pool.allocate() for _ in range(pool.size)) == list(range(pool.size))
 
 
 TestScheduler = SchedulerMachine.TestCase

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from npu_engine import Engine, ModelConfig
-from npu_engine.tasks.generation.runner import Runner
+from npu_engine.pipelines.decoding.runner import Runner
 from tests.support import tokenizers
 from tests.support.checkpoints import save_checkpoint
 from tests.support.servers import serve_in_thread

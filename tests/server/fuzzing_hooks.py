@@ -4,7 +4,7 @@ from pathlib import Path
 
 import schemathesis
 
-RECORDING = (Path(__file__).parents[1] / "speech/clips/apples.opus").read_bytes()
+RECORDING = (Path(__file__).parents[1] / "support/clips/apples.opus").read_bytes()
 
 
 @schemathesis.hook

@@ -7,11 +7,11 @@ import os
 import openai
 import pytest
 
-from npu_engine.tasks.tokenizer import Tokenizer
-from npu_server import logs
+from npu_engine.text.tokenizer import Tokenizer
 from npu_server.app import describe_app
+from npu_server.http import logs
 from npu_server.settings import Settings
-from npu_server.settings_sources import gather_settings
+from npu_server.settings.sources import gather_settings
 from npu_server.startup import StartupError, warn_if_open
 from tests.server.test_cli import refusal
 from tests.support.servers import serve_in_process, serve_in_thread

@@ -6,7 +6,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from npu_engine import Engine, ModelConfig, SamplingParams
-from npu_engine.tasks.generation.runner import Runner
+from npu_engine.pipelines.decoding.runner import Runner
 from tests.support.adapters import save_adapter
 from tests.support.batches import run_together
 from tests.support.servers import serve_in_process, serve_in_thread

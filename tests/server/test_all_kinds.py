@@ -10,8 +10,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from npu_engine import Engine, ModelConfig
-from npu_engine.tasks.pooling.task import BatchTask
-from npu_engine.tasks.speech.waveform_runner import WaveformRunner
+from npu_engine.pipelines.transcribe.waveform_runner import WaveformRunner
+from npu_engine.runtime.batching import BatchWorker
 from npu_server.app import describe_app
 from tests.support.checkpoints import save_checkpoint
 from tests.support.encoders import save_model, save_wav2vec2, save_whisper
@@ -120,8 +120,8 @@ def test_nan_is_never_a_200(tmp_path_factory):
     ],
 )
 def test_priority_reaches_the_queue(server, monkeypatch, path, request_):
-    add, seen = BatchTask.add, set()
-    monkeypatch.setattr(BatchTask, "add", lambda s, job: seen.add(job.priority) or add(s, job))
+    add, seen = BatchWorker.add, set()
+    monkeypatch.setattr(BatchWorker, "add", lambda s, job: seen.add(job.priority) or add(s, job))
     server.http.post(path, **request_).raise_for_status()
     assert seen == {-3}
 

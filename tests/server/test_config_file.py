@@ -24,7 +24,7 @@ def load(tmp_path, monkeypatch):
     def load(content, *flags):
         path, served = tmp_path / "serve.yaml", []
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        monkeypatch.setattr(cli, "serve", served.append)
+        monkeypatch.setattr(cli.commands, "serve", served.append)
         cli.main(["serve", "--config", str(path), *flags])
         return served[0]
 

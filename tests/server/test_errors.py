@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npu_engine.tasks.generation.runner import Runner
-from npu_engine.tasks.tokenizer import Tokenizer
-from npu_server.schemas.chat import ChatBody
-from npu_server.schemas.completions import CompletionBody
+from npu_engine.pipelines.decoding.runner import Runner
+from npu_engine.text.tokenizer import Tokenizer
+from npu_server.api.openai.schemas.chat import ChatBody
+from npu_server.api.openai.schemas.completions import CompletionBody
 
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
 VALID = {"prompt": "hello", "messages": [{"role": "user", "content": "hi"}], "max_tokens": 2}

@@ -8,7 +8,7 @@ import httpx
 import openai
 import pytest
 
-from npu_server import lifecycle
+from npu_server.http import lifecycle
 from tests.support.servers import read_reply, serve_in_process, wait_until
 
 LONG = {"model": None, "prompt": "hello", "max_tokens": 600, "extra_body": {"ignore_eos": True}}

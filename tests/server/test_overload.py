@@ -6,7 +6,7 @@ import openai
 import pytest
 
 from npu_engine import SamplingParams
-from npu_engine.tasks.tokenizer import Tokenizer
+from npu_engine.text.tokenizer import Tokenizer
 from tests.support.servers import open_request, read_reply, serve_in_thread, wait_until
 
 GAUGES = ("num_requests_running", "num_requests_waiting", "kv_cache_usage_perc")

@@ -15,7 +15,7 @@ import openai
 from prometheus_client.parser import text_string_to_metric_families
 
 from npu_server.app import create_app
-from npu_server.lifecycle import DrainingServer
+from npu_server.http.lifecycle import DrainingServer
 from npu_server.settings import Settings
 from npu_server.startup import listen
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import av
 import numpy as np
 
-from npu_engine.tasks.speech.windows import FRAME, Window
+from npu_engine.media.windows import FRAME, Window
 
 RATE = 16_000
-CLIPS = Path(__file__).parents[1] / "speech" / "clips"
+CLIPS = Path(__file__).parent / "clips"
 SAID = {
     "train": "The morning train leaves the station at the same time every day, "
     "and it is never late.",

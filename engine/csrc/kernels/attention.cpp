@@ -23,15 +23,15 @@ struct QueryTile {
 
 // Over one partition or several, for each query of a tile.
 struct Partial {
-  Moments* moments;  // [kTileRows]
-  float* sums;       // [kTileRows, padded_dim]
+  SoftmaxState* states;  // [kTileRows]
+  float* sums;           // [kTileRows, padded_dim]
 };
 
 struct LocalPartial {
-  Moments moments[kTileRows];
+  SoftmaxState states[kTileRows];
   alignas(kCacheLine) float sums[kTileRows * kMaxHeadDim];
 
-  operator Partial() { return {moments, sums}; }
+  operator Partial() { return {states, sums}; }
 };
 
 class Attention final : public Kernel {
@@ -68,11 +68,11 @@ class Attention final : public Kernel {
  private:
   // Whether `row` sees what the row before it sees, and at most one position more.
   bool continues(int64_t row) const {
-    const int32_t horizon = cache_.horizon(row), further = horizon - cache_.horizon(row - 1);
+    const int32_t kv_end = cache_.kv_end(row), further = kv_end - cache_.kv_end(row - 1);
     if (further != 0 && further != 1) return false;
     if (cache_.first_visible(row) < cache_.first_visible(row - 1)) return false;
     const int32_t *table = cache_.table(row), *previous = cache_.table(row - 1);
-    const int64_t bytes = cache_.entries_up_to(horizon) * sizeof *table;
+    const int64_t bytes = cache_.entries_up_to(kv_end) * sizeof *table;
     return table == previous || std::memcmp(table, previous, bytes) == 0;
   }
 
@@ -85,7 +85,7 @@ class Attention final : public Kernel {
         for (int64_t i = 0; i < cut.count; ++i) {
           const int64_t query = first * group_ + cut.first_row(i);
           const int32_t start = cache_.first_visible(query / group_);
-          const int32_t last = cache_.horizon((query + cut.rows_in(i) - 1) / group_);
+          const int32_t last = cache_.kv_end((query + cut.rows_in(i) - 1) / group_);
           tiles[count] = {query, cut.rows_in(i), head, start, last + 1, i == 0, tasks};
           tasks += tiles[count++].partitions();
         }
@@ -113,10 +113,10 @@ class Attention final : public Kernel {
   void run_by_partition(const Step& step, const QueryTile* tiles, int64_t count) const {
     const int64_t tasks = tiles[count - 1].first_task + tiles[count - 1].partitions();
     const int64_t sums_size = kTileRows * cache_.padded_dim;
-    Moments* moments = step.allocate<Moments>(tasks * kTileRows);
+    SoftmaxState* states = step.allocate<SoftmaxState>(tasks * kTileRows);
     float* sums = step.allocate<float>(tasks * sums_size);
     const auto partial = [&](int64_t task) {
-      return Partial{moments + task * kTileRows, sums + task * sums_size};
+      return Partial{states + task * kTileRows, sums + task * sums_size};
     };
     step.parallel(tasks, [&](int64_t task, int) {
       const QueryTile* tile = tiles + count - 1;
@@ -192,20 +192,20 @@ class Attention final : public Kernel {
         bias_.apply(scores[row], length, scale, head_of(tile, row), distance);
         scale = 1;
       }
-      const int32_t horizon = cache_.horizon(token);
-      out.moments[row] = soften<Format>(
-          scores[row], length, cache_.first_visible(token) - pages.start, horizon + 1 - pages.start,
+      const int32_t kv_end = cache_.kv_end(token);
+      out.states[row] = softmax<Format>(
+          scores[row], length, cache_.first_visible(token) - pages.start, kv_end + 1 - pages.start,
           scale * kLog2E, weights + row * kPage, tile.rows * kPage);
     }
     with_height(tile.rows, [&]<int Rows>() {
-      weigh<Format, Rows>(cache_, weights, pages, upcoming, out.sums);
+      sum_values<Format, Rows>(cache_, weights, pages, upcoming, out.sums);
     });
   }
 
   void merge(const QueryTile& tile, Partial total, Partial next) const {
     for (int row = 0; row < tile.rows; ++row) {
-      Moments& ours = total.moments[row];
-      const Moments theirs = next.moments[row];
+      SoftmaxState& ours = total.states[row];
+      const SoftmaxState theirs = next.states[row];
       // A partition that only other queries of the tile see must leave no trace.
       if (theirs.weight == 0) continue;
       if (ours.weight == 0) ours.peak = theirs.peak;
@@ -221,10 +221,10 @@ class Attention final : public Kernel {
   void write(const QueryTile& tile, Partial total) const {
     for (int row = 0; row < tile.rows; ++row) {
       float* out = out_.data + offset_of(tile, row);
-      float weight = total.moments[row].weight;
+      float weight = total.states[row].weight;
       if (sinks_) {
         const float sink = sinks_[head_of(tile, row)];
-        weight += exp2(splat(min(127.f, sink * kLog2E - total.moments[row].peak)))[0];
+        weight += exp2(splat(min(127.f, sink * kLog2E - total.states[row].peak)))[0];
       }
       const float inverse = 1 / weight;
       for (int64_t i = 0; i < cache_.head_dim; i += kLanes) {

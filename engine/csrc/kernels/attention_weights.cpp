@@ -15,7 +15,7 @@ class AttentionWeights final : public Kernel {
         queries_(operands.matrix<float>("queries", cache_.rows())),
         heads_(operands.matrix<int32_t>("heads", 1)),
         out_(operands.matrix<float>("out", queries_.rows)),
-        watched_(operands.vector<int32_t>("watched", queries_.rows)),
+        wants_weights_(operands.vector<int32_t>("wants_weights", queries_.rows)),
         span_(out_.width / heads_.width),
         group_(queries_.width / (cache_.heads * cache_.head_dim)),
         scale_(operands.number("scale")),
@@ -28,8 +28,8 @@ class AttentionWeights final : public Kernel {
     int64_t* rows = step.allocate<int64_t>(step.rows);
     int64_t count = 0;
     for (int64_t row = 0; row < step.rows; ++row) {
-      check_id("position", cache_.horizon(row), span_);
-      if (watched_[row]) rows[count++] = row;
+      check_id("position", cache_.kv_end(row), span_);
+      if (wants_weights_[row]) rows[count++] = row;
     }
     for (int64_t i = 0; i < heads_.width; ++i)
       check_id("head", heads_.data[i], group_ * cache_.heads);
@@ -49,7 +49,7 @@ class AttentionWeights final : public Kernel {
     narrow_row(query, 1, cache_.padded_dim / kGroup,
                [&](int64_t i) { return load_first(wide + i, cache_.head_dim - i); });
 
-    const int32_t end = cache_.horizon(row) + 1;
+    const int32_t end = cache_.kv_end(row) + 1;
     for (int32_t start = 0; start < end; start += kPartition) {
       alignas(kCacheLine) Scores scores;
       score<Format, 1>(cache_, query, Pages(cache_, cache_.table(row), head / group_, start, end),
@@ -71,7 +71,7 @@ class AttentionWeights final : public Kernel {
   Matrix<float> queries_;
   Matrix<int32_t> heads_;
   Matrix<float> out_;
-  const int32_t* watched_;
+  const int32_t* wants_weights_;
   int64_t span_, group_;
   float scale_;
   DistanceBias bias_;

@@ -12,7 +12,7 @@ class CacheUpdate final : public Kernel {
         cache_(operands),
         keys_(operands.matrix<float>("keys", cache_.rows(), cache_.heads * cache_.head_dim)),
         values_(operands.matrix<float>("values", keys_.rows, keys_.width)) {
-    operands.require(!operands.has("horizons"), "a write has no horizons");
+    operands.require(!operands.has("kv_end"), "a write has no kv_end");
   }
 
   void run(const Step& step) const override {

@@ -25,13 +25,13 @@ struct PagedCache {
   int32_t window;          // If not 0, a query sees this many positions, and the table is a ring.
   Matrix<int32_t> tables;  // [sequences, blocks of a sequence]
   Matrix<int32_t> positions;  // [sequences, tokens of a sequence]
-  Matrix<int32_t> horizons;   // The last position that each row reaches; by default, its own.
+  Matrix<int32_t> kv_ends;    // The last position that each row reaches; by default, its own.
 
   explicit PagedCache(const Operands& operands)
       : tables(operands.matrix<int32_t>("block_table")),
         positions(operands.matrix<int32_t>("positions", tables.rows)),
-        horizons(operands.matrix<int32_t>(operands.has("horizons") ? "horizons" : "positions",
-                                          positions.rows, positions.width)) {
+        kv_ends(operands.matrix<int32_t>(operands.has("kv_end") ? "kv_end" : "positions",
+                                         positions.rows, positions.width)) {
     const Tensor& cache = operands.tensor("cache");
     operands.require(cache.rank == 5 && cache.shape[2] == 2, "the cache has the wrong shape");
     data = cache.data;
@@ -55,7 +55,7 @@ struct PagedCache {
 
   int64_t rows() const { return positions.rows * positions.width; }
   int32_t position(int64_t row) const { return positions.data[row]; }
-  int32_t horizon(int64_t row) const { return horizons.data[row]; }
+  int32_t kv_end(int64_t row) const { return kv_ends.data[row]; }
   const int32_t* table(int64_t row) const { return tables[row / positions.width]; }
 
   int64_t entries_up_to(int32_t position) const {
@@ -70,9 +70,9 @@ struct PagedCache {
     for (int64_t first = 0; first < real_rows; first += positions.width) {
       int32_t last = 0;
       for (int64_t row = first; row < min(real_rows, first + positions.width); ++row) {
-        check_id("position", horizon(row), window ? kMaxPosition : tables.width * block_size);
-        if (window) check_id("position", position(row), int64_t{horizon(row)} + 1);
-        last = max(last, horizon(row));
+        check_id("position", kv_end(row), window ? kMaxPosition : tables.width * block_size);
+        if (window) check_id("position", position(row), int64_t{kv_end(row)} + 1);
+        last = max(last, kv_end(row));
       }
       const int32_t* ids = table(first);
       for (int64_t i = 0, count = entries_up_to(last); i < count; ++i) {

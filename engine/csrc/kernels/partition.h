@@ -1,4 +1,4 @@
-// Attention of a tile of queries to one partition of positions: score, soften, weigh.
+// Attention of a tile of queries to one partition of positions: scores, softmax, sum of values.
 #pragma once
 
 #include "kernels/paged_cache.h"
@@ -24,7 +24,7 @@ struct Pages {
 };
 
 // Of a weighted sum of values: each weight is 2^(score - peak), and `weight` is their total.
-struct Moments {
+struct SoftmaxState {
   float peak, weight;
 };
 
@@ -81,8 +81,8 @@ struct DistanceBias {
 
 // Turns one query's scores into narrow weights, zero outside `first` up to `end`.
 template <class Format>
-NPU_INLINE Moments soften(float* scores, int length, int first, int end, float scale,
-                          typename Format::Input* weights, int page_stride) {
+NPU_INLINE SoftmaxState softmax(float* scores, int length, int first, int end, float scale,
+                                typename Format::Input* weights, int page_stride) {
   const auto hide = [&](int i) {
     const Ints place = lane_numbers() + i;
     store(scores + i, (place >= first) & (place < end) ? load(scores + i) : splat(-kInfinity));
@@ -105,9 +105,9 @@ NPU_INLINE Moments soften(float* scores, int length, int first, int end, float s
 }
 
 template <class Format, int Rows, int Vectors>
-NPU_INLINE void weigh_dims(const PagedCache& cache, int first_dim,
-                           const typename Format::Input* weights, const Pages& pages,
-                           const Pages& upcoming, float* out) {
+NPU_INLINE void sum_value_dims(const PagedCache& cache, int first_dim,
+                               const typename Format::Input* weights, const Pages& pages,
+                               const Pages& upcoming, float* out) {
   constexpr int kDimBytes = kPage * sizeof(typename Format::Stored);
   constexpr int kRunBytes = kPage * kDimBytes;  // Of kPage dimensions.
   const int64_t values_offset = cache.values_offset();
@@ -133,16 +133,16 @@ NPU_INLINE void weigh_dims(const PagedCache& cache, int first_dim,
 
 // out = weights · values. Meanwhile the `upcoming` keys are fetched.
 template <class Format, int Rows>
-[[gnu::noinline]] void weigh(const PagedCache& cache, const typename Format::Input* weights,
-                             const Pages& pages, const Pages& upcoming, float* out) {
+[[gnu::noinline]] void sum_values(const PagedCache& cache, const typename Format::Input* weights,
+                                  const Pages& pages, const Pages& upcoming, float* out) {
   constexpr int kWide = kWideVectors<Rows>;
   int dim = 0;
   for (; dim + kWide * kLanes <= cache.padded_dim; dim += kWide * kLanes) {
-    weigh_dims<Format, Rows, kWide>(cache, dim, weights, pages, upcoming, out);
+    sum_value_dims<Format, Rows, kWide>(cache, dim, weights, pages, upcoming, out);
   }
   if constexpr (kWide * kLanes > kPanel) {
     if (dim < cache.padded_dim)
-      weigh_dims<Format, Rows, 2>(cache, dim, weights, pages, upcoming, out);
+      sum_value_dims<Format, Rows, 2>(cache, dim, weights, pages, upcoming, out);
   }
 }
 

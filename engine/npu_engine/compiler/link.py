@@ -4,15 +4,17 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from npu_engine.compiler.fuse import fuse
-from npu_engine.compiler.trace import Segment, Sizes
+from npu_engine.compiler.trace import Sizes, TracedModule
 from npu_engine.device.arrays import CACHE_LINE, Buffer, round_up
 from npu_engine.device.program import Instruction, Program
 
 
-def link(name: str, segments: Sequence[Segment], sizes: Sizes, pausing: bool = False) -> Program:
+def link(
+    name: str, segments: Sequence[TracedModule], sizes: Sizes, pausable: bool = False
+) -> Program:
     """What no segment gives is an input of the program, and what none takes is an output.
 
-    A `pausing` program is cut further, so that it can return before each layer's attention and
+    A `pausable` program is cut further, so that it can return before each layer's attention and
     each host instruction.
     """
     shapes: dict[str, Buffer] = {}
@@ -20,7 +22,7 @@ def link(name: str, segments: Sequence[Segment], sizes: Sizes, pausing: bool = F
     for segment in segments:
         instructions, buffers = segment.lower(sizes)
         fused = fuse(instructions, buffers, keep=segment.outputs)
-        lowered |= _cut(segment.name, fused) if pausing else {segment.name: fused}
+        lowered |= _cut(segment.name, fused) if pausable else {segment.name: fused}
         shapes |= buffers
     given = [output for segment in segments for output in segment.outputs]
     taken = {n: spec for segment in segments for n, spec in segment.inputs.items()}

@@ -29,7 +29,7 @@ class Input:
         return "tokens" in self.shape
 
 
-class Segment:
+class TracedModule:
     """A submodule of `model`, traced. Segments of a program meet at tensors of the same name."""
 
     def __init__(

@@ -43,6 +43,7 @@ class LoadedProgram:
         self.name = program.name
         self.rows = program.rows
         self.inputs, self.outputs = program.inputs, program.outputs
+        self.table_shapes = {name: program.buffers[name].shape for name in program.per_sequence}
         self.stats = ProgramStats()
         self._id_limits, self._rules, self._estimator = id_limits, rules, estimator
         self._profiler = executor.profiler
@@ -115,7 +116,7 @@ class LoadedProgram:
         self.stats.real_rows += rows
         self.stats.padding_rows += self.rows - rows
         if self._estimator:
-            ends = self._inputs.get("horizons", self._inputs.get("positions", np.zeros(rows)))
+            ends = self._inputs.get("kv_end", self._inputs.get("positions", np.zeros(rows)))
             self.stats.device_seconds += self._estimator(self.name, self.rows, ends[:rows] + 1)
 
     def _execute(self, rows: int, segment: str | None) -> None:

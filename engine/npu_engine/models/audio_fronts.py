@@ -8,15 +8,15 @@ from torch.nn.functional import gelu, layer_norm
 
 from npu_engine.device import ops
 from npu_engine.models.layers import Convolution, Embedding, Linear, Norm, norm_if
-from npu_engine.models.spec import ModelSpec, NormSpec, WaveformSpec
+from npu_engine.models.spec import NormSpec, SpectrogramEmbedSpec, StackSpec, WaveformEmbedSpec
 
 
 class SpectrogramEmbed(nn.Module):
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spectrogram: SpectrogramEmbedSpec, spec: StackSpec) -> None:
         super().__init__()
-        self.first = Convolution(spec.width, spec.mel_bins, 3)
+        self.first = Convolution(spec.width, spectrogram.mel_bins, 3)
         self.second = Convolution(spec.width, spec.width, 3, stride=2)
-        self.positions = Embedding(spec.learned_positions, spec.width)
+        self.positions = Embedding(spec.context, spec.width)
 
     def forward(self, spectrogram: Tensor, positions: Tensor) -> Tensor:
         """[1, bins, 2 * tokens] -> [1, tokens, width]"""
@@ -33,7 +33,7 @@ class WaveformFront(nn.Module):
     which the caller takes over the real samples.
     """
 
-    def __init__(self, spec: ModelSpec, waveform: WaveformSpec) -> None:
+    def __init__(self, waveform: WaveformEmbedSpec) -> None:
         super().__init__()
         self.norm_each_frame = waveform.norm_each_frame
         channels, depths = waveform.channels, [1, *waveform.channels[:-1]]
@@ -75,13 +75,13 @@ class WaveformFront(nn.Module):
 class FrameEmbed(nn.Module):
     """Widens a waveform's frames, and gives them positions by a convolution."""
 
-    def __init__(self, spec: ModelSpec, waveform: WaveformSpec) -> None:
+    def __init__(self, waveform: WaveformEmbedSpec, spec: StackSpec) -> None:
         super().__init__()
         self.frame_norm = Norm(waveform.channels[-1], spec.norm)
         self.widen = Linear(waveform.channels[-1], spec.width, bias=True)
         self.kernel, groups = waveform.position_kernel, waveform.position_groups
         self.neighbours = Convolution(spec.width, spec.width // groups, self.kernel, groups=groups)
-        self.norm = norm_if(spec.embedding_norm, spec.width, spec.norm)
+        self.norm = norm_if(waveform.has_norm, spec.width, spec.norm)
 
     def forward(self, frames: Tensor, real: Tensor) -> Tensor:
         """`real` is [1, tokens, 1]. The device skips padding rows, so they may hold anything."""

@@ -4,12 +4,13 @@ Each is honoured, or refused by name before any weight is downloaded. A family s
 and tests/models/test_config_keys.py fails if transformers reads one that nothing here has read.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from npu_engine.errors import LoadError
-from npu_engine.models.checkpoint import Checkpoint
-from npu_engine.models.spec import ModelSpec
+from npu_engine.models.spec import DecoderSpec, StackSpec
+from npu_engine.weights.checkpoint import Checkpoint
 
 UNSUPPORTED_KEYS = (
     *("add_cross_attention", "attention_chunk_size", "kv_sharing_modes", "num_kv_shared_layers"),
@@ -47,20 +48,25 @@ def check_storage(checkpoint: Checkpoint, quant_method: str | None) -> None:
         )
 
 
-def apply_shared_keys(config: Any, spec: ModelSpec) -> ModelSpec:
-    """`spec` is what the config's family made of it."""
+def check_shared_keys(config: Any, refused: Sequence[str] = ()) -> list[Any]:
+    """Gives the config and its parts. Keys in `refused` may not be stated at all."""
     parts = [config, *filter(None, (getattr(config, name) for name in config.sub_configs))]
-    for part in parts:
-        stated = part.to_dict()
-        if key := next(filter(stated.get, UNSUPPORTED_KEYS), None):
-            raise unsupported(key, stated[key])
+    for stated in (part.to_dict() for part in parts):
+        found = [*filter(stated.get, UNSUPPORTED_KEYS), *(k for k in refused if k in stated)]
+        if found:
+            raise unsupported(found[0], stated[found[0]])
+    return parts
 
+
+def apply_shared_keys(config: Any, spec: StackSpec) -> StackSpec:
+    """`spec` is what the config's family made of it."""
+    has_encoder = isinstance(spec, DecoderSpec) and spec.encoder is not None
     text = getattr(config, "text_config", config)
-    for part in parts:
+    for part in check_shared_keys(config):
         if (is_causal := getattr(part, "is_causal", None)) is None:
             continue
         # transformers hands it to every attention layer, so no value suits two kinds of stack.
-        if spec.encoder or part is not text or (is_causal and not spec.causal):
+        if has_encoder or part is not text or (is_causal and not spec.causal):
             raise unsupported("is_causal", is_causal)
         if not is_causal and text is not config:
             raise unsupported("text_config.is_causal", is_causal)
@@ -71,9 +77,9 @@ def apply_shared_keys(config: Any, spec: ModelSpec) -> ModelSpec:
     return spec
 
 
-def _bidirectional(spec: ModelSpec) -> ModelSpec:
+def _bidirectional(spec: StackSpec) -> StackSpec:
     """It can no longer generate, and so is an encoder."""
-    if windows := [window for layer in spec.layers if (window := spec.window_of(layer))]:
+    if windows := [window for layer in spec.layers if (window := spec.window_of(layer.mixer))]:
         raise LoadError(
             f"is_causal = False is not supported with sliding_window = {min(windows)}; "
             f"set --max-model-len to at most {min(windows)}."
@@ -81,7 +87,7 @@ def _bidirectional(spec: ModelSpec) -> ModelSpec:
     return replace(spec, causal=False)
 
 
-def _check_window(config: Any, spec: ModelSpec) -> None:
+def _check_window(config: Any, spec: StackSpec) -> None:
     """transformers' KV cache slides by these keys, even in a family whose masks do not."""
     window, kinds = getattr(config, "sliding_window", None), getattr(config, "layer_types", None)
     if unknown := {*(kinds or ())} - {"full_attention", "sliding_attention"}:
@@ -89,8 +95,12 @@ def _check_window(config: Any, spec: ModelSpec) -> None:
     if not window or window >= spec.context:
         return
     kinds = kinds or ["sliding_attention"] * len(spec.layers)
-    if [kind == "sliding_attention" for kind in kinds] != [bool(n.window) for n in spec.layers]:
-        key = "layer_types" if any(layer.window for layer in spec.layers) else "sliding_window"
+    if [kind == "sliding_attention" for kind in kinds] != [
+        bool(n.mixer.window) for n in spec.layers
+    ]:
+        key = (
+            "layer_types" if any(layer.mixer.window for layer in spec.layers) else "sliding_window"
+        )
         raise LoadError(
             f"A {config.model_type} model does not follow {key}; remove that from config.json, "
             f"or set --max-model-len to at most {window}."

@@ -8,23 +8,24 @@ from npu_engine.device import ops
 from npu_engine.models.attention import CrossAttention
 from npu_engine.models.encoder import Encoder
 from npu_engine.models.layers import Linear
-from npu_engine.models.spec import ModelSpec
-from npu_engine.models.stack import Body, Embed, Network
+from npu_engine.models.spec import DecoderSpec, TokenEmbedSpec
+from npu_engine.models.stack import Body, Stack
 
 MAX_TOP_LOGPROBS = 20
 
 
-class Head(nn.Module):
+class SamplingHead(nn.Module):
     """Any rows of hidden states to their logits, next tokens and logprobs."""
 
-    def __init__(self, spec: ModelSpec) -> None:
+    first_timestamp = 0  # If not 0, the tokens from here on are a transcript's times.
+
+    def __init__(self, spec: DecoderSpec) -> None:
         super().__init__()
-        narrow = spec.embedding_width
+        head, narrow = spec.head, spec.tokens.narrow_width
         self.narrow = Linear(spec.width, narrow) if narrow else None
-        self.logits = Linear(narrow or spec.width, spec.vocab_size, spec.head_bias)
-        self.softcap = spec.logit_softcap
-        self.first_timestamp = spec.first_timestamp
-        self.top_count = min(MAX_TOP_LOGPROBS, spec.vocab_size)
+        self.logits = Linear(narrow or spec.width, head.outputs, head.bias)
+        self.softcap = head.softcap
+        self.top_count = min(MAX_TOP_LOGPROBS, head.outputs)
 
     def forward(
         self, hidden: Tensor, scored: Tensor, adapters: Tensor | None = None, **sampling: Tensor
@@ -35,35 +36,41 @@ class Head(nn.Module):
         offered = logits
         if self.first_timestamp:
             offered = ops.timestamp_filter(logits, sampling["allowed"], self.first_timestamp)
-        tokens, sound = ops.sample(offered, **sampling)
-        return logits, tokens, sound, *ops.logprobs(offered, tokens, scored, self.top_count)
+        tokens, is_finite = ops.sample(offered, **sampling)
+        return logits, tokens, is_finite, *ops.logprobs(offered, tokens, scored, self.top_count)
 
 
-class Memorize(nn.Module):
+class CrossKv(nn.Module):
     """Writes every layer's keys and values of the encoder's output into a slot."""
 
     def __init__(self, body: Body) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(m for m in body.modules() if isinstance(m, CrossAttention))
+        self.layers = nn.ModuleList(m for m in body.attentions if isinstance(m, CrossAttention))
 
-    def forward(self, hidden: Tensor, positions: Tensor, source_table: Tensor) -> tuple[()]:
+    def forward(self, hidden: Tensor, positions: Tensor, cross_table: Tensor) -> tuple[()]:
         for layer in self.layers:
-            cast(CrossAttention, layer).remember(hidden, positions, source_table)
+            cast(CrossAttention, layer).write_kv(hidden, positions, cross_table)
         return ()
 
 
-class Decoder(Network):
-    def __init__(self, spec: ModelSpec, takes_adapters: bool = False) -> None:
-        super().__init__(spec)
+class Decoder(Stack):
+    spec: DecoderSpec
+
+    def __init__(
+        self, spec: DecoderSpec, takes_adapters: bool = False, head: nn.Module | None = None
+    ) -> None:
+        """A `head` of another kind must also call its linear layer `logits`."""
+        super().__init__(spec, spec.encoder, keeps_states=False)
         self.takes_adapters = takes_adapters
-        self.embed = Embed(spec)
-        self.body = Body(spec)
-        self.head = Head(spec)
-        if spec.tied_head:
-            self.head.logits.weight = self.embed.table.weight
+        self.head = head or SamplingHead(spec)
         self.encoder = Encoder(spec.encoder) if spec.encoder else None
-        self.memorize = spec.encoder and Memorize(self.body)
-        if self.encoder and isinstance(self.encoder.embed, Embed):
-            self.encoder.embed.table.weight = self.embed.table.weight
+        self.cross_kv = spec.encoder and CrossKv(self.body)
+        if spec.head.tied:
+            self._share_table("head.logits")
+        if spec.encoder and isinstance(spec.encoder.embed, TokenEmbedSpec):
+            self._share_table("encoder.embed.table")
         for linear in self.linears.values() if takes_adapters else ():
             linear.add_adapter_slots()
+
+    def _share_table(self, module: str) -> None:
+        self.get_submodule(module).weight = self.get_parameter("embed.table.weight")

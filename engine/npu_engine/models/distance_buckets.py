@@ -5,15 +5,15 @@ import math
 import torch
 from torch import Tensor
 
-from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.family import Reader
-from npu_engine.models.spec import ModelSpec
+from npu_engine.models.spec import StackSpec
+from npu_engine.weights.checkpoint import Checkpoint
 
 
 def bucketed_bias(bidirectional: bool) -> Reader:
     """Spreads a stored [buckets, heads] out to the [heads, distances] that attention takes."""
 
-    def read(checkpoint: Checkpoint, source: str, kind: str, spec: ModelSpec) -> Tensor:
+    def read(checkpoint: Checkpoint, source: str, kind: str, spec: StackSpec) -> Tensor:
         table = checkpoint.tensor(f"{source}.{kind}")
         ahead = torch.arange(-spec.distance_reach, spec.distance_reach + 1)
         buckets = len(table) // 2 if bidirectional else len(table)

@@ -4,15 +4,14 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from torch import Tensor
 
 from npu_engine.errors import LoadError
-from npu_engine.models.checkpoint import Checkpoint
-from npu_engine.models.config_keys import apply_shared_keys
-from npu_engine.models.spec import DenseSpec, ModelSpec
+from npu_engine.models.spec import DecoderSpec, DenseSpec, StackSpec
 from npu_engine.models.towers.vision import Vision
+from npu_engine.weights.checkpoint import Checkpoint
 
 _ACTIVATIONS = {
     "silu": "silu",
@@ -25,20 +24,32 @@ _ACTIVATIONS = {
 }
 
 T = TypeVar("T")
+Pipeline = Literal[
+    "generate",
+    "generate_from_images",
+    "seq2seq",
+    "encode_text",
+    "encode_media",
+    "whisper",
+    "ctc",
+    "forecast",
+]
 
 # Takes the checkpoint, the module's name there, "weight" or "bias", and the spec.
-Reader = Callable[[Checkpoint, str, str, ModelSpec], Tensor]
+Reader = Callable[[Checkpoint, str, str, StackSpec], Tensor]
 
 
 @dataclass(frozen=True)
 class Family:
-    # Takes the config, and the context that the model is compiled for.
-    describe: Callable[[Any, int], ModelSpec]
+    # Takes the config, and the context that the model is compiled for. None if it is all a tower.
+    describe: Callable[[Any, int], StackSpec] | None
     # The network's module -> the checkpoint's; "{}" stands for a layer's number. Linear layers
     # with the same name there are fused, and take its rows in the network's order.
     modules: Mapping[str, str]
     # For the modules that are not simply stored under that name. A head's go by their source.
     readers: Mapping[str, Reader] = field(default_factory=dict)
+    # What its requests mean. `loading.builders` has a function for each.
+    pipeline: Pipeline = "generate"
     # Patterns for how the names end of stored tensors that it may leave unread.
     unused: tuple[str, ...] = ()
     # More of the checkpoint's modules that may hold a copy of the embedding table.
@@ -59,21 +70,19 @@ class Family:
     # For a family that pairs a tower with any of several language models: those, by model type.
     by_text_model: Mapping[str, "Family"] = field(default_factory=dict)
 
-    def spec(self, config: Any, context: int) -> ModelSpec:
-        """What `describe` gives, after the keys that hold for every family."""
-        return apply_shared_keys(config, self.describe(config, context))
-
 
 def with_vision(text_models: Mapping[str, Family], vision: type[Vision]) -> Family:
     """Weights go by transformers' present names, and adapters may use the older ones too."""
 
     def pair(text: Family) -> Family:
-        def describe(config: Any, context: int) -> ModelSpec:
-            if vision.joint == "prompt":  # This is what that key means there.
+        def describe(config: Any, context: int) -> StackSpec:
+            if vision.bidirectional == "prompt":  # This is what that key means there.
                 config.text_config.use_bidirectional_attention = False
             require(config.text_config, **vision.text_requires)
             config.text_config.tie_word_embeddings = config.tie_word_embeddings
-            return replace(text.describe(config.text_config, context), joint=bool(vision.joint))
+            spec = text.describe and text.describe(config.text_config, context)
+            assert isinstance(spec, DecoderSpec)
+            return replace(spec, has_bidirectional_spans=bool(vision.bidirectional))
 
         def under(prefix: str) -> dict[str, str]:
             return {ours: re.sub("^model", prefix, name) for ours, name in text.modules.items()}
@@ -86,6 +95,7 @@ def with_vision(text_models: Mapping[str, Family], vision: type[Vision]) -> Fami
             other_names=under(vision.older_prefix) | {"head.logits": older_head},
             context=attrgetter("text_config.max_position_embeddings"),
             architectures=("ForConditionalGeneration",),
+            pipeline="generate_from_images",
             vision=vision,
         )
 
@@ -111,7 +121,7 @@ def skipping_rows(count: int) -> Reader:
 def stored_as(*names: str) -> Reader:
     """For a tied tensor, which a checkpoint holds under any one of its names."""
 
-    def read(checkpoint: Checkpoint, source: str, kind: str, _: ModelSpec) -> Tensor:
+    def read(checkpoint: Checkpoint, source: str, kind: str, _: StackSpec) -> Tensor:
         spellings = [f"{name}.{kind}" for name in (source, *names)]
         return checkpoint.tensor(next(filter(checkpoint.has, spellings), spellings[0]))
 

@@ -4,16 +4,16 @@ from torch import Tensor, nn
 
 from npu_engine.device import ops
 from npu_engine.models.layers import Linear, placeholder
-from npu_engine.models.spec import ExpertsSpec, ModelSpec
+from npu_engine.models.spec import ExpertsSpec, MlpSpec
 
 
 class Mlp(nn.Module):
-    def __init__(self, spec: ModelSpec, inner: int) -> None:
+    def __init__(self, spec: MlpSpec, width: int) -> None:
         super().__init__()
         self.activation = spec.activation
-        self.gate = Linear(spec.width, inner, spec.mlp_bias) if spec.gated_mlp else None
-        self.up = Linear(spec.width, inner, spec.mlp_bias)
-        self.down = Linear(inner, spec.width, spec.mlp_bias)
+        self.gate = Linear(width, spec.width, spec.bias) if spec.gated else None
+        self.up = Linear(width, spec.width, spec.bias)
+        self.down = Linear(spec.width, width, spec.bias)
 
     def forward(self, x: Tensor, adapters: Tensor | None) -> Tensor:
         if self.gate:
@@ -38,15 +38,15 @@ class ExpertStack(Affine):
 
 
 class Experts(nn.Module):
-    def __init__(self, spec: ModelSpec, experts: ExpertsSpec) -> None:
+    def __init__(self, spec: ExpertsSpec, width: int) -> None:
         super().__init__()
-        self.activation, self.spec = spec.activation, experts
-        self.router = Affine(experts.count, spec.width, bias=experts.bias)
-        self.gates = ExpertStack(experts.count, experts.width, spec.width, bias=experts.bias)
-        self.ups = ExpertStack(experts.count, experts.width, spec.width, bias=experts.bias)
-        self.downs = ExpertStack(experts.count, spec.width, experts.width, bias=experts.bias)
-        self.shared = Mlp(spec, experts.shared_width) if experts.shared_width else None
-        self.shared_gate = Linear(spec.width, 1) if experts.shared_width else None
+        self.spec, inner, bias = spec, spec.expert.width, spec.expert.bias
+        self.router = Affine(spec.count, width, bias=bias)
+        self.gates = ExpertStack(spec.count, inner, width, bias=bias)
+        self.ups = ExpertStack(spec.count, inner, width, bias=bias)
+        self.downs = ExpertStack(spec.count, width, inner, bias=bias)
+        self.shared = spec.shared and Mlp(spec.shared, width)
+        self.shared_gate = spec.shared and Linear(width, 1)
 
     def forward(self, x: Tensor, adapters: Tensor | None) -> Tensor:
         spec, gates, ups, downs = self.spec, self.gates, self.ups, self.downs
@@ -54,7 +54,7 @@ class Experts(nn.Module):
             x, self.router.weight, self.router.bias, spec.chosen, spec.normalize
         )
         weights = (gates.weight, ups.weight, downs.weight, gates.bias, ups.bias, downs.bias)
-        unit = (spec.width, self.activation, spec.limit, spec.alpha)
+        unit = (spec.expert.width, spec.expert.activation, spec.limit, spec.alpha)
         mixed = ops.experts(x, ids, shares, *weights, *unit)
         if self.shared and self.shared_gate:
             return mixed + ops.sigmoid_gate(self.shared(x, adapters), self.shared_gate(x, adapters))

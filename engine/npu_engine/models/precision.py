@@ -1,31 +1,34 @@
 """Which format each of a network's matrices is stored in."""
 
 from npu_engine.device.formats import WeightFormat
+from npu_engine.models.decoder import Decoder
 from npu_engine.models.feed_forward import ExpertStack
 from npu_engine.models.layers import Embedding, Linear
-from npu_engine.models.spec import ModelSpec
-from npu_engine.models.stack import Network
+from npu_engine.models.stack import Network, Stack
 from npu_engine.models.towers.lowering import DeviceLinear
 
 
 def matrix_formats(network: Network, weight_format: WeightFormat) -> dict[str, WeightFormat]:
     """By parameter name. What is left out is not a matrix."""
     return {
-        f"{name}.weight": _format_of(name, network.spec, weight_format)
+        f"{name}.weight": _format_of(name, network, weight_format)
         for name, module in network.named_modules()
         if isinstance(module, Linear | Embedding | ExpertStack | DeviceLinear)
     }
 
 
-def _format_of(module: str, spec: ModelSpec, usual: WeightFormat) -> WeightFormat:
-    is_head = module == "head.logits" or (module == "embed.table" and spec.tied_head)
+def _format_of(module: str, network: Network, usual: WeightFormat) -> WeightFormat:
+    head = network.spec.head if isinstance(network, Decoder) else None
+    if head and head.float32 and module == ("embed.table" if head.tied else "head.logits"):
+        return "float32"
     # These are small, or a step reads only a few rows of them, so their width costs no time.
     is_cheap = module.endswith(
         ("embed.positions", "embed.types", "embed.values")
     ) or module.startswith("readout.")
-    if is_cheap or (is_head and spec.float32_head):
+    if is_cheap:
         return "float32"
-    return "int8" if usual == "int4" and _is_sensitive(module, len(spec.layers)) else usual
+    layers = len(network.spec.layers) if isinstance(network, Stack) else 0
+    return "int8" if usual == "int4" and _is_sensitive(module, layers) else usual
 
 
 def _is_sensitive(module: str, layers: int) -> bool:

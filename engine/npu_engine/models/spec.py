@@ -1,20 +1,17 @@
-"""All that the generic networks need to know about a model. A family fills it in from a config."""
+"""What the generic networks need to know of a model. A family fills it in from a config.
+
+A stack is an embedding and then layers. A layer is a mixer, which moves information between
+positions, and a feed-forward part. Each part has its own sizes, so layers may differ freely.
+"""
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 from torch import Tensor
 
 from npu_engine.device.ops.attention import MAX_HEAD_DIM
-
-MAX_LAYERS = 1024
-_LARGEST = {
-    **dict.fromkeys(("vocab_size", "width", "mlp_width", "context"), 1 << 24),
-    **dict.fromkeys(("heads", "kv_heads"), 1024),
-    "head_dim": MAX_HEAD_DIM,
-}
 
 # Where a layer's norms stand, for a branch f and a norm n:
 #   input     x + f(n(x))
@@ -23,6 +20,12 @@ _LARGEST = {
 #   sum       n(x + f(x))
 #   parallel  x + attention(n(x)) + mlp(n(x)), with one norm
 NormPlace = Literal["input", "output", "both", "sum", "parallel"]
+
+
+def _check_sizes(largest: int = 1 << 24, **sizes: int) -> None:
+    for name, size in sizes.items():
+        if not 1 <= size <= largest:
+            raise ValueError(f"{name} must be from 1 to {largest}, not {size}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,28 +41,134 @@ class NormSpec:
     offset: float = 0.0  # Added to the stored weight.
 
 
-@dataclass(frozen=True)
-class LayerSpec:
-    """What may differ from one layer to the next."""
-
-    scale: float  # Of attention scores.
-    rope: Rope | None
+@dataclass(frozen=True, kw_only=True)
+class AttentionSpec:
+    heads: int
+    kv_heads: int
+    head_dim: int
+    scale: float  # Of the scores.
+    rope: Rope | None = None
     window: int | None = None
-    # Heads whose weights are an output: those of its cross-attention, if it has any.
-    watched_heads: Sequence[int] = ()
+    qkv_bias: bool = False
+    output_bias: bool = False
+    qk_norm: bool = False
+    sinks: bool = False
+    softcap: float = 0.0
+    output_heads: Sequence[int] = ()  # Those whose attention weights are an output.
+
+    def __post_init__(self) -> None:
+        _check_sizes(1024, heads=self.heads, kv_heads=self.kv_heads)
+        _check_sizes(MAX_HEAD_DIM, head_dim=self.head_dim)
+        if self.heads % self.kv_heads:
+            raise ValueError(f"{self.heads} heads cannot share {self.kv_heads} KV heads evenly")
+
+
+def multi_head(width: int, heads: int, bias: bool = True) -> AttentionSpec:
+    """The original form: the heads divide the width, and each has keys and values of its own."""
+    dim = width // heads
+    return AttentionSpec(
+        heads=heads, kv_heads=heads, head_dim=dim, scale=dim**-0.5, qkv_bias=bias, output_bias=bias
+    )
+
+
+@dataclass(frozen=True)
+class MlpSpec:
+    width: int
+    activation: str
+    gated: bool = False
+    bias: bool = False
+
+    def __post_init__(self) -> None:
+        _check_sizes(mlp_width=self.width)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExpertsSpec:
-    layers: Collection[int]
     count: int
     chosen: int
-    width: int
+    expert: MlpSpec  # Always gated.
     normalize: bool
-    bias: bool = False
-    shared_width: int = 0  # Of one more expert, which every token uses.
+    shared: MlpSpec | None = None  # One more expert, which every token uses.
     limit: float = 0.0  # These two are for gpt-oss's clamped unit.
     alpha: float = 0.0
+
+    @property
+    def width(self) -> int:
+        return self.chosen * self.expert.width
+
+
+@dataclass(frozen=True)
+class LayerSpec:
+    mixer: AttentionSpec
+    feed_forward: MlpSpec | ExpertsSpec
+    norm_place: NormPlace = "input"
+    cross: AttentionSpec | None = None  # To an encoder's output.
+
+    def with_mixer(self, **changes: Any) -> Self:
+        return replace(self, mixer=replace(self.mixer, **changes))
+
+
+@dataclass(frozen=True)
+class TokenEmbedSpec:
+    vocab_size: int
+    scale: float = 1.0
+    narrow_width: int | None = None  # If the table is narrower than the layers, as OPT's may be.
+    learned_positions: int = 0
+    segment_types: int = 0
+    has_norm: bool = False
+
+    def __post_init__(self) -> None:
+        _check_sizes(vocab_size=self.vocab_size)
+
+
+@dataclass(frozen=True)
+class FeatureEmbedSpec:
+    """Vectors of features stand in for tokens."""
+
+    features: int
+    learned_positions: int
+
+
+@dataclass(frozen=True)
+class SpectrogramEmbedSpec:
+    mel_bins: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class WaveformEmbedSpec:
+    """The convolutions that turn samples into frames, and the one that gives them positions."""
+
+    channels: Sequence[int]
+    kernels: Sequence[int]
+    strides: Sequence[int]
+    bias: bool
+    norm_each_frame: bool  # After every convolution; or else over time, after the first alone.
+    position_kernel: int
+    position_groups: int
+    has_norm: bool
+
+    @property
+    def hop(self) -> int:
+        return math.prod(self.strides)
+
+    def samples_for(self, frames: int) -> int:
+        for kernel, stride in zip(self.kernels[::-1], self.strides[::-1], strict=True):
+            frames = (frames - 1) * stride + kernel
+        return frames
+
+
+EmbedSpec = TokenEmbedSpec | FeatureEmbedSpec | SpectrogramEmbedSpec | WaveformEmbedSpec
+
+
+@dataclass(frozen=True)
+class HeadSpec:
+    """A decoder's last linear layer."""
+
+    outputs: int
+    tied: bool = False  # To the embedding table.
+    bias: bool = False
+    float32: bool = False  # Whatever format the other weights have.
+    softcap: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -75,91 +184,57 @@ class DenseSpec:
 
 
 @dataclass(frozen=True, kw_only=True)
-class WaveformSpec:
-    """The convolutions that turn samples into frames, and the one that gives them positions."""
+class StackSpec:
+    """By itself, it describes an encoder."""
 
-    channels: Sequence[int]
-    kernels: Sequence[int]
-    strides: Sequence[int]
-    bias: bool
-    norm_each_frame: bool  # After every convolution; or else over time, after the first alone.
-    position_kernel: int
-    position_groups: int
+    context: int
+    width: int
+    embed: EmbedSpec
+    layers: Sequence[LayerSpec]
+    norm: NormSpec
+    final_norm: bool = True
+    causal: bool = False
+    distance_reach: int = 0  # If not 0, scores have a bias by distance, the same from here on.
+
+    def __post_init__(self) -> None:
+        _check_sizes(width=self.width, context=self.context)
+        if not self.layers:
+            raise ValueError("it has no layers")
 
     @property
-    def hop(self) -> int:
-        return math.prod(self.strides)
+    def tokens(self) -> TokenEmbedSpec:
+        """Of a stack that takes tokens."""
+        assert isinstance(self.embed, TokenEmbedSpec)
+        return self.embed
 
-    def samples_for(self, frames: int) -> int:
-        for kernel, stride in zip(self.kernels[::-1], self.strides[::-1], strict=True):
-            frames = (frames - 1) * stride + kernel
-        return frames
+    @property
+    def row_bytes(self) -> int:
+        """About what one row's activations take at once."""
+        return 4 * (max(layer.feed_forward.width for layer in self.layers) + 4 * self.width)
+
+    @property
+    def longest_window(self) -> int:
+        return max(self.window_of(layer.mixer) for layer in self.layers)
+
+    def window_of(self, attention: AttentionSpec) -> int:
+        """0 for none. A window that covers the whole context is none."""
+        return attention.window if attention.window and attention.window < self.context else 0
+
+    def with_layers(self, change: Callable[[int, LayerSpec], LayerSpec]) -> Self:
+        return replace(self, layers=[change(*numbered) for numbered in enumerate(self.layers)])
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelSpec:
-    """One stack of layers, with what comes before and after it."""
-
-    context: int
-    vocab_size: int
-    width: int
-    layers: Sequence[LayerSpec]
-    heads: int
-    kv_heads: int
-    head_dim: int
-    mlp_width: int
-    activation: str
-    norm: NormSpec
-    tied_head: bool = False
+class DecoderSpec(StackSpec):
+    head: HeadSpec
+    encoder: StackSpec | None = None
     causal: bool = True
-    norm_place: NormPlace = "input"
-    final_norm: bool = True
-    qk_norm: bool = False
-    gated_mlp: bool = True
-    experts: ExpertsSpec | None = None
-    qkv_bias: bool = False
-    output_bias: bool = False
-    mlp_bias: bool = False
-    head_bias: bool = False
-    float32_head: bool = False
-    sinks: bool = False
-    attention_softcap: float = 0.0
-    logit_softcap: float = 0.0
-    embedding_scale: float = 1.0
-    embedding_width: int | None = None  # If it is not `width`, projections join the two.
-    learned_positions: int = 0
-    segment_types: int = 0
-    embedding_norm: bool = False
-    distance_reach: int = 0  # If not 0, scores have a bias by distance, the same from here on.
+    # For one that takes images: whether some of a prompt's tokens attend to later ones, and for
+    # each rotary frequency whether it follows time (0), height (1) or width (2).
+    has_bidirectional_spans: bool = False
+    rope_axes: Sequence[int] = ()
 
-    # For a decoder that takes images.
-    joint: bool = False  # Whether some of a prompt's tokens attend to later ones.
-    rotary_axes: Sequence[int] = ()  # For each frequency: 0 for time, 1 for height, 2 for width.
 
-    # For a forecaster: the width of the vectors that stand in for tokens, and for each static
-    # category its count of values and their width.
-    features: int = 0
-    categories: Sequence[tuple[int, int]] = ()
-
-    # For a decoder that attends to an encoder.
-    encoder: "ModelSpec | None" = None
-    first_timestamp: int = 0  # If not 0, the tokens from here on are a transcript's times.
-
-    # For an encoder: what it takes, if not tokens, and what it gives besides its last states.
-    mel_bins: int = 0
-    waveform: WaveformSpec | None = None
-    readout: Sequence[DenseSpec] = ()
-    keeps_states: bool = False
-
-    def __post_init__(self) -> None:
-        for name, largest in _LARGEST.items():
-            if not 1 <= getattr(self, name) <= largest:
-                raise ValueError(f"{name} must be from 1 to {largest}, not {getattr(self, name)}")
-        if not self.layers:
-            raise ValueError("it has no layers")
-        if self.heads % self.kv_heads:
-            raise ValueError(f"{self.heads} heads cannot share {self.kv_heads} KV heads evenly")
-
-    def window_of(self, layer: LayerSpec) -> int:
-        """0 for none. A window that covers the whole context is none."""
-        return layer.window if layer.window and layer.window < self.context else 0
+@dataclass(frozen=True, kw_only=True)
+class ForecasterSpec(DecoderSpec):
+    categories: Sequence[tuple[int, int]]  # Of each static one: its count of values, and a width.

@@ -1,26 +1,28 @@
-"""What encoders and decoders have in common: token embeddings, and a stack of layers."""
+"""What encoders and decoders have in common: an embedding, and a stack of layers."""
 
-from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from functools import cached_property, partial
+from typing import cast
 
 from torch import Tensor, nn
 
 from npu_engine.device import ops
-from npu_engine.models.attention import Attention, CrossAttention, Step
+from npu_engine.models.attention import Attention, AttentionBase, AttentionMetadata, CrossAttention
+from npu_engine.models.embeddings import create_embed
 from npu_engine.models.feed_forward import Affine, Experts, Mlp
-from npu_engine.models.layers import Embedding, Linear, RotaryAngles, norm_if
-from npu_engine.models.spec import ModelSpec
+from npu_engine.models.layers import Linear, RotaryAngles, norm_if
+from npu_engine.models.spec import ExpertsSpec, LayerSpec, StackSpec
+from npu_engine.models.towers.tower import Tower
 
-if TYPE_CHECKING:
-    from npu_engine.models.towers.tower import Tower
+ATTENTION_WEIGHTS = "weights."  # How the name of each layer's output of them begins.
 
 
 class Network(nn.Module):
     """A whole model. Its parts are traced apart, and joined into programs by their names."""
 
-    def __init__(self, spec: ModelSpec) -> None:
+    takes_adapters = False
+
+    def __init__(self) -> None:
         super().__init__()
-        self.spec = spec
         self.tower: Tower | None = None
 
     @cached_property
@@ -28,100 +30,88 @@ class Network(nn.Module):
         return {name: each for name, each in self.named_modules() if isinstance(each, Linear)}
 
 
+class Stack(Network):
+    """An embedding and a body of layers: the common part of encoders and decoders."""
+
+    def __init__(self, spec: StackSpec, encoder: StackSpec | None, keeps_states: bool) -> None:
+        super().__init__()
+        self.spec = spec
+        self.embed = create_embed(spec)
+        self.body = Body(spec, encoder, keeps_states)
+
+
 class Layer(nn.Module):
-    def __init__(self, spec: ModelSpec, index: int) -> None:
+    def __init__(self, spec: LayerSpec, stack: StackSpec, encoder: StackSpec | None) -> None:
         super().__init__()
         self.norm_place = place = spec.norm_place
-        is_sparse = spec.experts is not None and index in spec.experts.layers
-        self.attention_norm = norm_if(place != "output", spec.width, spec.norm)
-        self.attention = Attention(spec, spec.layers[index])
-        self.attention_output_norm = norm_if(place in ("output", "both"), spec.width, spec.norm)
-        self.cross_norm = norm_if(spec.encoder is not None, spec.width, spec.norm)
-        self.cross = spec.encoder and CrossAttention(spec, spec.layers[index], spec.encoder)
-        self.mlp_norm = norm_if(place not in ("output", "parallel"), spec.width, spec.norm)
+        norm, feed_forward = partial(norm_if, width=stack.width, spec=stack.norm), spec.feed_forward
+        self.attention_norm = norm(place != "output")
+        self.attention = Attention(spec.mixer, stack)
+        self.attention_output_norm = norm(place in ("output", "both"))
+        self.cross_norm = norm(spec.cross is not None)
+        self.cross = spec.cross and encoder and CrossAttention(spec.cross, stack, encoder)
+        self.mlp_norm = norm(place not in ("output", "parallel"))
         self.mlp = (
-            Experts(spec, spec.experts) if spec.experts and is_sparse else Mlp(spec, spec.mlp_width)
+            Experts(feed_forward, stack.width)
+            if isinstance(feed_forward, ExpertsSpec)
+            else Mlp(feed_forward, stack.width)
         )
-        self.mlp_output_norm = norm_if(place in ("output", "both"), spec.width, spec.norm)
+        self.mlp_output_norm = norm(place in ("output", "both"))
 
-    def forward(self, x: Tensor, step: Step) -> Tensor:
+    def forward(self, x: Tensor, metadata: AttentionMetadata) -> Tensor:
         if self.norm_place == "parallel":
             normed = self.attention_norm(x)
-            x = x + self.mlp(normed, step.adapters) + self.attention(normed, step)
+            x = x + self.mlp(normed, metadata.adapters) + self.attention(normed, metadata)
         elif self.norm_place == "sum":
-            x = self.attention_norm(x + self.attention(x, step))
-            x = self.cross_norm(x + self.cross(x, step)) if self.cross else x
-            x = self.mlp_norm(x + self.mlp(x, step.adapters))
+            x = self.attention_norm(x + self.attention(x, metadata))
+            x = self.cross_norm(x + self.cross(x, metadata)) if self.cross else x
+            x = self.mlp_norm(x + self.mlp(x, metadata.adapters))
         else:
-            x = x + self.attention_output_norm(self.attention(self.attention_norm(x), step))
-            x = x + self.cross(self.cross_norm(x), step) if self.cross else x
-            x = x + self.mlp_output_norm(self.mlp(self.mlp_norm(x), step.adapters))
+            x = x + self.attention_output_norm(self.attention(self.attention_norm(x), metadata))
+            x = x + self.cross(self.cross_norm(x), metadata) if self.cross else x
+            x = x + self.mlp_output_norm(self.mlp(self.mlp_norm(x), metadata.adapters))
         return cast(Tensor, x)
-
-
-class Embed(nn.Module):
-    def __init__(self, spec: ModelSpec) -> None:
-        super().__init__()
-        narrow = spec.embedding_width
-        self.table = Embedding(spec.vocab_size, narrow or spec.width, spec.embedding_scale)
-        self.widen = Linear(narrow, spec.width) if narrow else None
-        self.positions = (
-            Embedding(spec.learned_positions, spec.width) if spec.learned_positions else None
-        )
-        self.types = Embedding(spec.segment_types, spec.width) if spec.segment_types else None
-        self.norm = norm_if(spec.embedding_norm, spec.width, spec.norm)
-
-    def forward(
-        self,
-        tokens: Tensor,
-        positions: Tensor,
-        adapters: Tensor | None = None,
-        types: Tensor | None = None,
-    ) -> Tensor:
-        x: Tensor = self.table(tokens)
-        x = self.widen(x, adapters) if self.widen else x
-        if self.types:
-            x = x + self.types(types)
-        if self.positions:
-            x = x + self.positions(positions)
-        return cast(Tensor, self.norm(x))
 
 
 class Body(nn.Module):
     """Embeddings to hidden states, both [batch, tokens, width]."""
 
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: StackSpec, encoder: StackSpec | None, keeps_states: bool) -> None:
         super().__init__()
-        self.ropes = list({layer.rope: None for layer in spec.layers if layer.rope})
+        self.ropes = list({layer.mixer.rope: None for layer in spec.layers if layer.mixer.rope})
         self.angles = nn.ModuleList(RotaryAngles(rope) for rope in self.ropes)
-        self.layers = nn.ModuleList(Layer(spec, index) for index in range(len(spec.layers)))
+        self.layers = nn.ModuleList(Layer(layer, spec, encoder) for layer in spec.layers)
         self.norm = norm_if(spec.final_norm, spec.width, spec.norm)
-        reach = spec.distance_reach
-        self.distance_bias = Affine(spec.heads, 2 * reach + 1, bias=False) if reach else None
+        heads, reach = spec.layers[0].mixer.heads, spec.distance_reach
+        self.distance_bias = Affine(heads, 2 * reach + 1, bias=False) if reach else None
+        self.attentions = [each for each in self.modules() if isinstance(each, AttentionBase)]
         # The names of what it returns after the hidden states: each layer's input, and weights.
-        self.states = [f"state.{n}" for n in range(len(spec.layers) if spec.keeps_states else 0)]
-        self.weights = [f"weights.{n}" for n, each in enumerate(spec.layers) if each.watched_heads]
+        self.states = [f"state.{n}" for n in range(len(spec.layers) if keeps_states else 0)]
+        num_weights = sum(bool(each.spec.output_heads) for each in self.attentions)
+        self.weights = [f"{ATTENTION_WEIGHTS}{n}" for n in range(num_weights)]
 
     def forward(
         self,
         embeddings: Tensor,
         positions: Tensor,
         adapters: Tensor | None = None,
-        horizons: Tensor | None = None,
-        source_ends: Tensor | None = None,
-        watched: Tensor | None = None,
-        given_angles: Tensor | None = None,
+        kv_end: Tensor | None = None,
+        encoder_end: Tensor | None = None,
+        wants_weights: Tensor | None = None,
+        rope_angles: Tensor | None = None,
         **tables: Tensor,
     ) -> tuple[Tensor, ...]:
         angles = {
-            rope: of(positions) if given_angles is None else given_angles
+            rope: of(positions) if rope_angles is None else rope_angles
             for rope, of in zip(self.ropes, self.angles, strict=True)
         }
         bias = self.distance_bias.weight if self.distance_bias else None
-        step = Step(positions, adapters, horizons, source_ends, watched, tables, angles, bias)
+        metadata = AttentionMetadata(
+            positions, adapters, kv_end, encoder_end, wants_weights, tables, angles, bias
+        )
         x, states = embeddings, []
         for layer in self.layers:
             if self.states:
                 states.append(ops.activate(x, "identity", None))  # A copy, for a name of its own.
-            x = layer(x, step)
-        return self.norm(x), *states, *step.attention_weights
+            x = layer(x, metadata)
+        return self.norm(x), *states, *metadata.attention_weights

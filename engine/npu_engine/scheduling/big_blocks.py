@@ -24,41 +24,29 @@ class BigBlockCache(PagedCache):
     ) -> None:
         super().__init__(blocks, block_size, name=name, prefix_caching=prefix_caching)
         self._copy = copy
-        self._hash_span = chunk_size
+        self._tokens_per_hash = chunk_size
         self._spare_blocks = 0  # A sequence seldom needs another.
 
-    def admit(self, sequence: Sequence) -> None:
-        shared = len(self._prefix(sequence))
-        source, length = self._longest_match(sequence, shared)
-        super().admit(sequence)
-        if length:
+    def cached_prefix(self, sequence: Sequence) -> int:
+        whole, chunk = super().cached_prefix(sequence), self._tokens_per_hash
+        longest = min(sequence.num_skippable, whole + self._block_size) // chunk * chunk
+        ends = range(longest, whole, -chunk)
+        return next((end for end in ends if self._find(sequence, end) is not None), whole)
+
+    def admit(self, sequence: Sequence, prefix: int) -> None:
+        index, length = divmod(prefix, self._block_size)
+        source = self._find(sequence, prefix) if length else None
+        super().admit(sequence, prefix)
+        if source is not None:
             # The source may have just been evicted, but nothing has been written since.
-            target = sequence.blocks[self.name][shared]
-            if target != source:
+            if (target := sequence.block_tables[self.name][index]) != source:
                 self._copy(source, target, length)
-            sequence.computed += length
-            self.commit(sequence, sequence.computed - length)
+            self.commit(sequence, prefix - length, prefix)
 
-    def commit(self, sequence: Sequence, before: int) -> None:
+    def commit(self, sequence: Sequence, start: int, end: int) -> None:
         """A hash moves to the newest block that holds it, which will be evicted last."""
-        span = self._hash_span
+        chunk = self._tokens_per_hash
         if self._prefix_caching:
-            for index in range(before // span, sequence.computed // span):
-                block = sequence.blocks[self.name][index * span // self._block_size]
+            for index in range(start // chunk, end // chunk):
+                block = sequence.block_tables[self.name][index * chunk // self._block_size]
                 self.pool.publish(block, self._hash(sequence, index))
-
-    def _prefix(self, sequence: Sequence) -> list[int]:
-        blocks: list[int] = []
-        while (match := self._longest_match(sequence, len(blocks)))[1] == self._block_size:
-            blocks.append(match[0])
-        return blocks
-
-    def _longest_match(self, sequence: Sequence, index: int) -> tuple[int, int]:
-        """A block that begins as the sequence's block `index` does, and for how many tokens."""
-        start, span = index * self._block_size, self._hash_span
-        reusable = sequence.reusable_tokens if self._prefix_caching else 0
-        for length in range(min(reusable - start, self._block_size) // span * span, 0, -span):
-            block = self.pool.find(self._hash(sequence, (start + length) // span - 1))
-            if block is not None:
-                return block, length
-        return 0, 0

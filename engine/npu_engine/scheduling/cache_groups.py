@@ -1,30 +1,43 @@
 """The kinds of state that a running sequence holds. Its groups are admitted and freed together."""
 
 import hashlib
+from abc import ABC, abstractmethod
 from array import array
-from typing import Protocol
 
 from npu_engine.scheduling.blocks import BlockPool
 from npu_engine.scheduling.sequence import Sequence
 
 
-class CacheGroup(Protocol):
-    def can_admit(self, sequence: Sequence, running: int) -> bool:
-        """Whether its tokens fit now, beside that many running sequences."""
+class CacheGroup(ABC):
+    """The defaults are those of a state that does not grow with the tokens."""
 
-    def admit(self, sequence: Sequence) -> None:
-        """Take room for its tokens, and count those already cached as computed."""
+    def cached_prefix(self, sequence: Sequence) -> int:
+        """How many leading tokens could be skipped, as far as this group is concerned."""
+        return len(sequence.tokens)
 
-    def grow(self, sequence: Sequence, length: int) -> bool:
+    def will_cache(self, other: Sequence, sequence: Sequence, prefix: int) -> bool:
+        """Whether `other` is about to compute the block that follows `sequence`'s prefix."""
+        return False
+
+    @abstractmethod
+    def can_admit(self, sequence: Sequence, prefix: int, num_running: int) -> bool: ...
+
+    @abstractmethod
+    def admit(self, sequence: Sequence, prefix: int) -> None:
+        """Take room for its tokens. The first `prefix` of them come from the cache."""
+
+    def reserve(self, sequence: Sequence, length: int) -> bool:
         """Take room for `length` tokens, if there is any."""
+        return True
 
-    def commit(self, sequence: Sequence, before: int) -> None:
-        """Note that its tokens from `before` up to `computed` are now cached."""
+    def commit(self, sequence: Sequence, start: int, end: int) -> None:  # noqa: B027
+        """Note that those of its tokens have been computed."""
 
+    @abstractmethod
     def release(self, sequence: Sequence) -> None: ...
 
 
-class PagedCache:
+class PagedCache(CacheGroup):
     """Blocks for a sequence's tokens. Sequences with a common prefix share the full ones.
 
     For sliding-window layers, a sequence holds at most `ring` blocks, and writes round them.
@@ -44,67 +57,82 @@ class PagedCache:
         self._ring = ring
         self._block_size = block_size
         self._prefix_caching = prefix_caching
-        self._hash_span = block_size
+        self._tokens_per_hash = block_size
         # A spare block for each running sequence, or their next step would undo an admission.
         # Rings stop growing, and their pool has none to spare.
         self._spare_blocks = 0 if ring else 1
 
-    def can_admit(self, sequence: Sequence, running: int) -> bool:
-        held_by_others = sum(self.pool.holders(block) > 0 for block in self._prefix(sequence))
-        needed = self._blocks_for(len(sequence.tokens)) - held_by_others
-        return needed + self._spare_blocks * running <= self.pool.free
+    def cached_prefix(self, sequence: Sequence) -> int:
+        return len(self._cached_blocks(sequence, sequence.num_skippable)) * self._block_size
 
-    def admit(self, sequence: Sequence) -> None:
-        sequence.blocks[self.name] = prefix = self._prefix(sequence)
-        for block in prefix:
+    def will_cache(self, other: Sequence, sequence: Sequence, prefix: int) -> bool:
+        index, end = prefix // self._tokens_per_hash, prefix + self._tokens_per_hash
+        return (
+            self._prefix_caching
+            and other.num_computed < end <= min(len(other.tokens), sequence.num_skippable)
+            and self._hash(other, index) == self._hash(sequence, index)
+        )
+
+    def can_admit(self, sequence: Sequence, prefix: int, num_running: int) -> bool:
+        shared = sum(self.pool.holders(each) > 0 for each in self._cached_blocks(sequence, prefix))
+        needed = self._blocks_for(len(sequence.tokens)) - shared
+        return needed + self._spare_blocks * num_running <= self.pool.free
+
+    def admit(self, sequence: Sequence, prefix: int) -> None:
+        sequence.block_tables[self.name] = cached = self._cached_blocks(sequence, prefix)
+        for block in cached:
             self.pool.share(block)
-        sequence.computed = len(prefix) * self._block_size
-        self.grow(sequence, len(sequence.tokens))
+        self.reserve(sequence, len(sequence.tokens))
 
-    def grow(self, sequence: Sequence, length: int) -> bool:
-        blocks = sequence.blocks[self.name]
+    def reserve(self, sequence: Sequence, length: int) -> bool:
+        blocks = sequence.block_tables[self.name]
         missing = self._blocks_for(length) - len(blocks)
         if missing > self.pool.free:
             return False
         blocks += [self.pool.allocate() for _ in range(missing)]
         return True
 
-    def commit(self, sequence: Sequence, before: int) -> None:
+    def commit(self, sequence: Sequence, start: int, end: int) -> None:
         if self._prefix_caching:
-            for index in range(before // self._block_size, sequence.computed // self._block_size):
+            for index in range(start // self._block_size, end // self._block_size):
                 if self.pool.find(block_hash := self._hash(sequence, index)) is None:
-                    self.pool.publish(sequence.blocks[self.name][index], block_hash)
+                    self.pool.publish(sequence.block_tables[self.name][index], block_hash)
 
     def release(self, sequence: Sequence) -> None:
         # Tail first: a block is of no use once one before it has been evicted.
-        self.pool.release(reversed(sequence.blocks.pop(self.name)))
+        self.pool.release(reversed(sequence.block_tables.pop(self.name)))
 
     def _blocks_for(self, tokens: int) -> int:
         blocks = -(-tokens // self._block_size)
         return min(blocks, self._ring or blocks)
 
-    def _prefix(self, sequence: Sequence) -> list[int]:
+    def _cached_blocks(self, sequence: Sequence, limit: int) -> list[int]:
+        """The full blocks that hold its leading tokens, up to `limit` of those."""
         blocks = []
-        reusable = sequence.reusable_tokens if self._prefix_caching else 0
-        for index in range(reusable // self._block_size):
-            block = self.pool.find(self._hash(sequence, index))
-            if block is None:
+        for end in range(self._block_size, limit + 1, self._block_size):
+            if (block := self._find(sequence, end)) is None:
                 break
             blocks.append(block)
         return blocks
 
+    def _find(self, sequence: Sequence, end: int) -> int | None:
+        """A block that holds the last of the sequence's first `end` tokens."""
+        index = end // self._tokens_per_hash - 1
+        return self.pool.find(self._hash(sequence, index)) if self._prefix_caching else None
+
     def _hash(self, sequence: Sequence, index: int) -> bytes:
-        """Covers one span of tokens, all that came before them, and the sequence's keys."""
-        hashes = sequence.block_hashes
+        """Covers one run of tokens, all that came before them, and the sequence's keys."""
+        hashes, size = sequence.block_hashes, self._tokens_per_hash
         while len(hashes) <= index:
-            parent = (
-                hashes[-1]
-                if hashes
-                else hashlib.sha256(repr(sequence.cache_keys).encode()).digest()
+            parent = hashes[-1] if hashes else _digest(repr(sequence.cache_keys).encode())
+            run = range(len(hashes) * size, (len(hashes) + 1) * size)
+            tokens = array("i", sequence.tokens[run.start : run.stop]).tobytes()
+            keys = "".join(
+                f"{at}:{key}" for at, key in sequence.cache_keys_from.items() if at in run
             )
-            start = len(hashes) * self._hash_span
-            tokens = array("i", sequence.tokens[start : start + self._hash_span])
-            span = range(start, start + self._hash_span)
-            keys = "".join(f"{at}:{key}" for at, key in sequence.content_keys.items() if at in span)
-            hashes.append(hashlib.sha256(parent + tokens.tobytes() + keys.encode()).digest())
+            hashes.append(_digest(parent + tokens + keys.encode()))
         return hashes[index]
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()

@@ -1,129 +1,211 @@
-"""Continuous batching: each turn is one prefill chunk or one decode step, and the two alternate.
+"""Continuous batching: which sequences run, and which of their tokens the next step computes.
 
-Sequences rank by priority and then by arrival. The best is admitted first, and the worst is
-preempted when blocks run out. The best that runs therefore always advances, as long as it fits the
-pool by itself, which callers ensure.
+Sequences rank by priority, then by how few running sequences their owner has, and then by arrival.
+The best waiting one is admitted first, and the worst running one is preempted first. So the
+oldest sequence of the best priority is never preempted, and ends as long as it fits the pool by
+itself, which callers ensure.
 """
 
-from bisect import insort, insort_left
-from collections.abc import Iterable
-from dataclasses import dataclass
-from operator import attrgetter
-from typing import Generic, TypeVar
+from collections import Counter, OrderedDict
+from collections.abc import Hashable, Iterable
+from typing import Generic, NamedTuple, TypeVar
 
 from npu_engine.scheduling.cache_groups import CacheGroup
 from npu_engine.scheduling.sequence import Sequence
 
 S = TypeVar("S", bound=Sequence)
+QueueKey = tuple[int, Hashable]  # A priority and an owner.
 
-_PRIORITY = attrgetter("priority")
 
-
-@dataclass(frozen=True)
-class Prefill(Generic[S]):
-    """Compute one sequence's tokens from `start` up to `end`."""
+class Span(NamedTuple, Generic[S]):
+    """The tokens of a sequence, from `start` up to `end`, that a step computes."""
 
     sequence: S
     start: int
     end: int
 
 
-@dataclass(frozen=True)
-class Decode(Generic[S]):
-    """Compute the last token of each sequence."""
-
-    sequences: list[S]
-
-
 class Scheduler(Generic[S]):
-    """A turn is `schedule`, then running the work, then `advance` and `remove` for its results."""
+    """A step is `schedule`, then running the spans, then `advance` and `remove` for the results.
 
-    def __init__(self, caches: Iterable[CacheGroup], max_running: int, chunk_size: int) -> None:
-        self.waiting: list[S] = []  # Best first, as is the next.
-        self.running: list[S] = []
+    With `mixed_batches`, a step holds a row for each decoding sequence, and up to `chunk_size`
+    rows of prompts. Without, as on an NPU, it holds those rows or one prompt's chunk, in turn.
+    """
+
+    def __init__(
+        self, caches: Iterable[CacheGroup], max_running: int, chunk_size: int, mixed_batches: bool
+    ) -> None:
+        self.running: list[S] = []  # In order of admission.
         self.preemptions = 0
         self.prefix_queries = 0  # In tokens, as are the hits.
         self.prefix_hits = 0
         self._caches = list(caches)
-        self._max_running = max_running
-        self._chunk_size = chunk_size
-        # One at a time, so that the next can reuse its blocks.
-        self._prefilling: S | None = None
-        self._decode_is_due = False
+        self._max_running, self._chunk_size = max_running, chunk_size
+        self._mixed_batches = mixed_batches
+        self._queues: OrderedDict[QueueKey, list[S]] = OrderedDict()  # Equals are served in turn.
+        self._num_running: Counter[Hashable] = Counter()  # By owner.
+        self._may_admit = False  # Set by whatever could let a waiting sequence in.
+        self._decode_is_next = self._oldest_prompt_is_next = False
+
+    @property
+    def waiting(self) -> list[S]:
+        """Any thread may ask."""
+        return [sequence for queue in self._queues.copy().values() for sequence in queue]
 
     def add(self, sequence: S) -> None:
-        insort(self.waiting, sequence, key=_PRIORITY)
+        self._queues.setdefault(_queue_key(sequence), []).append(sequence)
+        self._may_admit = True
 
     def remove(self, sequence: S) -> None:
         """Drop a sequence that has finished or was aborted."""
         if sequence in self.running:
             self._evict(sequence)
         else:
-            self.waiting.remove(sequence)
+            self._dequeue(sequence)
+        self._may_admit = True
 
-    def restart(self, sequence: S) -> None:
-        """Compute a running sequence afresh. It precedes its equals, so its slots stay filled."""
-        self._evict(sequence)
-        insort_left(self.waiting, sequence, key=_PRIORITY)
+    def restart(self, sequence: S, tokens: Iterable[int]) -> None:
+        """Begin a running sequence again with other tokens. If they fit, it keeps its slots."""
+        self._requeue(sequence)
+        sequence.tokens, sequence.block_hashes = list(tokens), []
+        if self._caches_fit(sequence, 0):
+            self._admit(sequence, 0)
 
-    def schedule(self) -> Prefill[S] | Decode[S] | None:
-        """The next piece of work; None only when there are no sequences."""
-        if self._prefilling is None:
-            self._admit_next()
-        if (self._decode_is_due or self._prefilling is None) and (batch := self._decode_batch()):
-            self._decode_is_due = False
-            return Decode(batch)
-        if (sequence := self._prefilling) is None:
-            return None
-        self._decode_is_due = True
-        return Prefill(sequence, sequence.computed, sequence.chunk_end(self._chunk_size))
+    def schedule(self) -> list[Span[S]]:
+        """The next step's work. It is empty only when there are no sequences."""
+        if self._may_admit:
+            self._admit_waiting()
+        decodes = self._decode_spans()
+        if self._mixed_batches:
+            return decodes + self._prefill_spans()
+        chunks = [] if decodes and self._decode_is_next else self._prefill_spans()
+        self._decode_is_next = bool(chunks)
+        return chunks or decodes
 
-    def make_room(self, sequence: S, length: int) -> bool:
+    def reserve(self, sequence: S, length: int) -> bool:
         """Let a running sequence hold `length` tokens, if that needs no preemption."""
-        return all(cache.grow(sequence, length) for cache in self._caches)
+        return all(cache.reserve(sequence, length) for cache in self._caches)
 
     def advance(self, sequence: S, count: int) -> None:
         """Record that `count` more of its tokens are computed. Append a new token after this."""
-        before = sequence.computed
-        sequence.computed += count
+        start = sequence.num_computed
+        sequence.num_computed += count
         for cache in self._caches:
-            cache.commit(sequence, before)
-        if sequence is self._prefilling and sequence.computed == len(sequence.tokens):
-            self._prefilling = None
+            cache.commit(sequence, start, start + count)
+        if not sequence.is_decoding:
+            sequence.is_decoding = sequence.num_computed == len(sequence.tokens)
+            self._may_admit = True  # Another may have waited for these blocks.
 
-    def _admit_next(self) -> None:
-        if not self.waiting or len(self.running) == self._max_running:
-            return
-        if not all(cache.can_admit(self.waiting[0], len(self.running)) for cache in self._caches):
-            return
-        sequence = self._prefilling = self.waiting.pop(0)
-        insort(self.running, sequence, key=_PRIORITY)
-        for cache in self._caches:
-            cache.admit(sequence)
-        if sequence.cached_tokens is None:
-            sequence.cached_tokens = sequence.computed
-            self.prefix_queries += len(sequence.tokens)
-            self.prefix_hits += sequence.computed
+    def _decode_spans(self) -> list[Span[S]]:
+        """A row for each decoding sequence. Where blocks run out, the worst give theirs up."""
+        decoding = [each for each in self.running if each.is_decoding]
+        for sequence in decoding:
+            while sequence.is_decoding and not self.reserve(sequence, len(sequence.tokens)):
+                self._preempt(self._worst_running())
+        return [Span(s, s.num_computed, s.num_computed + 1) for s in decoding if s.is_decoding]
 
-    def _decode_batch(self) -> list[S]:
-        ready = 0
-        while ready < len(self.running):
-            sequence = self.running[ready]
-            if sequence is self._prefilling or self.make_room(sequence, len(sequence.tokens)):
-                ready += 1
+    def _prefill_spans(self) -> list[Span[S]]:
+        """The prompts nearest their end go first, but the oldest never waits twice in a row."""
+        prompts = [each for each in self.running if not each.is_decoding]
+        if not prompts:
+            return []
+        oldest = min(prompts, key=lambda each: each.priority)
+        first = oldest if self._oldest_prompt_is_next else None
+        prompts.sort(key=lambda s: (s.priority, s is not first, len(s.tokens) - s.num_computed))
+        spans, budget = [], self._chunk_size
+        for sequence in prompts:
+            start, end = sequence.num_computed, sequence.chunk_end(budget)
+            if sequence is oldest:  # A few rows that others left over are no real turn.
+                is_cut_short = end < sequence.chunk_end(self._chunk_size)
+                self._oldest_prompt_is_next = is_cut_short and 2 * (end - start) < self._chunk_size
+            if end > start:
+                spans.append(Span(sequence, start, end))
+                budget = budget - (end - start) if self._mixed_batches else 0
+        return spans
+
+    def _admit_waiting(self) -> None:
+        eligible, admitted = set(self._queues), set()
+        while keys := [key for key in self._queues if key in eligible]:
+            key = min(keys, key=self._rank)
+            sequence = self._queues[key][0]
+            prefix = min(cache.cached_prefix(sequence) for cache in self._caches)
+            if self._is_being_computed(sequence, prefix):
+                eligible.remove(key)
+            elif self._make_room(sequence, prefix):
+                self._admit(sequence, prefix)
+                admitted.add(key)
             else:
-                self._preempt(self.running[-1])
-        return [sequence for sequence in self.running if sequence is not self._prefilling]
+                # Nobody passes it, or it might starve. Owners whose turn came before its may go on.
+                eligible &= admitted - {key}
+        self._may_admit = False
+
+    def _is_being_computed(self, sequence: S, prefix: int) -> bool:
+        """Whether a running prompt will soon cache more of it, so that it should wait for that."""
+        prompts = (s for s in self.running if not s.is_decoding and s.priority <= sequence.priority)
+        return any(c.will_cache(s, sequence, prefix) for s in prompts for c in self._caches)
+
+    def _make_room(self, sequence: S, prefix: int) -> bool:
+        """A worse priority gives up whatever is needed; an equal, only a place in the batch."""
+        while len(self.running) == self._max_running or not self._caches_fit(sequence, prefix):
+            worst = self._worst_running()
+            lead = self._num_running[worst.owner] - self._num_running[sequence.owner]
+            has_too_many = worst.priority == sequence.priority and lead > 1
+            if not (
+                worst.priority > sequence.priority
+                or (has_too_many and self._caches_fit(sequence, prefix))
+            ):
+                return False
+            self._preempt(worst)
+        return True
+
+    def _caches_fit(self, sequence: S, prefix: int) -> bool:
+        return all(cache.can_admit(sequence, prefix, len(self.running)) for cache in self._caches)
+
+    def _rank(self, key: QueueKey) -> tuple[int, int]:
+        priority, owner = key
+        return priority, self._num_running[owner]
+
+    def _worst_running(self) -> S:
+        return max(reversed(self.running), key=lambda each: self._rank(_queue_key(each)))
+
+    def _admit(self, sequence: S, prefix: int) -> None:
+        self._dequeue(sequence)
+        if (key := _queue_key(sequence)) in self._queues:
+            self._queues.move_to_end(key)
+        self.running.append(sequence)
+        self._num_running[sequence.owner] += 1
+        for cache in self._caches:
+            cache.admit(sequence, prefix)
+        sequence.num_computed = prefix
+        if sequence.num_cached is None:
+            sequence.num_cached = prefix
+            self.prefix_queries += len(sequence.tokens)
+            self.prefix_hits += prefix
 
     def _preempt(self, sequence: S) -> None:
         """It will be computed again, from whatever of it the prefix cache still holds."""
-        self.restart(sequence)
+        self._requeue(sequence)
         self.preemptions += 1
+
+    def _requeue(self, sequence: S) -> None:
+        self._evict(sequence)
+        self._queues.setdefault(key := _queue_key(sequence), []).insert(0, sequence)
+        self._queues.move_to_end(key, last=False)
+        self._may_admit = True
 
     def _evict(self, sequence: S) -> None:
         self.running.remove(sequence)
+        self._num_running -= Counter([sequence.owner])
         for cache in self._caches:
             cache.release(sequence)
-        sequence.computed = 0
-        if sequence is self._prefilling:
-            self._prefilling = None
+        sequence.num_computed, sequence.is_decoding = 0, False
+
+    def _dequeue(self, sequence: S) -> None:
+        queue = self._queues[key := _queue_key(sequence)]
+        queue.remove(sequence)
+        if not queue:
+            del self._queues[key]
+
+
+def _queue_key(sequence: Sequence) -> QueueKey:
+    return sequence.priority, sequence.owner

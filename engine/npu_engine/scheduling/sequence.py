@@ -1,6 +1,6 @@
 """A run of tokens, as the scheduler sees it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
 
 class Sequence:
@@ -13,29 +13,30 @@ class Sequence:
         slot_keys: Mapping[str, str] | None = None,
     ) -> None:
         self.tokens = list(tokens)
+        # Sequences that were asked for together, as a request's choices are, have one owner.
+        self.owner: Hashable = object()
         # What it needs in a slot, by the name of the group of slots.
         self.slot_keys = slot_keys or {}
         # Whatever else its KV depends on. Sequences share blocks only if these are equal.
         self.cache_keys = (*self.slot_keys.values(), *cache_keys)
-        # The same from some position on, as for an image, by that position.
-        self.content_keys: Mapping[int, str] = {}
-        # Runs of tokens that attend to one another both ways, and so share a chunk.
-        self.joint_spans: list[range] = []
-        # The leading tokens whose KV is in the cache.
-        self.computed = 0
-        # Of its first admission, the tokens that the prefix cache supplied.
-        self.cached_tokens: int | None = None
-        # Its blocks, or its slot, in each cache group, by the group's name.
-        self.blocks: dict[str, list[int]] = {}
-        # The hashes of its full blocks, or chunks, as far as they have been needed.
-        self.block_hashes: list[bytes] = []
+        # The same, for what matters only from some position on, as an image does.
+        self.cache_keys_from: Mapping[int, str] = {}
+        # Runs of tokens that attend to one another both ways, and so must share a chunk.
+        self.bidirectional_spans: list[range] = []
+
+        self.num_computed = 0  # The leading tokens whose KV is in the cache.
+        self.num_cached: int | None = None  # What the prefix cache supplied when it first ran.
+        self.is_decoding = False  # Whether its prefill has ended, since it was last admitted.
+        self.block_tables: dict[str, list[int]] = {}  # By cache group. A slot is one block.
+        self.block_hashes: list[bytes] = []  # As far as they have been needed.
 
     @property
-    def reusable_tokens(self) -> int:
+    def num_skippable(self) -> int:
         """How many leading tokens may come from the prefix cache. The last must always run."""
         return len(self.tokens) - 1
 
-    def chunk_end(self, size: int) -> int:
-        """Of its next chunk. No joint span may be longer than `size`."""
-        end = min(self.computed + size, len(self.tokens))
-        return next((span.start for span in self.joint_spans if span.start < end < span.stop), end)
+    def chunk_end(self, budget: int) -> int:
+        """Where a chunk of at most `budget` tokens ends. It never cuts a bidirectional span."""
+        end = min(self.num_computed + budget, len(self.tokens))
+        cut = (span.start for span in self.bidirectional_spans if span.start < end < span.stop)
+        return max(next(cut, end), self.num_computed)

@@ -2,46 +2,41 @@
 
 from collections import Counter, OrderedDict
 
+from npu_engine.scheduling.cache_groups import CacheGroup
 from npu_engine.scheduling.sequence import Sequence
 
 
-class Slots:
-    """A cache group. The head of the queue waits for a slot, and nobody passes it.
+class Slots(CacheGroup):
+    """An idle slot keeps its key until another sequence needs the room.
 
-    An idle slot keeps its key until another needs it. With `thrifty`, that is before any fresh
-    slot is taken, so that memory follows the load and not the uptime.
+    With `idle_first`, idle slots are reused before fresh ones, so that memory follows the load
+    and not the uptime.
     """
 
-    def __init__(self, name: str, count: int, *, thrifty: bool = False) -> None:
+    def __init__(self, name: str, count: int, *, idle_first: bool = False) -> None:
         self._name = name
         self._count = count
-        self._thrifty = thrifty
+        self._idle_first = idle_first
         self._slot_of: OrderedDict[str, int] = OrderedDict()  # Least recently used first.
         self._users: Counter[str] = Counter()
 
-    def can_admit(self, sequence: Sequence, running: int) -> bool:
+    def can_admit(self, sequence: Sequence, prefix: int, num_running: int) -> bool:
         key = sequence.slot_keys.get(self._name)
         return key is None or key in self._users or len(self._users) < self._count
 
-    def admit(self, sequence: Sequence) -> None:
+    def admit(self, sequence: Sequence, prefix: int) -> None:
         if (key := sequence.slot_keys.get(self._name)) is None:
             return
         if key not in self._slot_of:
             slot = len(self._slot_of)
-            if slot == self._count or (self._thrifty and slot > len(self._users)):
+            if slot == self._count or (self._idle_first and slot > len(self._users)):
                 slot = self._slot_of.pop(next(k for k in self._slot_of if k not in self._users))
             self._slot_of[key] = slot
         self._users[key] += 1
-        sequence.blocks[self._name] = [self._slot_of[key]]
-
-    def grow(self, sequence: Sequence, length: int) -> bool:
-        return True
-
-    def commit(self, sequence: Sequence, before: int) -> None:
-        pass
+        sequence.block_tables[self._name] = [self._slot_of[key]]
 
     def release(self, sequence: Sequence) -> None:
         if (key := sequence.slot_keys.get(self._name)) is not None:
             self._users -= Counter([key])
             self._slot_of.move_to_end(key)
-            del sequence.blocks[self._name]
+            del sequence.block_tables[self._name]

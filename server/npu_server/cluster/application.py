@@ -8,13 +8,12 @@ from ray.serve.handle import DeploymentHandle
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from npu_server import logs
 from npu_server.cluster.ingress import Ingress
 from npu_server.cluster.replica import Replica
 from npu_server.cluster.router import PrefixRouter
-from npu_server.settings import Settings
-from npu_server.settings_sources import gather_settings
-from npu_server.startup import StartupError
+from npu_server.http import logs
+from npu_server.settings import Settings, StartupError
+from npu_server.settings.sources import gather_settings
 
 _QUIET = {"enable_access_log": False}  # The ingress logs each request once.
 

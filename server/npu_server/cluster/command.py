@@ -6,8 +6,8 @@ import socket
 import uuid
 
 from npu_server.cluster.connection import connected
-from npu_server.settings import Settings
-from npu_server.startup import StartupError, model_configs, run_server
+from npu_server.settings import Settings, StartupError
+from npu_server.startup import model_configs, run_server
 
 logger = logging.getLogger(__name__)
 

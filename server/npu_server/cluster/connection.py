@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from unittest import mock
 
-from npu_server.startup import StartupError
+from npu_server.settings import StartupError
 
 
 @contextmanager

@@ -11,14 +11,15 @@ from ray.serve.handle import DeploymentHandle
 from starlette.concurrency import run_in_threadpool
 
 from npu_engine import EngineStoppedError
-from npu_server import errors
+from npu_server.api.openai.routes import adapters
+from npu_server.api.operations import Stats
 from npu_server.app import describe_app, guard, model_routes
-from npu_server.cluster.messages import AdapterTable, Call, Piece
+from npu_server.cluster.messages import AdapterTable, Call, ReplyChunk
 from npu_server.cluster.prefixes import GENERATING_PATHS, prefix_keys
 from npu_server.cluster.relay import REPLICA_FAULTS, Relay, read_call, replica_lost
 from npu_server.cluster.totals import ReplicaMetrics, total_stats
-from npu_server.routes import adapters, console
-from npu_server.routes.operations import Stats
+from npu_server.console import routes as console
+from npu_server.http import errors
 from npu_server.settings import Settings
 
 _POLL_SECONDS = 3
@@ -68,18 +69,18 @@ class Ingress:
         """One replica judges the change. The reply waits until the others have made it too."""
         call = await read_call(request, await self._table(), is_upload=False)
         async with self._changing:
-            piece = await self._change(replace(call, adapters=self._adapters))
+            chunk = await self._change(replace(call, adapters=self._adapters))
             await self._ask_all("match_adapters", self._adapters, seconds=_LOAD_SECONDS)
-        headers = {name.decode(): value.decode() for name, value in piece.headers}
-        return Response(piece.body, piece.status, headers)
+        headers = {name.decode(): value.decode() for name, value in chunk.headers}
+        return Response(chunk.body, chunk.status, headers)
 
-    async def _change(self, call: Call) -> Piece:
+    async def _change(self, call: Call) -> ReplyChunk:
         try:
             async with asyncio.timeout(_LOAD_SECONDS):
-                piece, self._adapters = await self._replicas.change_adapters.remote(call)
+                chunk, self._adapters = await self._replicas.change_adapters.remote(call)
         except (*REPLICA_FAULTS, TimeoutError) as error:
             raise replica_lost() from error
-        return cast(Piece, piece)
+        return cast(ReplyChunk, chunk)
 
     async def _table(self) -> AdapterTable:
         """An ingress that was restarted learns it from the replicas."""

@@ -46,8 +46,8 @@ class Call:
 
 
 @dataclass
-class Piece:
-    """What a replica has sent of its reply since the last piece."""
+class ReplyChunk:
+    """What a replica has sent of its reply since the last chunk."""
 
     status: int = 0  # In the first, as are the headers.
     headers: list[tuple[bytes, bytes]] = field(default_factory=list)

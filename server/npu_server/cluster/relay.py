@@ -13,10 +13,10 @@ from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
 from npu_engine import EngineError, EngineStoppedError
-from npu_server import logs
-from npu_server.cluster.messages import AdapterTable, Call, Piece
-from npu_server.errors import DeadlineError, SlowReaderError
-from npu_server.sending import DONE, Attended, error_event
+from npu_server.cluster.messages import AdapterTable, Call, ReplyChunk
+from npu_server.http import logs
+from npu_server.http.errors import DeadlineError, SlowReaderError
+from npu_server.http.sending import DONE, CancellableResponse, error_event
 from npu_server.settings import Limits
 
 REPLICA_FAULTS = (RayError, RayServeException)
@@ -48,13 +48,13 @@ async def read_call(request: Request, adapters: AdapterTable, *, is_upload: bool
     )
 
 
-class Relay(Attended):
+class Relay(CancellableResponse):
     """Ray does not hold a replica back for a slow reader, so this reads ahead, to a limit."""
 
     def __init__(self, start: Callable[[], Any], limits: Limits, relays: set["Relay"]) -> None:
         super().__init__()
         self._start, self._limits, self._relays = start, limits, relays
-        self._queue: asyncio.Queue[Piece | EngineError] = asyncio.Queue()
+        self._queue: asyncio.Queue[ReplyChunk | EngineError] = asyncio.Queue()
         self._unread = 0
 
     def fail(self, error: EngineError) -> None:
@@ -72,36 +72,36 @@ class Relay(Attended):
     async def _pass_on(self, send: Send) -> None:
         started = is_last = False
         while not is_last:
-            piece = await self._queue.get()
-            if isinstance(piece, EngineError):
-                if not started:  # Only a stream comes in several pieces.
-                    raise piece
-                piece = Piece(body=error_event(piece) + DONE, is_last=True)
+            chunk = await self._queue.get()
+            if isinstance(chunk, EngineError):
+                if not started:  # Only a stream comes in several chunks.
+                    raise chunk
+                chunk = ReplyChunk(body=error_event(chunk) + DONE, is_last=True)
             if not started:
-                head = {"status": piece.status, "headers": piece.headers}
+                head = {"status": chunk.status, "headers": chunk.headers}
                 await send({"type": "http.response.start", **head})
-            logs.note(**piece.log_fields)
-            started, is_last = True, piece.is_last
-            await send({"type": "http.response.body", "body": piece.body, "more_body": not is_last})
-            self._unread -= piece.body.count(b"\n\n")
+            logs.note(**chunk.log_fields)
+            started, is_last = True, chunk.is_last
+            await send({"type": "http.response.body", "body": chunk.body, "more_body": not is_last})
+            self._unread -= chunk.body.count(b"\n\n")
 
     async def _read(self) -> None:
-        pieces: DeploymentResponseGenerator[Piece] = self._start()
+        chunks: DeploymentResponseGenerator[ReplyChunk] = self._start()
         limits, ended = self._limits, False
         try:
             async with asyncio.timeout(limits.request_timeout + _GRACE_SECONDS):
-                async for piece in pieces:
-                    self._queue.put_nowait(piece)
-                    if ended := piece.is_last:
+                async for chunk in chunks:
+                    self._queue.put_nowait(chunk)
+                    if ended := chunk.is_last:
                         return None
                     if self._unread > limits.max_unread_tokens:
                         return self.fail(SlowReaderError(limits.max_unread_tokens))
-                    self._unread += piece.body.count(b"\n\n")
+                    self._unread += chunk.body.count(b"\n\n")
         except REPLICA_FAULTS:
             pass
         except TimeoutError:
             self.fail(DeadlineError(limits.request_timeout))
         finally:
             if not ended:
-                pieces.cancel()
+                chunks.cancel()
                 self.fail(replica_lost())  # Of several errors, the first is sent.

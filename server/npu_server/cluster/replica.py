@@ -16,12 +16,12 @@ from starlette.concurrency import run_in_threadpool
 from starlette.types import Message
 
 from npu_engine import EngineError
-from npu_server import logs
+from npu_server.api import operations
+from npu_server.api.openai.routes.adapters import LOAD_PATH, LoadAdapterBody
 from npu_server.app import engine_app
-from npu_server.cluster.messages import AdapterTable, Call, Piece
-from npu_server.errors import error_response
-from npu_server.routes import operations
-from npu_server.routes.adapters import LOAD_PATH, LoadAdapterBody
+from npu_server.cluster.messages import AdapterTable, Call, ReplyChunk
+from npu_server.http import logs
+from npu_server.http.errors import error_response
 from npu_server.settings import LoraModule, Settings
 from npu_server.startup import load_engine
 
@@ -43,23 +43,23 @@ class Replica:
         gc.freeze()
         gc.enable()
 
-    async def reply(self, call: Call, prefixes: Sequence[int] = ()) -> AsyncIterator[Piece]:
+    async def reply(self, call: Call, prefixes: Sequence[int] = ()) -> AsyncIterator[ReplyChunk]:
         """`prefixes` are for the router. Cancelling this is a disconnect."""
         await self.match_adapters(call.adapters)
         exchange = _Exchange(call)
         running = asyncio.create_task(self._run(exchange))
         try:
-            while not (piece := await exchange.take()).is_last:
-                yield piece
-            yield piece
+            while not (chunk := await exchange.take()).is_last:
+                yield chunk
+            yield chunk
         finally:
             exchange.left.set()
             await asyncio.shield(running)
 
-    async def change_adapters(self, call: Call) -> tuple[Piece, AdapterTable]:
+    async def change_adapters(self, call: Call) -> tuple[ReplyChunk, AdapterTable]:
         """Loads or unloads one here. If that works, the new table tells the other replicas."""
-        (piece,) = [each async for each in self.reply(call)]
-        if piece.status == 200:
+        (chunk,) = [each async for each in self.reply(call)]
+        if chunk.status == 200:
             fields, module = json.loads(cast(bytes, call.body[0])), None
             if call.path == LOAD_PATH:
                 ask = LoadAdapterBody(**fields)
@@ -67,7 +67,7 @@ class Replica:
                     name=ask.lora_name, path=ask.lora_path, base_model_name=ask.base_model_name
                 )
             self._adapters = self._adapters.changed(fields["lora_name"], module)
-        return piece, self._adapters
+        return chunk, self._adapters
 
     async def match_adapters(self, table: AdapterTable) -> AdapterTable:
         """Returns the newest table that it knows."""
@@ -127,7 +127,7 @@ class Replica:
 
 
 class _Exchange:
-    """The server's side of ASGI for one call. What is sent together crosses Ray as one piece."""
+    """The server's side of ASGI for one call. What is sent together crosses Ray as one chunk."""
 
     def __init__(self, call: Call) -> None:
         self.scope = {
@@ -139,28 +139,28 @@ class _Exchange:
         }
         self.log_fields = {"request_id": call.request_id}
         self.left, self._has_news = asyncio.Event(), asyncio.Event()
-        self._body, self._piece = deque(call.body), Piece()
+        self._body, self._chunk = deque(call.body), ReplyChunk()
 
     async def receive(self) -> Message:
         if not self._body:
             await self.left.wait()
             return {"type": "http.disconnect"}
-        chunk = self._body.popleft()
-        data = chunk if isinstance(chunk, bytes) else await chunk
+        part = self._body.popleft()
+        data = part if isinstance(part, bytes) else await part
         return {"type": "http.request", "body": data, "more_body": bool(self._body)}
 
     async def send(self, message: Message) -> None:
-        piece = self._piece
+        chunk = self._chunk
         if message["type"] == "http.response.start":
-            piece.status, piece.headers = message["status"], message["headers"]
+            chunk.status, chunk.headers = message["status"], message["headers"]
         else:
-            piece.body += message["body"]
-            piece.is_last = not message.get("more_body")
+            chunk.body += message["body"]
+            chunk.is_last = not message.get("more_body")
         self._has_news.set()
 
-    async def take(self) -> Piece:
+    async def take(self) -> ReplyChunk:
         await self._has_news.wait()
         self._has_news.clear()
-        piece, self._piece = self._piece, Piece()
-        piece.log_fields = self.log_fields if piece.is_last else {}
-        return piece
+        chunk, self._chunk = self._chunk, ReplyChunk()
+        chunk.log_fields = self.log_fields if chunk.is_last else {}
+        return chunk

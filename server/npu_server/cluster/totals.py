@@ -7,7 +7,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from npu_engine import KvBlocks
-from npu_server.routes.operations import LiveModel, Stats
+from npu_server.api.operations import LiveModel, Stats
 
 
 class ReplicaMetrics(Collector):

@@ -69,17 +69,17 @@ def attention(
     scale: float,
     softcap: float,
     sinks: Tensor | None,
-    horizons: Tensor | None = None,
+    kv_end: Tensor | None = None,
     distance_bias: Tensor | None = None,
 ) -> Tensor:
     """Each query attends to its sequence as the cache holds it, up to its horizon.
 
-    That is its own position, unless `horizons` says otherwise. A `softcap` other than 0 squeezes
+    That is its own position, unless `kv_end` says otherwise. A `softcap` other than 0 squeezes
     the scores. A sink is one more score a head, with no value. `distance_bias` is
     [heads, 2 * reach + 1]: a score for keys from `reach` or more before the query to as far after.
     """
     results = []
-    ends = positions if horizons is None else horizons
+    ends = positions if kv_end is None else kv_end
     for query, at, end, table in zip(queries, positions, ends, block_table, strict=False):
         scoring = (head_dim, window, scale, softcap, distance_bias)
         scores, values = _score(query, cache, at, end, table, *scoring)
@@ -92,11 +92,11 @@ def attention(
 
 
 @device_op(
-    lambda watched, heads, span, *_: rows_of(watched, len(heads) * span),
+    lambda wants_weights, heads, span, *_: rows_of(wants_weights, len(heads) * span),
     shared=("heads", "cache", "block_table", "distance_bias"),
 )
 def attention_weights(
-    watched: Tensor,
+    wants_weights: Tensor,
     heads: Tensor,
     span: int,
     queries: Tensor,
@@ -106,15 +106,15 @@ def attention_weights(
     head_dim: int,
     window: int,
     scale: float,
-    horizons: Tensor | None,
+    kv_end: Tensor | None,
     distance_bias: Tensor | None,
 ) -> Tensor:
     """For each of `heads`, the weights that `attention` gives the first `span` positions.
 
-    The window must be 0. The results of a row that is not `watched` are undefined.
+    The window must be 0. The results of a row that is not `wants_weights` are undefined.
     """
     results = []
-    ends = positions if horizons is None else horizons
+    ends = positions if kv_end is None else kv_end
     for query, at, end, table in zip(queries, positions, ends, block_table, strict=False):
         scores, _ = _score(query, cache, at, end, table, head_dim, window, scale, 0, distance_bias)
         weights = scores.flatten(0, 1)[heads.long()].softmax(-1)

@@ -25,22 +25,22 @@ def sample(
     bias: Tensor,
     allowed: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """Each row's next token, and whether its logits were sound (finite).
+    """Each row's next token, and whether its logits were finite.
 
     A row whose `forced` is not negative takes that token. An ADJUSTED row reads the last four
     arguments, and a MASKED one only the last; `seen` and `allowed` hold a bit a token. The random
     number depends on `seed` and `positions` alone.
     """
     tokens = forced.clamp_min(0)
-    sound = logits.isfinite().all(-1)
-    for row in map(tuple, (sound & (forced < 0)).nonzero().tolist()):
+    is_finite = logits.isfinite().all(-1)
+    for row in map(tuple, (is_finite & (forced < 0)).nonzero().tolist()):
         scores = logits[row]
         if adjusted[row] == ADJUSTED:
             scores = _penalize(scores, repetition_penalty[row], seen[row]) + bias[row]
         if adjusted[row] != UNADJUSTED:
             scores = scores.masked_fill(~_bits(allowed[row], len(scores)), -torch.inf)
         if not scores.max().isfinite():
-            sound[row] = False
+            is_finite[row] = False
         elif temperature[row] == 0:
             tokens[row] = scores.argmax()
         else:
@@ -48,7 +48,7 @@ def sample(
             weights = _filter(weights, int(top_k[row]), float(top_p[row]), float(min_p[row]))
             point = _uniform(int(seed[row]), int(positions[row])) * weights.sum()
             tokens[row] = (weights.cumsum(0) > point).int().argmax()
-    return tokens, sound.int()
+    return tokens, is_finite.int()
 
 
 def _penalize(logits: Tensor, penalty: Tensor, seen: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """The supported families, by the `model_type` in config.json."""
 
 from npu_engine.errors import LoadError
-from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.config_keys import check_storage
 from npu_engine.models.families import (
     bart,
@@ -16,7 +15,6 @@ from npu_engine.models.families import (
     idefics,
     llama,
     midm,
-    mistral,
     opt,
     phi,
     qwen,
@@ -29,6 +27,7 @@ from npu_engine.models.families import (
     whisper,
 )
 from npu_engine.models.family import Family
+from npu_engine.weights.checkpoint import Checkpoint
 
 FAMILIES = {
     "bart": bart.BART,
@@ -43,7 +42,7 @@ FAMILIES = {
     "gpt_oss": gpt_oss.GPT_OSS,
     "llama": llama.LLAMA,
     "midm-bitext-S": midm.MIDM,
-    "mistral": mistral.MISTRAL,
+    "mistral": llama.MISTRAL,
     "mpnet": roberta.MPNET,
     "opt": opt.OPT,
     "pegasus": bart.PEGASUS,

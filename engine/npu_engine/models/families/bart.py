@@ -1,12 +1,12 @@
 """BART, and Pegasus, which puts its norms first and has fixed positions."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.family import (
     Family,
     activation_named,
@@ -15,7 +15,18 @@ from npu_engine.models.family import (
     skipping_rows,
     stored_as,
 )
-from npu_engine.models.spec import LayerSpec, ModelSpec, NormSpec
+from npu_engine.models.spec import (
+    DecoderSpec,
+    EmbedSpec,
+    HeadSpec,
+    LayerSpec,
+    MlpSpec,
+    NormSpec,
+    StackSpec,
+    TokenEmbedSpec,
+    multi_head,
+)
+from npu_engine.weights.checkpoint import Checkpoint
 
 _PARTS = {"query": "q_proj", "key": "k_proj", "value": "v_proj", "output": "out_proj"}
 _LAYER = {
@@ -42,54 +53,58 @@ def _names(side: str) -> dict[str, str]:
 MODULES = {"head.logits": "lm_head", **_names("decoder"), **in_encoder(_names("encoder"))}
 
 
-def stack(config: Any, side: str, context: int, **differences: Any) -> ModelSpec:
-    """The "encoder" or the "decoder"."""
-    heads = getattr(config, f"{side}_attention_heads")
-    head_dim = config.d_model // heads
-    return ModelSpec(
-        context=context,
-        vocab_size=config.vocab_size,
-        width=config.d_model,
-        layers=[LayerSpec(head_dim**-0.5, None)] * getattr(config, f"{side}_layers"),
-        heads=heads,
-        kv_heads=heads,
-        head_dim=head_dim,
-        mlp_width=getattr(config, f"{side}_ffn_dim"),
-        activation=activation_named(config.activation_function),
-        norm=NormSpec(1e-5, centered=True),
-        tied_head=config.tie_word_embeddings,
-        causal=side == "decoder",
-        gated_mlp=False,
-        qkv_bias=True,
-        output_bias=True,
-        mlp_bias=True,
-        **differences,
+def stack(
+    config: Any, side: str, context: int, embed: EmbedSpec, norms_first: bool
+) -> dict[str, Any]:
+    """The fields of a `StackSpec`, for the "encoder" or the "decoder"."""
+    attention = multi_head(config.d_model, getattr(config, f"{side}_attention_heads"))
+    activation = activation_named(config.activation_function)
+    layer = LayerSpec(
+        attention,
+        MlpSpec(getattr(config, f"{side}_ffn_dim"), activation, bias=True),
+        "input" if norms_first else "sum",
+        cross=attention if side == "decoder" else None,
+    )
+    return {
+        "context": context,
+        "width": config.d_model,
+        "embed": embed,
+        "layers": [layer] * getattr(config, f"{side}_layers"),
+        "norm": NormSpec(1e-5, centered=True),
+        "final_norm": norms_first,
+    }
+
+
+def _describe(config: Any, context: int, norms_first: bool) -> DecoderSpec:
+    if not config.tie_word_embeddings:
+        raise ValueError("its encoder and decoder must share their embeddings")
+    embed = TokenEmbedSpec(
+        config.vocab_size,
+        scale=config.d_model**0.5 if config.scale_embedding else 1.0,
+        learned_positions=config.max_position_embeddings,
+        has_norm=not norms_first,
+    )
+    return DecoderSpec(
+        **stack(config, "decoder", context, embed, norms_first),
+        head=HeadSpec(config.vocab_size, tied=True, bias=True),
+        encoder=StackSpec(**stack(config, "encoder", context, embed, norms_first)),
     )
 
 
-def _describe(config: Any, context: int, **shared: Any) -> ModelSpec:
-    if not config.tie_word_embeddings:
-        raise ValueError("its encoder and decoder must share their embeddings")
-    shared["learned_positions"] = config.max_position_embeddings
-    shared["embedding_scale"] = config.d_model**0.5 if config.scale_embedding else 1.0
-    encoder = stack(config, "encoder", context, **shared)
-    return stack(config, "decoder", context, encoder=encoder, head_bias=True, **shared)
-
-
-def describe_bart(config: Any, context: int) -> ModelSpec:
-    return _describe(config, context, norm_place="sum", final_norm=False, embedding_norm=True)
-
-
-def _logits_bias(checkpoint: Checkpoint, _: str, __: str, spec: ModelSpec) -> Tensor:
+def _logits_bias(checkpoint: Checkpoint, _: str, __: str, spec: StackSpec) -> Tensor:
     stored = checkpoint.has("final_logits_bias")
-    return checkpoint.tensor("final_logits_bias")[0] if stored else torch.zeros(spec.vocab_size)
+    return (
+        checkpoint.tensor("final_logits_bias")[0] if stored else torch.zeros(spec.tokens.vocab_size)
+    )
 
 
-def sinusoids(checkpoint: Checkpoint, source: str, kind: str, spec: ModelSpec) -> Tensor:
+def sinusoids(
+    checkpoint: Checkpoint, source: str, kind: str, spec: StackSpec, rows: int = 0
+) -> Tensor:
     if checkpoint.has(f"{source}.{kind}"):
         return checkpoint.tensor(f"{source}.{kind}")
     exponents = torch.arange(0, spec.width, 2, dtype=torch.float64) / spec.width
-    angles = torch.arange(spec.learned_positions)[:, None] / 10000**exponents
+    angles = torch.arange(rows or spec.tokens.learned_positions)[:, None] / 10000**exponents
     return torch.cat([angles.sin(), angles.cos()], dim=-1)
 
 
@@ -100,11 +115,16 @@ _READERS = {
 _POSITIONS = ("embed.positions", "encoder.embed.positions")
 
 BART = Family(
-    describe_bart,
+    partial(_describe, norms_first=False),
     MODULES,
     _READERS | dict.fromkeys(_POSITIONS, skipping_rows(2)),
+    pipeline="seq2seq",
     unused=(r"(en|de)coder\.version", r"(classification_head|qa_outputs)\..+"),
     tied=("model.shared",),
     architectures=("ForConditionalGeneration",),
 )
-PEGASUS = replace(BART, describe=_describe, readers=_READERS | dict.fromkeys(_POSITIONS, sinusoids))
+PEGASUS = replace(
+    BART,
+    describe=partial(_describe, norms_first=True),
+    readers=_READERS | dict.fromkeys(_POSITIONS, sinusoids),
+)

@@ -3,7 +3,16 @@
 from typing import Any
 
 from npu_engine.models.family import Family, activation_named, in_layers, require, stored_as
-from npu_engine.models.spec import DenseSpec, LayerSpec, ModelSpec, NormSpec
+from npu_engine.models.spec import (
+    DenseSpec,
+    EmbedSpec,
+    LayerSpec,
+    MlpSpec,
+    NormSpec,
+    StackSpec,
+    TokenEmbedSpec,
+    multi_head,
+)
 
 SEQUENCE, TOKEN, MASKED = "ForSequenceClassification", "ForTokenClassification", "ForMaskedLM"
 ARCHITECTURES = (SEQUENCE, TOKEN, MASKED, "Model", "ForPreTraining")
@@ -28,29 +37,37 @@ def embedding_names(root: str) -> dict[str, str]:
     }
 
 
-def like_bert(config: Any, context: int, **differences: Any) -> ModelSpec:
+def token_embed(config: Any, positions: int, segment_types: int) -> TokenEmbedSpec:
+    return TokenEmbedSpec(
+        config.vocab_size, learned_positions=positions, segment_types=segment_types, has_norm=True
+    )
+
+
+def like_bert(
+    config: Any,
+    context: int,
+    embed: EmbedSpec | None = None,
+    *,
+    mlp: MlpSpec | None = None,
+    norm_eps: float | None = None,
+    norms_first: bool = False,
+) -> StackSpec:
     require(config, is_decoder=False)
     if hasattr(config, "position_embedding_type"):
         require(config, position_embedding_type="absolute")
-    head_dim = config.hidden_size // config.num_attention_heads
-    fields = {
-        "context": context,
-        "vocab_size": config.vocab_size,
-        "width": config.hidden_size,
-        "layers": [LayerSpec(head_dim**-0.5, None)] * config.num_hidden_layers,
-        "heads": config.num_attention_heads,
-        "kv_heads": config.num_attention_heads,
-        "head_dim": head_dim,
-        "mlp_width": differences.get("mlp_width") or config.intermediate_size,
-        "activation": differences.get("activation") or activation_named(config.hidden_act),
-        "norm": differences.get("norm") or NormSpec(config.layer_norm_eps, centered=True),
-        "norm_place": "sum",
-        "learned_positions": getattr(config, "max_position_embeddings", 0),
-        "segment_types": getattr(config, "type_vocab_size", 0),
-        **dict.fromkeys(("causal", "gated_mlp", "final_norm"), False),
-        **dict.fromkeys(("qkv_bias", "output_bias", "mlp_bias", "embedding_norm"), True),
-    }
-    return ModelSpec(**fields | differences)
+    layer = LayerSpec(
+        multi_head(config.hidden_size, config.num_attention_heads),
+        mlp or MlpSpec(config.intermediate_size, activation_named(config.hidden_act), bias=True),
+        "input" if norms_first else "sum",
+    )
+    return StackSpec(
+        context=context,
+        width=config.hidden_size,
+        embed=embed or token_embed(config, config.max_position_embeddings, config.type_vocab_size),
+        layers=[layer] * config.num_hidden_layers,
+        norm=NormSpec(norm_eps or config.layer_norm_eps, centered=True),
+        final_norm=norms_first,
+    )
 
 
 def labels(config: Any, source: str = "classifier") -> list[DenseSpec]:
@@ -75,6 +92,7 @@ BERT = Family(
     like_bert,
     embedding_names("bert") | in_layers("bert.encoder.layer", LAYER),
     {"cls.predictions.decoder": stored_as("cls.predictions")},
+    pipeline="encode_text",
     unused=(POOLER, r"cls\.(predictions|seq_relationship)\..+"),
     architectures=ARCHITECTURES,
     heads={SEQUENCE: _pooled_labels, TOKEN: labels, MASKED: _masked},

@@ -4,7 +4,7 @@ from typing import Any
 
 from npu_engine.models.families import bert
 from npu_engine.models.family import Family, activation_named, in_layers
-from npu_engine.models.spec import DenseSpec, ModelSpec, NormSpec
+from npu_engine.models.spec import DenseSpec, MlpSpec, StackSpec
 
 _LAYER = {
     **{f"attention.{part}": f"attention.{part[0]}_lin" for part in ("query", "key", "value")},
@@ -16,15 +16,10 @@ _LAYER = {
 }
 
 
-def describe(config: Any, context: int) -> ModelSpec:
-    return bert.like_bert(
-        config,
-        context,
-        mlp_width=config.hidden_dim,
-        activation=activation_named(config.activation),
-        norm=NormSpec(1e-12, centered=True),
-        segment_types=0,
-    )
+def describe(config: Any, context: int) -> StackSpec:
+    embed = bert.token_embed(config, config.max_position_embeddings, segment_types=0)
+    mlp = MlpSpec(config.hidden_dim, activation_named(config.activation), bias=True)
+    return bert.like_bert(config, context, embed, mlp=mlp, norm_eps=1e-12)
 
 
 def _pooled_labels(config: Any) -> list[DenseSpec]:
@@ -40,6 +35,7 @@ def _masked(config: Any) -> list[DenseSpec]:
 DISTILBERT = Family(
     describe,
     bert.embedding_names("distilbert") | in_layers("distilbert.transformer.layer", _LAYER),
+    pipeline="encode_text",
     unused=(r"(pre_classifier|vocab_(transform|layer_norm|projector))\.(weight|bias)",),
     architectures=bert.ARCHITECTURES,
     heads={bert.SEQUENCE: _pooled_labels, bert.TOKEN: bert.labels, bert.MASKED: _masked},

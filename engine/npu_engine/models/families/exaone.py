@@ -1,11 +1,10 @@
 """EXAONE 3, a Llama under other names, and EXAONE 4, which normalizes each branch's output."""
 
-from dataclasses import replace
 from typing import Any
 
 from npu_engine.models.families import llama
 from npu_engine.models.family import Family, in_layers
-from npu_engine.models.spec import ModelSpec
+from npu_engine.models.spec import DecoderSpec
 
 _EXAONE3 = {
     "embed.table": "transformer.wte",
@@ -35,13 +34,14 @@ _EXAONE4 = llama.MODULES | in_layers(
 )
 
 
-def describe_exaone4(config: Any, context: int) -> ModelSpec:
+def describe_exaone4(config: Any, context: int) -> DecoderSpec:
     spec = llama.like_llama(config, context, sliding=True, qk_norm=True, norm_place="output")
     if config.sliding_window is None:
         return spec
     # In a hybrid model, only the sliding layers see positions.
-    layers = [layer if layer.window else replace(layer, rope=None) for layer in spec.layers]
-    return replace(spec, layers=layers)
+    return spec.with_layers(
+        lambda _, each: each if each.mixer.window else each.with_mixer(rope=None)
+    )
 
 
 # transformers runs EXAONE 3 as Llama, so adapters trained there have Llama's names.

@@ -5,7 +5,7 @@ from typing import Any
 
 from npu_engine.models.families import llama
 from npu_engine.models.family import Family, activation_named, in_layers, require
-from npu_engine.models.spec import ModelSpec, NormSpec
+from npu_engine.models.spec import DecoderSpec, MlpSpec, NormSpec
 
 _FOUR_NORMS = llama.MODULES | in_layers(
     "model.layers",
@@ -17,33 +17,34 @@ _FOUR_NORMS = llama.MODULES | in_layers(
 )
 
 
-def describe_gemma(config: Any, context: int, **differences: Any) -> ModelSpec:
+def describe_gemma(
+    config: Any, context: int, logit_softcap: float = 0.0, **differences: Any
+) -> DecoderSpec:
     require(config, use_bidirectional_attention=False)
-    return llama.like_llama(
-        config,
-        context,
-        norm=NormSpec(config.rms_norm_eps, offset=1),
-        embedding_scale=config.hidden_size**0.5,
-        **llama.attention_biases(config),
-        **differences,
-    )
+    differences |= llama.attention_biases(config)
+    norm = NormSpec(config.rms_norm_eps, offset=1)
+    spec = llama.like_llama(config, context, norm=norm, **differences)
+    embed = replace(spec.tokens, scale=config.hidden_size**0.5)
+    return replace(spec, embed=embed, head=replace(spec.head, softcap=logit_softcap))
 
 
-def describe_gemma2(config: Any, context: int) -> ModelSpec:
+def describe_gemma2(config: Any, context: int) -> DecoderSpec:
+    activation = activation_named(config.hidden_activation)
     return describe_gemma(
         config,
         context,
-        sliding=True,
-        scale=config.query_pre_attn_scalar**-0.5,
-        activation=activation_named(config.hidden_activation),
-        norm_place="both",
-        attention_softcap=float(config.attn_logit_softcapping or 0),
         logit_softcap=float(config.final_logit_softcapping or 0),
+        sliding=True,
+        feed_forward=MlpSpec(config.intermediate_size, activation, gated=True),
+        norm_place="both",
+        scale=config.query_pre_attn_scalar**-0.5,
+        softcap=float(config.attn_logit_softcapping or 0),
     )
 
 
-def describe_gemma3(config: Any, context: int) -> ModelSpec:
-    return replace(describe_gemma2(config, context), qk_norm=True, attention_softcap=0.0)
+def describe_gemma3(config: Any, context: int) -> DecoderSpec:
+    spec = describe_gemma2(config, context)
+    return spec.with_layers(lambda _, layer: layer.with_mixer(qk_norm=True, softcap=0.0))
 
 
 GEMMA = Family(describe_gemma, llama.MODULES)

@@ -7,12 +7,12 @@ from PIL.Image import Image
 
 from npu_engine.models.families import gemma
 from npu_engine.models.family import with_vision
-from npu_engine.models.spec import ModelSpec
+from npu_engine.models.spec import DecoderSpec
 from npu_engine.models.towers.vision import Tile, Vision
 
 
 class Gemma3Vision(Vision):
-    joint = "image"
+    bidirectional = "image"
     text_requires: ClassVar = {"final_logit_softcapping": False}
     marker = "<start_of_image>"
 
@@ -27,7 +27,7 @@ class Gemma3Vision(Vision):
 
 
 class PaliGemmaVision(Vision):
-    joint = "prompt"
+    bidirectional = "prompt"
     marker = "<image>"
     template = (
         "{% if messages | length != 1 %}"
@@ -48,7 +48,7 @@ class PaliGemmaVision(Vision):
         return self.marker * self.tile_tokens, self._squares(pixels)
 
 
-def _describe_gemma(config: Any, context: int) -> ModelSpec:
+def _describe_gemma(config: Any, context: int) -> DecoderSpec:
     """Behind this tower, transformers caps even the first Gemma's logits if the config says so."""
     softcap = float(getattr(config, "final_logit_softcapping", None) or 0)
     return gemma.describe_gemma(config, context, logit_softcap=softcap)

@@ -4,9 +4,18 @@ from typing import Any
 
 from torch import Tensor
 
-from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.family import Family, activation_named, in_layers
-from npu_engine.models.spec import LayerSpec, ModelSpec, NormSpec
+from npu_engine.models.spec import (
+    DecoderSpec,
+    HeadSpec,
+    LayerSpec,
+    MlpSpec,
+    NormSpec,
+    StackSpec,
+    TokenEmbedSpec,
+    multi_head,
+)
+from npu_engine.weights.checkpoint import Checkpoint
 
 STORED_MASKS = r"attn\.(masked_)?bias"  # Older releases saved the causal mask.
 _LINEARS = in_layers(
@@ -28,33 +37,26 @@ MODULES = {
 }
 
 
-def describe(config: Any, context: int) -> ModelSpec:
-    head_dim = config.n_embd // config.n_head
-    scale = head_dim**-0.5 if config.scale_attn_weights else 1.0
+def describe(config: Any, context: int) -> DecoderSpec:
+    activation = activation_named(config.activation_function)
+    mlp = MlpSpec(config.n_inner or 4 * config.n_embd, activation, bias=True)
+    layer = LayerSpec(multi_head(config.n_embd, config.n_head), mlp)
+    scale = layer.mixer.scale if config.scale_attn_weights else 1.0
     divides = config.scale_attn_by_inverse_layer_idx
-    return ModelSpec(
+    return DecoderSpec(
         context=context,
-        vocab_size=config.vocab_size,
         width=config.n_embd,
-        layers=[LayerSpec(scale / (n + 1 if divides else 1), None) for n in range(config.n_layer)],
-        heads=config.n_head,
-        kv_heads=config.n_head,
-        head_dim=head_dim,
-        mlp_width=config.n_inner or 4 * config.n_embd,
-        activation=activation_named(config.activation_function),
+        embed=TokenEmbedSpec(config.vocab_size, learned_positions=config.n_positions),
+        layers=[
+            layer.with_mixer(scale=scale / (n + 1 if divides else 1)) for n in range(config.n_layer)
+        ],
         norm=NormSpec(config.layer_norm_epsilon, centered=True),
-        tied_head=config.tie_word_embeddings,
-        gated_mlp=False,
-        qkv_bias=True,
-        output_bias=True,
-        mlp_bias=True,
         # Its logits are small differences of values near -100, which a narrow head would blur.
-        float32_head=True,
-        learned_positions=config.n_positions,
+        head=HeadSpec(config.vocab_size, tied=config.tie_word_embeddings, float32=True),
     )
 
 
-def _transposed(checkpoint: Checkpoint, source: str, kind: str, _: ModelSpec) -> Tensor:
+def _transposed(checkpoint: Checkpoint, source: str, kind: str, _: StackSpec) -> Tensor:
     return checkpoint.tensor(f"{source}.{kind}").t()
 
 

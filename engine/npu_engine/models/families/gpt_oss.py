@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.families import llama
 from npu_engine.models.family import Family, in_layers
-from npu_engine.models.spec import ExpertsSpec, ModelSpec
+from npu_engine.models.spec import DecoderSpec, ExpertsSpec, StackSpec
+from npu_engine.weights.checkpoint import Checkpoint
 
 _MODULES = llama.MODULES | in_layers(
     "model.layers",
@@ -25,23 +25,23 @@ _FP4_MAGNITUDES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], dtype=torch.bfloat1
 _FP4 = torch.cat([_FP4_MAGNITUDES, -_FP4_MAGNITUDES])
 
 
-def describe(config: Any, context: int) -> ModelSpec:
+def describe(config: Any, context: int) -> DecoderSpec:
     experts = ExpertsSpec(
-        layers=range(config.num_hidden_layers),
         count=config.num_local_experts,
         chosen=config.num_experts_per_tok,
-        width=config.intermediate_size,
+        expert=llama.mlp(config, bias=True),
         normalize=True,
-        bias=True,
         limit=float(config.swiglu_limit),
         alpha=config.swiglu_alpha,
     )
     biases = llama.attention_biases(config)
-    return llama.like_llama(config, context, sliding=True, sinks=True, experts=experts, **biases)
+    return llama.like_llama(
+        config, context, sliding=True, sinks=True, feed_forward=experts, **biases
+    )
 
 
 def _experts(
-    columns: slice, checkpoint: Checkpoint, source: str, kind: str, _: ModelSpec
+    columns: slice, checkpoint: Checkpoint, source: str, kind: str, _: StackSpec
 ) -> Tensor:
     if kind == "bias":
         return checkpoint.tensor(f"{source}_bias")[:, columns]

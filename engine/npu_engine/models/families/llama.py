@@ -1,10 +1,21 @@
-"""Llama, whose config and names most other families start from."""
+"""Llama, whose config and names most other families start from, and Mistral, which may slide."""
 
+from functools import partial
 from typing import Any
 
 from npu_engine.models.family import Family, activation_named, in_layers
 from npu_engine.models.rope import rope_for
-from npu_engine.models.spec import LayerSpec, ModelSpec, NormSpec
+from npu_engine.models.spec import (
+    AttentionSpec,
+    DecoderSpec,
+    ExpertsSpec,
+    HeadSpec,
+    LayerSpec,
+    MlpSpec,
+    NormPlace,
+    NormSpec,
+    TokenEmbedSpec,
+)
 
 MODULES = {
     "embed.table": "model.embed_tokens",
@@ -36,40 +47,59 @@ def like_llama(
     sliding: bool = False,
     layer_types: bool = True,
     partial_rotary: bool = False,
-    scale: float | None = None,
-    **differences: Any,
-) -> ModelSpec:
-    """`sliding` says that the family has `sliding_window`: in every layer, or by `layer_types`."""
+    feed_forward: MlpSpec | ExpertsSpec | None = None,
+    norm: NormSpec | None = None,
+    norm_place: NormPlace = "input",
+    **attention: Any,
+) -> DecoderSpec:
+    """`attention` holds the fields of an `AttentionSpec` in which the family differs.
+
+    `sliding` says that it has `sliding_window`: in every layer, or by `layer_types`.
+    """
     head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     window = config.sliding_window if sliding else None
     uniform = ["sliding_attention" if window else "full_attention"] * config.num_hidden_layers
     types = (sliding and layer_types and getattr(config, "layer_types", None)) or uniform
-    ropes = {kind: rope_for(config, head_dim, context, kind, partial_rotary) for kind in set(types)}
-    fields = {
-        "context": context,
-        "vocab_size": config.vocab_size,
-        "width": config.hidden_size,
-        "layers": [
-            LayerSpec(scale or head_dim**-0.5, ropes[kind], window if "sliding" in kind else None)
-            for kind in types
-        ],
-        "heads": config.num_attention_heads,
-        "kv_heads": config.num_key_value_heads,
-        "head_dim": head_dim,
-        "mlp_width": config.intermediate_size,
-        "activation": differences.get("activation") or activation_named(config.hidden_act),
-        "norm": differences.get("norm") or NormSpec(config.rms_norm_eps),
-        "tied_head": config.tie_word_embeddings,
+    layers = {
+        kind: LayerSpec(
+            AttentionSpec(
+                heads=config.num_attention_heads,
+                kv_heads=config.num_key_value_heads,
+                head_dim=head_dim,
+                rope=rope_for(config, head_dim, context, kind, partial_rotary),
+                window=window if "sliding" in kind else None,
+                **{"scale": head_dim**-0.5} | attention,
+            ),
+            feed_forward or mlp(config),
+            norm_place,
+        )
+        for kind in set(types)
     }
-    return ModelSpec(**fields | differences)
+    return DecoderSpec(
+        context=context,
+        width=config.hidden_size,
+        embed=TokenEmbedSpec(config.vocab_size),
+        layers=[layers[kind] for kind in types],
+        norm=norm or NormSpec(config.rms_norm_eps),
+        head=HeadSpec(config.vocab_size, tied=config.tie_word_embeddings),
+    )
+
+
+def mlp(
+    config: Any, width: int | None = None, *, gated: bool = True, bias: bool = False
+) -> MlpSpec:
+    activation = activation_named(config.hidden_act)
+    return MlpSpec(width or config.intermediate_size, activation, gated, bias)
 
 
 def attention_biases(config: Any) -> dict[str, Any]:
     return {"qkv_bias": config.attention_bias, "output_bias": config.attention_bias}
 
 
-def describe(config: Any, context: int) -> ModelSpec:
-    return like_llama(config, context, mlp_bias=config.mlp_bias, **attention_biases(config))
+def describe(config: Any, context: int) -> DecoderSpec:
+    feed_forward = mlp(config, bias=config.mlp_bias)
+    return like_llama(config, context, feed_forward=feed_forward, **attention_biases(config))
 
 
 LLAMA = Family(describe, MODULES)
+MISTRAL = Family(partial(like_llama, sliding=True), MODULES)

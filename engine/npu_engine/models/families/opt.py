@@ -3,7 +3,15 @@
 from typing import Any
 
 from npu_engine.models.family import Family, activation_named, in_layers, require, skipping_rows
-from npu_engine.models.spec import LayerSpec, ModelSpec, NormSpec
+from npu_engine.models.spec import (
+    DecoderSpec,
+    HeadSpec,
+    LayerSpec,
+    MlpSpec,
+    NormSpec,
+    TokenEmbedSpec,
+    multi_head,
+)
 
 _MODULES = {
     "embed.table": "model.decoder.embed_tokens",
@@ -28,30 +36,28 @@ _MODULES = {
 }
 
 
-def describe(config: Any, context: int) -> ModelSpec:
+def describe(config: Any, context: int) -> DecoderSpec:
     require(config, layer_norm_elementwise_affine=True)
     width, narrow = config.hidden_size, config.word_embed_proj_dim
-    head_dim = width // config.num_attention_heads
-    return ModelSpec(
+    layer = LayerSpec(
+        multi_head(width, config.num_attention_heads, config.enable_bias),
+        MlpSpec(
+            config.ffn_dim, activation_named(config.activation_function), bias=config.enable_bias
+        ),
+        "input" if config.do_layer_norm_before else "sum",
+    )
+    return DecoderSpec(
         context=context,
-        vocab_size=config.vocab_size,
         width=width,
-        layers=[LayerSpec(head_dim**-0.5, None)] * config.num_hidden_layers,
-        heads=config.num_attention_heads,
-        kv_heads=config.num_attention_heads,
-        head_dim=head_dim,
-        mlp_width=config.ffn_dim,
-        activation=activation_named(config.activation_function),
+        embed=TokenEmbedSpec(
+            config.vocab_size,
+            narrow_width=narrow if narrow != width else None,
+            learned_positions=config.max_position_embeddings,
+        ),
+        layers=[layer] * config.num_hidden_layers,
         norm=NormSpec(1e-5, centered=True),
-        tied_head=config.tie_word_embeddings,
-        norm_place="input" if config.do_layer_norm_before else "sum",
         final_norm=config.do_layer_norm_before and not config._remove_final_layer_norm,
-        gated_mlp=False,
-        qkv_bias=config.enable_bias,
-        output_bias=config.enable_bias,
-        mlp_bias=config.enable_bias,
-        embedding_width=narrow if narrow != width else None,
-        learned_positions=config.max_position_embeddings,
+        head=HeadSpec(config.vocab_size, tied=config.tie_word_embeddings),
     )
 
 

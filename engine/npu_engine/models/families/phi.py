@@ -1,10 +1,11 @@
 """Phi 1 to 2, whose attention and MLP run side by side, and Phi-3, a Llama with fused layers."""
 
+from dataclasses import replace
 from typing import Any
 
 from npu_engine.models.families import llama
 from npu_engine.models.family import Family, in_layers
-from npu_engine.models.spec import ModelSpec, NormSpec
+from npu_engine.models.spec import DecoderSpec, NormSpec
 
 _PHI = {
     **llama.MODULES,
@@ -27,23 +28,22 @@ _PHI3 = llama.MODULES | in_layers(
 )
 
 
-def describe_phi(config: Any, context: int) -> ModelSpec:
-    return llama.like_llama(
+def describe_phi(config: Any, context: int) -> DecoderSpec:
+    spec = llama.like_llama(
         config,
         context,
         norm=NormSpec(config.layer_norm_eps, centered=True),
         partial_rotary=True,
         norm_place="parallel",
         qk_norm=config.qk_layernorm,
-        gated_mlp=False,
+        feed_forward=llama.mlp(config, gated=False, bias=True),
         qkv_bias=True,
         output_bias=True,
-        mlp_bias=True,
-        head_bias=True,
     )
+    return replace(spec, head=replace(spec.head, bias=True))
 
 
-def describe_phi3(config: Any, context: int) -> ModelSpec:
+def describe_phi3(config: Any, context: int) -> DecoderSpec:
     return llama.like_llama(config, context, sliding=True, layer_types=False, partial_rotary=True)
 
 

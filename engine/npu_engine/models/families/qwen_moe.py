@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.families import llama, qwen
 from npu_engine.models.family import Family, in_layers
-from npu_engine.models.spec import ExpertsSpec, ModelSpec
+from npu_engine.models.spec import DecoderSpec, ExpertsSpec, MlpSpec, StackSpec
+from npu_engine.weights.checkpoint import Checkpoint
 
 _STACKS = in_layers(
     "model.layers",
@@ -24,29 +24,35 @@ _OTHERS = in_layers(
 )
 
 
-def _experts(config: Any, shared_width: int = 0) -> ExpertsSpec:
-    step = config.decoder_sparse_step
-    return ExpertsSpec(
-        layers={*range(step - 1, config.num_hidden_layers, step)} - {*config.mlp_only_layers},
+def _with_experts(config: Any, spec: DecoderSpec, shared: MlpSpec | None = None) -> DecoderSpec:
+    experts = ExpertsSpec(
         count=config.num_experts,
         chosen=config.num_experts_per_tok,
-        width=config.moe_intermediate_size,
+        expert=llama.mlp(config, config.moe_intermediate_size),
         normalize=config.norm_topk_prob,
-        shared_width=shared_width,
+        shared=shared,
+    )
+    step = config.decoder_sparse_step
+    sparse = {*range(step - 1, config.num_hidden_layers, step)} - {*config.mlp_only_layers}
+    return spec.with_layers(
+        lambda n, each: replace(each, feed_forward=experts) if n in sparse else each
     )
 
 
-def describe_qwen2_moe(config: Any, context: int) -> ModelSpec:
-    experts = _experts(config, config.shared_expert_intermediate_size)
-    return replace(qwen.describe_qwen2(config, context), experts=experts)
+def describe_qwen2_moe(config: Any, context: int) -> DecoderSpec:
+    width = config.shared_expert_intermediate_size
+    shared = llama.mlp(config, width) if width else None
+    return _with_experts(config, qwen.describe_qwen2(config, context), shared)
 
 
-def describe_qwen3_moe(config: Any, context: int) -> ModelSpec:
-    return qwen.describe_qwen3(config, context, layer_types=False, experts=_experts(config))
+def describe_qwen3_moe(config: Any, context: int) -> DecoderSpec:
+    return _with_experts(config, qwen.describe_qwen3(config, context, layer_types=False))
 
 
-def _stacked(checkpoint: Checkpoint, source: str, kind: str, spec: ModelSpec) -> torch.Tensor:
-    names = (source.replace("*", str(n)) for n in range(spec.experts.count if spec.experts else 0))
+def _stacked(checkpoint: Checkpoint, source: str, kind: str, spec: StackSpec) -> torch.Tensor:
+    parts = (layer.feed_forward for layer in spec.layers)
+    count = next(each.count for each in parts if isinstance(each, ExpertsSpec))
+    names = (source.replace("*", str(n)) for n in range(count))
     return torch.stack([checkpoint.tensor(f"{name}.{kind}") for name in names])
 
 

@@ -17,7 +17,7 @@ from npu_engine.device import ops
 from npu_engine.models.families import llama, qwen
 from npu_engine.models.family import Family, with_vision
 from npu_engine.models.rope import plain_rope
-from npu_engine.models.spec import ModelSpec
+from npu_engine.models.spec import DecoderSpec
 from npu_engine.models.towers.lowering import workspace
 from npu_engine.models.towers.vision import Tile, Vision
 
@@ -123,10 +123,10 @@ class QwenVision(Vision):
         return ["whole", "window"] if self._window else ["whole"]
 
 
-def describe(config: Any, context: int) -> ModelSpec:
+def describe(config: Any, context: int) -> DecoderSpec:
     sections = config.rope_parameters["mrope_section"]
     axes = [index % 3 for index, count in enumerate(sections) for _ in range(count)]
-    return replace(qwen.describe_qwen2(config, context), rotary_axes=axes)
+    return replace(qwen.describe_qwen2(config, context), rope_axes=axes)
 
 
 _TEXT = Family(describe, llama.MODULES)

@@ -6,7 +6,7 @@ from typing import Any
 from npu_engine.models.distance_buckets import bucketed_bias
 from npu_engine.models.families import bert
 from npu_engine.models.family import Family, in_layers, require, skipping_rows, stored_as
-from npu_engine.models.spec import DenseSpec, ModelSpec
+from npu_engine.models.spec import DenseSpec, StackSpec
 
 _FIRST_POSITION = 2  # Positions start after the padding token's id.
 
@@ -15,14 +15,16 @@ def _context(config: Any) -> int:
     return int(config.max_position_embeddings) - _FIRST_POSITION
 
 
-def describe(config: Any, context: int) -> ModelSpec:
+def describe(config: Any, context: int) -> StackSpec:
     require(config, pad_token_id=_FIRST_POSITION - 1)
-    return bert.like_bert(config, context, learned_positions=_context(config))
+    embed = bert.token_embed(config, _context(config), getattr(config, "type_vocab_size", 0))
+    return bert.like_bert(config, context, embed)
 
 
-def describe_mpnet(config: Any, context: int) -> ModelSpec:
+def describe_mpnet(config: Any, context: int) -> StackSpec:
     require(config, relative_attention_num_buckets=32)
-    return replace(describe(config, context), distance_reach=128, segment_types=0)
+    spec = describe(config, context)
+    return replace(spec, embed=replace(spec.tokens, segment_types=0), distance_reach=128)
 
 
 def _pooled_labels(config: Any) -> list[DenseSpec]:
@@ -41,6 +43,7 @@ ROBERTA = Family(
     {"embed.positions": skipping_rows(_FIRST_POSITION), "lm_head.decoder": stored_as("lm_head")},
     unused=(bert.POOLER, r"(lm_head|classifier)\.(dense|layer_norm|decoder|out_proj)\.\w+"),
     context=_context,
+    pipeline="encode_text",
     architectures=bert.ARCHITECTURES,
     heads={bert.SEQUENCE: _pooled_labels, bert.TOKEN: bert.labels, bert.MASKED: _masked},
 )

@@ -5,7 +5,6 @@ from typing import Any
 
 from torch import Tensor
 
-from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.distance_buckets import bucketed_bias
 from npu_engine.models.family import (
     Family,
@@ -15,7 +14,17 @@ from npu_engine.models.family import (
     require,
     stored_as,
 )
-from npu_engine.models.spec import LayerSpec, ModelSpec, NormSpec
+from npu_engine.models.spec import (
+    AttentionSpec,
+    DecoderSpec,
+    HeadSpec,
+    LayerSpec,
+    MlpSpec,
+    NormSpec,
+    StackSpec,
+    TokenEmbedSpec,
+)
+from npu_engine.weights.checkpoint import Checkpoint
 
 _CONTEXT = 2048  # Its positions are relative, so it has no limit of its own.
 _PARTS = {"query": "q", "key": "k", "value": "v", "output": "o"}
@@ -40,36 +49,37 @@ def _names(side: str, mlp: str) -> dict[str, str]:
     }
 
 
-def describe_encoder(config: Any, context: int) -> ModelSpec:
+def describe_encoder(config: Any, context: int) -> StackSpec:
     require(config, is_decoder=False)
-    return ModelSpec(
+    heads = config.num_heads
+    layer = LayerSpec(
+        AttentionSpec(heads=heads, kv_heads=heads, head_dim=config.d_kv, scale=1.0),
+        MlpSpec(config.d_ff, activation_named(config.dense_act_fn), gated=config.is_gated_act),
+    )
+    return StackSpec(
         context=context,
-        vocab_size=config.vocab_size,
         width=config.d_model,
-        layers=[LayerSpec(1.0, None)] * config.num_layers,
-        heads=config.num_heads,
-        kv_heads=config.num_heads,
-        head_dim=config.d_kv,
-        mlp_width=config.d_ff,
-        activation=activation_named(config.dense_act_fn),
+        embed=TokenEmbedSpec(config.vocab_size),
+        layers=[layer] * config.num_layers,
         norm=NormSpec(config.layer_norm_epsilon),
-        causal=False,
-        gated_mlp=config.is_gated_act,
         distance_reach=config.relative_attention_max_distance,
     )
 
 
-def describe(config: Any, context: int) -> ModelSpec:
+def describe(config: Any, context: int) -> DecoderSpec:
     encoder = describe_encoder(config, context)
-    layers = [LayerSpec(1.0, None)] * config.num_decoder_layers
-    return replace(encoder, layers=layers, causal=True, encoder=encoder)
+    layers = [replace(encoder.layers[0], cross=encoder.layers[0].mixer)] * config.num_decoder_layers
+    own: dict[str, Any] = {"layers": layers, "causal": True}
+    return DecoderSpec(**vars(encoder) | own, head=HeadSpec(config.vocab_size), encoder=encoder)
 
 
-def _up(checkpoint: Checkpoint, source: str, kind: str, spec: ModelSpec) -> Tensor:
-    return checkpoint.tensor(f"{source}_1.{kind}" if spec.gated_mlp else f"{source}.{kind}")
+def _up(checkpoint: Checkpoint, source: str, kind: str, spec: StackSpec) -> Tensor:
+    mlp = spec.layers[0].feed_forward
+    is_gated = isinstance(mlp, MlpSpec) and mlp.gated
+    return checkpoint.tensor(f"{source}_1.{kind}" if is_gated else f"{source}.{kind}")
 
 
-def _last_norm(checkpoint: Checkpoint, source: str, kind: str, spec: ModelSpec) -> Tensor:
+def _last_norm(checkpoint: Checkpoint, source: str, kind: str, spec: StackSpec) -> Tensor:
     """The first T5 scales what its head is given."""
     scale = spec.width**-0.5 if checkpoint.config().scale_decoder_outputs else 1.0
     return checkpoint.tensor(f"{source}.{kind}").float() * scale
@@ -87,6 +97,7 @@ T5_ENCODER = Family(
     unused=(r"decoder\..+",),
     tied=("encoder.embed_tokens",),
     context=lambda _: _CONTEXT,
+    pipeline="encode_text",
     architectures=("EncoderModel",),
 )
 T5 = Family(
@@ -102,5 +113,6 @@ T5 = Family(
     unused=(r"EncDecAttention\.relative_attention_bias\.weight",),  # The first T5 saved one.
     tied=("encoder.embed_tokens", "decoder.embed_tokens"),
     context=lambda _: _CONTEXT,
+    pipeline="seq2seq",
     architectures=("ForConditionalGeneration", "WithLMHeadModel"),
 )

@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import Tensor
 
-from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.families import bert
 from npu_engine.models.family import Family, in_layers, require
-from npu_engine.models.spec import DenseSpec, ModelSpec, WaveformSpec
+from npu_engine.models.spec import DenseSpec, StackSpec, WaveformEmbedSpec
+from npu_engine.weights.checkpoint import Checkpoint
 
 _FRAMES = 800  # 16 s, about the longest that it was pre-trained on.
 
@@ -32,31 +32,25 @@ _MODULES = {
 }
 
 
-def describe(config: Any, _: int) -> ModelSpec:
+def describe(config: Any, _: int) -> StackSpec:
     require(config, feat_extract_activation="gelu", add_adapter=False, adapter_attn_dim=False)
     if config.feat_extract_norm != "layer":
         require(config, feat_extract_norm="group")
     norms_first = config.do_stable_layer_norm
-    return bert.like_bert(
-        config,
-        _FRAMES,
-        norm_place="input" if norms_first else "sum",
-        embedding_norm=not norms_first,
-        final_norm=norms_first,
-        readout=[DenseSpec("lm_head", config.vocab_size)],
-        waveform=WaveformSpec(
-            channels=config.conv_dim,
-            kernels=config.conv_kernel,
-            strides=config.conv_stride,
-            bias=config.conv_bias,
-            norm_each_frame=config.feat_extract_norm == "layer",
-            position_kernel=config.num_conv_pos_embeddings,
-            position_groups=config.num_conv_pos_embedding_groups,
-        ),
+    embed = WaveformEmbedSpec(
+        channels=config.conv_dim,
+        kernels=config.conv_kernel,
+        strides=config.conv_stride,
+        bias=config.conv_bias,
+        norm_each_frame=config.feat_extract_norm == "layer",
+        position_kernel=config.num_conv_pos_embeddings,
+        position_groups=config.num_conv_pos_embedding_groups,
+        has_norm=not norms_first,
     )
+    return bert.like_bert(config, _FRAMES, embed, norms_first=norms_first)
 
 
-def _weight_normed(checkpoint: Checkpoint, source: str, kind: str, _: ModelSpec) -> Tensor:
+def _weight_normed(checkpoint: Checkpoint, source: str, kind: str, _: StackSpec) -> Tensor:
     if kind == "bias":
         return checkpoint.tensor(f"{source}.bias")
     is_old = checkpoint.has(f"{source}.weight_g")
@@ -72,5 +66,7 @@ WAV2VEC2 = Family(
     {"embed.neighbours": _weight_normed},
     unused=("masked_spec_embed", r"(quantizer|project_q|project_hid)\..+"),  # For training.
     context=lambda _: _FRAMES,
+    pipeline="ctc",
     architectures=("ForCTC",),
+    heads={"ForCTC": lambda config: [DenseSpec("lm_head", config.vocab_size)]},
 )

@@ -6,10 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.families import bart
 from npu_engine.models.family import Family
-from npu_engine.models.spec import ModelSpec
+from npu_engine.models.spec import (
+    DecoderSpec,
+    HeadSpec,
+    SpectrogramEmbedSpec,
+    StackSpec,
+    TokenEmbedSpec,
+)
+from npu_engine.weights.checkpoint import Checkpoint
 
 _MODULES = bart.MODULES | {
     "head.logits": "proj_out",
@@ -19,17 +25,17 @@ _MODULES = bart.MODULES | {
 _KEYS = [name for name in _MODULES if name.endswith(".key")]
 
 
-def describe(config: Any, context: int) -> ModelSpec:
-    frames = config.max_source_positions
-    encoder = bart.stack(
-        config, "encoder", frames, learned_positions=frames, mel_bins=config.num_mel_bins
-    )
-    return bart.stack(
-        config, "decoder", context, learned_positions=config.max_target_positions, encoder=encoder
+def describe(config: Any, context: int) -> DecoderSpec:
+    frames, audio = config.max_source_positions, SpectrogramEmbedSpec(config.num_mel_bins)
+    tokens = TokenEmbedSpec(config.vocab_size, learned_positions=config.max_target_positions)
+    return DecoderSpec(
+        **bart.stack(config, "decoder", context, tokens, norms_first=True),
+        head=HeadSpec(config.vocab_size, tied=config.tie_word_embeddings),
+        encoder=StackSpec(**bart.stack(config, "encoder", frames, audio, norms_first=True)),
     )
 
 
-def _without_bias(checkpoint: Checkpoint, source: str, kind: str, spec: ModelSpec) -> Tensor:
+def _without_bias(checkpoint: Checkpoint, source: str, kind: str, spec: StackSpec) -> Tensor:
     return checkpoint.tensor(f"{source}.weight") if kind == "weight" else torch.zeros(spec.width)
 
 
@@ -38,5 +44,6 @@ WHISPER = Family(
     _MODULES,
     dict.fromkeys(_KEYS, _without_bias),
     context=attrgetter("max_target_positions"),
+    pipeline="whisper",
     architectures=("ForConditionalGeneration",),
 )

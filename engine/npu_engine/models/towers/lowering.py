@@ -110,12 +110,12 @@ class Workspace:
         return self._made[shape]  # type: ignore[no-any-return]
 
     def places(self, length: int) -> tuple[Tensor, Tensor, Tensor]:
-        """For one whole sequence: its positions, its horizons and its block table."""
+        """For one whole sequence: its positions, its kv_end and its block table."""
         if length not in self._made:
             whole: dict[str, Any] = {"dtype": torch.int32, "device": "meta"}
             positions = torch.arange(length, **whole)[None]
-            horizons = torch.full((1, length), length - 1, **whole)
-            self._made[length] = positions, horizons, torch.zeros((1, 1), **whole)
+            kv_end = torch.full((1, length), length - 1, **whole)
+            self._made[length] = positions, kv_end, torch.zeros((1, 1), **whole)
         return self._made[length]  # type: ignore[no-any-return]
 
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from npu_engine.device.arrays import Array, as_array
-from npu_engine.models.checkpoint import Checkpoint
 from npu_engine.models.layers import placeholder
 from npu_engine.models.towers.lowering import DevicePatches, lower, working_in
+from npu_engine.weights.checkpoint import Checkpoint
 
 # Takes the lowered model and named inputs, and gives [1, rows, width].
 Pass = Callable[..., Tensor]

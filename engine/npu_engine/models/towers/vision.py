@@ -24,13 +24,20 @@ class Tile:
     order: Tensor | None = None  # The row of the tower's output for each token, if not its own.
 
 
+@dataclass(frozen=True)
+class PlacedTile:
+    span: range  # Its tokens' positions in a prompt.
+    key: str  # A digest of its inputs, and of the request's salt.
+    tile: Tile
+
+
 class Vision(ABC):
     """By default, the tower takes squares of one size."""
 
     language_modules: ClassVar[tuple[str, ...]] = ("model.language_model", "lm_head")
     older_prefix: ClassVar[str] = "language_model.model"  # Of the first of them.
     # The tokens that attend to one another both ways.
-    joint: ClassVar[Literal["image", "prompt"] | None] = None
+    bidirectional: ClassVar[Literal["image", "prompt"] | None] = None
     template: ClassVar[str | None] = None  # For a family that has no chat template.
     # Keys of the language model's that transformers treats otherwise when it has a tower.
     text_requires: ClassVar[Mapping[str, object]] = {}

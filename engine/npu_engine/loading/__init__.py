@@ -1,0 +1,1 @@
+"""From a model's files to a running worker: source, build, plan, start."""

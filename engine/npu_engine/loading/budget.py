@@ -1,0 +1,43 @@
+"""Shares out each device's memory. `serve`, `compile` and `plan` all go by this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from npu_engine.loading.build import Build, Memory
+from npu_engine.npu.profiles import NPUS
+
+
+@dataclass(frozen=True)
+class Share:
+    """One model's part of a device. All models are on the first, so that is the tightest."""
+
+    pool: int
+    memory: Memory
+    capacity: int
+    spare: int  # What all the models leave of it. Negative if they do not fit.
+
+
+def share_memory(builds: Sequence[Build], host_bytes: int) -> list[Share]:
+    """Models on one kind of NPU share its devices. The host also holds all that it emulates."""
+    shares: dict[Build, Share] = {}
+    for name, npu in NPUS.items():
+        shares |= _share_device([each for each in builds if each.config.npu == name], npu.memory)
+    emulated = sum(sum(each.host_memory(share.pool).values()) for each, share in shares.items())
+    on_host = [each for each in builds if each.config.on_host]
+    shares |= _share_device(on_host, max(host_bytes - emulated, 0))
+    return [shares[build] for build in builds]
+
+
+def _share_device(builds: list[Build], capacity: int) -> dict[Build, Share]:
+    """Each pool gets the least that it needs, and then those of no stated size divide the rest."""
+    pools = {b: (b.config.num_kv_blocks or b.kv.least_pool) if b.kv else 0 for b in builds}
+
+    def spare() -> int:
+        return capacity - sum(sum(each.memory(pool).values()) for each, pool in pools.items())
+
+    growing = {b: b.kv for b in builds if b.kv and b.config.num_kv_blocks is None}
+    extra = spare() // max(len(growing), 1)
+    for build, kv in growing.items():
+        pools[build] = kv.default_pool(extra + kv.device_bytes(pools[build]))
+    left = spare()
+    return {each: Share(pool, each.memory(pool), capacity, left) for each, pool in pools.items()}

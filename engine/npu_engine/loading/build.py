@@ -1,0 +1,81 @@
+"""What a builder says of a model. The planner sizes it, and the loader starts it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from npu_engine.config import ModelConfig
+from npu_engine.device.arrays import Array, Buffer
+from npu_engine.device.program import Program
+from npu_engine.device.runtime import LoadedProgram
+from npu_engine.loading.compiled import CompiledNetwork
+from npu_engine.loading.source import ModelSource
+from npu_engine.models.stack import Network
+from npu_engine.npu.kv_layout import KvLayout
+from npu_engine.npu.memory import adapter_memory, weight_memory
+from npu_engine.npu.profiles import PROGRAM_BYTES
+from npu_engine.pipelines.decoding.adapters import AdapterStore, slot_buffers
+from npu_engine.pipelines.served import ServedModel
+from npu_engine.runtime.job import Worker
+
+Memory = dict[str, int]  # Bytes by purpose.
+
+
+@dataclass(frozen=True)
+class DeviceState:
+    """What a model holds on the device, besides its weights."""
+
+    pool: int  # KV blocks; 0 if it has none.
+    context: int  # The longest sequence that the pool holds.
+    caches: Mapping[str, Array]
+    adapters: AdapterStore | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Build:
+    """Making one reads only the config, so that a plan is quick. Its functions read the rest."""
+
+    source: ModelSource
+    config: ModelConfig  # With the device's rules and defaults applied.
+    network: Network
+    context: int
+    inputs_summary: str = ""  # For the log, if it has no KV pool to describe.
+
+    # Its state: a pool of KV blocks for a decoder, or an encoder's KV for the batch in hand.
+    kv: KvLayout | None = None
+    working_caches: Mapping[str, Buffer] = field(default_factory=dict)
+
+    compile_programs: Callable[[], list[Program]]
+    program_key: Callable[[], object] = lambda: None  # What they depend on, besides the config.
+    num_programs: int  # As an NPU counts them.
+    activation_bytes: int  # An estimate of their buffers, until they are compiled.
+    id_limits: Mapping[str, int] = field(default_factory=dict)  # By the name of an input.
+
+    create_model: Callable[["Build", DeviceState], ServedModel]
+    create_worker: Callable[["Build", DeviceState, Mapping[str, LoadedProgram]], Worker]
+
+    @cached_property
+    def compiled(self) -> CompiledNetwork:
+        return CompiledNetwork(self.source, self.config, self.network)
+
+    def memory(self, pool: int) -> Memory:
+        """What each of its devices needs."""
+        if self.config.on_host:
+            return self.host_memory(pool)
+        return {
+            **weight_memory(self.network, self.config),
+            "adapter_slots": adapter_memory(self.network, self.config),
+            "programs": self.num_programs * PROGRAM_BYTES,
+            **(self.kv.device_memory(pool) if self.kv else {}),
+        }
+
+    def host_memory(self, pool: int) -> Memory:
+        """What the emulator needs, whichever device it emulates."""
+        slots = slot_buffers(self.network, self.config) if self.network.takes_adapters else {}
+        return {
+            "weights": self.compiled.weight_bytes,
+            "adapter_slots": sum(each.nbytes for each in slots.values()),
+            "programs": self.activation_bytes,
+            "kv_blocks": self.kv.nbytes(pool) if self.kv else 0,
+            "working_kv": sum(each.nbytes for each in self.working_caches.values()),
+        }

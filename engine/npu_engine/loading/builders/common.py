@@ -1,0 +1,120 @@
+"""The parts of a `Build` that all decoders share, and those that all encoders do."""
+
+from collections.abc import Callable, Mapping
+
+from npu_engine.compiler.trace import Input, TracedModule
+from npu_engine.device.program import Program
+from npu_engine.device.runtime import LoadedProgram
+from npu_engine.loading.build import Build, DeviceState
+from npu_engine.loading.source import ModelSource
+from npu_engine.models.decoder import Decoder
+from npu_engine.models.encoder import Encoder
+from npu_engine.npu.buckets import HEAD_ROWS, decode_buckets
+from npu_engine.npu.caches import encoder_caches
+from npu_engine.npu.kv_layout import KvLayout
+from npu_engine.npu.npu_kv_layout import NpuKvLayout
+from npu_engine.npu.rules import apply_device_rules
+from npu_engine.pipelines.decoding import programs as decoding
+from npu_engine.pipelines.decoding.cross_encoder import CrossEncoder
+from npu_engine.pipelines.decoding.runner import InputWriter, Runner, write_tokens
+from npu_engine.pipelines.decoding.sampler import Head, Sampler
+from npu_engine.pipelines.decoding.worker import DecodeWorker, EncoderStage
+from npu_engine.pipelines.encode.runner import BATCH_ROWS
+from npu_engine.pipelines.served import ServedModel
+from npu_engine.runtime.batching import BatchRunner, BatchWorker
+
+Programs = Mapping[str, LoadedProgram]
+ModelFactory = Callable[[Build, DeviceState], ServedModel]
+
+
+def decoder_build(
+    source: ModelSource,
+    decoder: Decoder,
+    create_model: ModelFactory,
+    *,
+    inputs: Mapping[str, Input] = decoding.TOKENS,
+    encoder_inputs: Mapping[str, Input] | None = None,
+    trace_head: Callable[[Decoder], TracedModule] = decoding.trace_sampling_head,
+) -> Build:
+    """By default it takes tokens, has no encoder, and samples."""
+    spec, config = decoder.spec, apply_device_rules(source.config, decoder)
+    kv = (KvLayout if config.on_host else NpuKvLayout)(decoder, config)
+
+    def compile_programs() -> list[Program]:
+        own = decoding.compile_decoder(
+            decoder, config, kv.table_widths, inputs, trace_head(decoder)
+        )
+        if encoder_inputs:
+            own.append(decoding.compile_cross_encoder(decoder, encoder_inputs))
+        return own
+
+    logits_and_biases = 8 * spec.head.outputs * (HEAD_ROWS + sum(decode_buckets(config)))
+    return Build(
+        source=source,
+        config=config,
+        network=decoder,
+        context=spec.context,
+        kv=kv,
+        compile_programs=compile_programs,
+        num_programs=1 + len(decode_buckets(config)) + kv.has_encoder,
+        activation_bytes=logits_and_biases + spec.row_bytes * config.prefill_chunk_size,
+        id_limits={
+            "tokens": spec.head.outputs,
+            "adapters": config.max_loras + 1,
+            "positions": max(spec.context, (spec.encoder or spec).context),
+        },
+        create_model=create_model,
+        create_worker=decode_worker,
+    )
+
+
+def decode_worker(
+    build: Build,
+    state: DeviceState,
+    programs: Programs,
+    write_inputs: InputWriter = write_tokens,
+    head: Head | None = None,
+    stage: EncoderStage | None = None,
+) -> DecodeWorker:
+    kv, config = build.kv, build.config
+    assert kv is not None
+    scratch = rules.scratch_blocks if (rules := kv.call_rules(state.pool)) else {}
+    return DecodeWorker(
+        Runner(programs, write_inputs, head or Sampler(), state.adapters, scratch),
+        CrossEncoder(programs["encode"]).work_for if kv.has_encoder else stage,
+        config,
+        kv.cache_groups(state.pool, state.caches.values()),
+        adapter_slots=config.max_loras if state.adapters else 0,
+    )
+
+
+def encoder_build(
+    source: ModelSource,
+    encoder: Encoder,
+    create_model: ModelFactory,
+    create_runner: Callable[[Programs], BatchRunner],
+    compile_programs: Callable[[], list[Program]],
+    *,
+    blocks: int,
+    block_size: int,
+    unit: str,
+    num_programs: int = 1,
+    id_limits: Mapping[str, int] | None = None,
+) -> Build:
+    """Its working cache has that many `blocks`. `unit` is what its positions stand for."""
+    spec, config = encoder.spec, apply_device_rules(source.config, encoder)
+    rows = config.prefill_chunk_size if spec.causal else max(spec.context, BATCH_ROWS)
+    return Build(
+        source=source,
+        config=config,
+        network=encoder,
+        context=spec.context,
+        inputs_summary=f"inputs of up to {spec.context} {unit}",
+        working_caches=encoder_caches(encoder, config, blocks, block_size),
+        compile_programs=compile_programs,
+        num_programs=num_programs,
+        activation_bytes=spec.row_bytes * rows,
+        id_limits={"positions": spec.context, **(id_limits or {})},
+        create_model=create_model,
+        create_worker=lambda _, __, programs: BatchWorker(create_runner(programs)),
+    )

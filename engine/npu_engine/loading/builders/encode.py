@@ -1,0 +1,130 @@
+"""Models that answer in one pass: text encoders, and those of images or sounds."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from npu_engine.compiler.trace import Input
+from npu_engine.device.ops import PAGE
+from npu_engine.device.program import Program
+from npu_engine.errors import LoadError
+from npu_engine.loading.build import Build, DeviceState
+from npu_engine.loading.builders.common import encoder_build
+from npu_engine.loading.source import ModelSource
+from npu_engine.models.config_keys import check_shared_keys
+from npu_engine.models.encoder import Encoder
+from npu_engine.models.families.bert import SEQUENCE
+from npu_engine.models.spec import StackSpec
+from npu_engine.models.stack import Network
+from npu_engine.models.towers.tower import Tower
+from npu_engine.npu.rules import apply_device_rules
+from npu_engine.pipelines.encode.inputs import InputTokenizer
+from npu_engine.pipelines.encode.labels import LabelSet
+from npu_engine.pipelines.encode.media import MediaEncoder, MediaRunner, Medium, preprocess
+from npu_engine.pipelines.encode.model import EncoderModel
+from npu_engine.pipelines.encode.pooling import read_pooling_config
+from npu_engine.pipelines.encode.runner import TextRunner, compile_programs, pages_needed
+from npu_engine.pipelines.towers import compile_pass
+from npu_engine.runtime.batching import BatchWorker
+
+_TOWER_ACTIVATION_BYTES = 32 << 20
+
+
+def build_text(source: ModelSource) -> Build:
+    config, checkpoint = source.config, source.checkpoint
+    pooling = read_pooling_config(checkpoint)
+    with checkpoint.reading("tokenizer_config.json"):
+        stated = (checkpoint.settings("tokenizer_config.json") or {}).get("model_max_length")
+        longest = pooling.max_length or (stated and int(stated))
+    spec = source.describe(StackSpec, longest)
+    heads = {} if pooling.pools else source.family.heads
+    ending = next((each for each in heads if checkpoint.architecture.endswith(each)), None)
+    readout = heads[ending](source.model_config) if ending else pooling.dense
+    labels = LabelSet.of(ending, source.model_config) if ending else None
+    if spec.causal and not pooling.pools:
+        raise LoadError(f"{checkpoint.name} is a decoder whose modules.json names no pooling.")
+    if config.output_attentions:
+        if spec.causal:
+            raise LoadError(
+                f"--output-attentions is not supported for the decoder {checkpoint.name}."
+            )
+        spec = spec.with_layers(
+            lambda _, each: each.with_mixer(output_heads=range(each.mixer.heads))
+        )
+    encoder = Encoder(spec, readout, keeps_states=config.output_hidden_states)
+    return encoder_build(
+        source,
+        encoder,
+        lambda build, _: EncoderModel(build.config, encoder, source.tokenizer, pooling, labels),
+        partial(TextRunner, spec=spec),
+        lambda: compile_programs(encoder, apply_device_rules(config, encoder)),
+        blocks=pages_needed(spec),
+        block_size=PAGE,
+        unit="tokens",
+        id_limits={"tokens": spec.tokens.vocab_size, "types": spec.tokens.segment_types},
+    )
+
+
+def build_media(source: ModelSource) -> Build:
+    """It is exported whole, and the name of its class says what it does."""
+    architecture, config = source.checkpoint.architecture, source.config
+    medium: Medium = "audio" if "ForAudio" in architecture else "image"
+    if classifies := architecture.endswith("Classification"):
+        passes, text_length = {"media": partial(_call, "forward", "logits")}, 1
+    else:
+        methods = {"media": "get_image_features", "text": "get_text_features"}
+        passes = {name: partial(_call, method, "pooler_output") for name, method in methods.items()}
+        text_length = source.model_config.text_config.max_position_embeddings
+    check_shared_keys(source.model_config, refused=["is_causal"])
+    network = Network()
+    network.tower = Tower(source.meta_model(), passes, config.float_dtype)
+
+    def read_texts(truncate: bool | None) -> InputTokenizer:
+        cuts = config.auto_truncate if truncate is None else truncate
+        return InputTokenizer(source.tokenizer, text_length, cuts, "input")
+
+    def create_model(build: Build, _: DeviceState) -> MediaEncoder:
+        labels = LabelSet.of(SEQUENCE, source.model_config) if classifies else None
+        texts = read_texts if not classifies and source.tokenizer else None
+        processor = source.processor(for_audio=medium == "audio")
+        return MediaEncoder(config.served_name, medium, processor, labels, texts, text_length)
+
+    def compile_passes() -> list[Program]:
+        with source.checkpoint.reading("the network"):
+            shape = _input_shape(source.processor(for_audio=medium == "audio"), medium)
+            inputs = {
+                "media": Input(shape, torch.float32),
+                "text": Input((1, text_length), torch.int64),
+            }
+            return [compile_pass(network, name, name, {"values": inputs[name]}) for name in passes]
+
+    return Build(
+        source=source,
+        config=apply_device_rules(config, network),
+        network=network,
+        context=1,
+        inputs_summary=f"for {medium} input",
+        compile_programs=compile_passes,
+        num_programs=len(passes),
+        activation_bytes=_TOWER_ACTIVATION_BYTES,
+        create_model=create_model,
+        create_worker=lambda _, __, programs: BatchWorker(MediaRunner(programs)),
+    )
+
+
+def _call(method: str, output: str, model: Any, values: Tensor) -> Tensor:
+    result: Tensor = getattr(model, method)(values, return_dict=True)[output]
+    return result.clone()[None]
+
+
+def _input_shape(processor: Any, medium: Medium) -> tuple[int, ...]:
+    samples: list[Any] = [Image.new("RGB", size) for size in ((64, 48), (40, 90))]
+    samples = samples if medium == "image" else [np.zeros(n, "f4") for n in (800, 4000)]
+    first, second = (tuple(preprocess(processor, each).shape) for each in samples)
+    if first != second:
+        raise ValueError("its processor does not bring inputs to one size")
+    return first

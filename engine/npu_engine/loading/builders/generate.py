@@ -1,0 +1,143 @@
+"""Models that write text: a decoder alone, behind a vision tower, or behind a text encoder."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from PIL import Image
+
+from npu_engine.config import ModelConfig
+from npu_engine.device.arrays import round_up
+from npu_engine.device.program import Program
+from npu_engine.errors import LoadError
+from npu_engine.loading.build import Build, DeviceState
+from npu_engine.loading.builders.common import Programs, decode_worker, decoder_build
+from npu_engine.loading.source import ModelSource
+from npu_engine.models.decoder import Decoder
+from npu_engine.models.spec import DecoderSpec
+from npu_engine.models.towers.tower import Tower
+from npu_engine.models.towers.vision import Vision
+from npu_engine.pipelines.decoding.image_encoder import ImageEncoder
+from npu_engine.pipelines.decoding.programs import TOKENS
+from npu_engine.pipelines.generate.model import TextModel
+from npu_engine.pipelines.generate.seq2seq import Seq2SeqModel
+from npu_engine.pipelines.generate.vision_model import VisionModel
+from npu_engine.pipelines.towers import compile_pass
+from npu_engine.runtime.job import Worker
+
+logger = logging.getLogger(__name__)
+
+_LIVE_STATES = 12  # About what a tower's layer holds at once, in hidden states.
+_PROMPT_ALLOWANCE = 256  # For the text beside an image, where the two must share a chunk.
+
+
+def build_text(source: ModelSource) -> Build:
+    decoder = Decoder(source.describe(DecoderSpec), source.config.enable_lora)
+    return decoder_build(source, decoder, lambda *both: TextModel(*_text_arguments(*both)))
+
+
+def build_seq2seq(source: ModelSource) -> Build:
+    return decoder_build(
+        source, Decoder(source.describe(DecoderSpec)), _seq2seq_model, encoder_inputs=TOKENS
+    )
+
+
+def build_vision(source: ModelSource) -> Build:
+    assert source.family.vision is not None
+    vision, config = source.family.vision(source.model_config), source.config
+    source = source.changed(prefill_chunk_size=_chunk_size(config, vision))
+    decoder = Decoder(source.describe(DecoderSpec), config.enable_lora)
+    passes, buckets = {"image": vision.encode}, vision.programs()
+    decoder.tower = Tower(source.meta_model(), passes, config.float_dtype, vision.language_modules)
+    text = decoder_build(source, decoder, partial(_vision_model, vision))
+
+    def compile_programs() -> list[Program]:
+        with source.checkpoint.reading("the vision tower"):
+            towers = [compile_pass(decoder, "image", *bucket) for bucket in buckets.items()]
+        return [*text.compile_programs(), *towers]
+
+    def create_worker(build: Build, state: DeviceState, programs: Programs) -> Worker:
+        images = ImageEncoder(programs, decoder.spec.layers[0].mixer.rope, decoder.spec.rope_axes)
+        return decode_worker(build, state, programs, images.write_inputs, stage=images.work_for)
+
+    return replace(
+        text,
+        compile_programs=compile_programs,
+        num_programs=text.num_programs + len(buckets),
+        activation_bytes=text.activation_bytes + 4 * _LIVE_STATES * vision.activations,
+        create_worker=create_worker,
+    )
+
+
+def _text_arguments(build: Build, state: DeviceState) -> tuple[Any, ...]:
+    config, source = build.config, build.source
+    return (
+        config.served_name,
+        source.tokenizer,
+        build.id_limits["tokens"],
+        state.context,
+        _end_tokens(source),
+        state.adapters,
+        config.allow_control_tokens,
+    )
+
+
+def _generation_config(source: ModelSource) -> dict[str, Any]:
+    stated: dict[str, Any] | None = source.checkpoint.settings("generation_config.json")
+    return stated or source.checkpoint.raw_config
+
+
+def _end_tokens(source: ModelSource) -> set[int]:
+    with source.checkpoint.reading("generation_config.json"):
+        ids = _generation_config(source).get("eos_token_id")
+        ends = [*(ids if isinstance(ids, list) else [ids]), source.tokenizer.end_token]
+        return {int(token) for token in ends if token is not None}
+
+
+def _seq2seq_model(build: Build, state: DeviceState) -> Seq2SeqModel:
+    source, name = build.source, build.config.served_name
+    with source.checkpoint.reading("generation_config.json"):
+        stated = source.checkpoint.raw_config | _generation_config(source)
+        if (stated.get("num_beams") or 1) > 1:
+            logger.warning("%s asks for beam search, and is decoded without it.", name)
+        if unheeded := [key for key in ("min_length", "no_repeat_ngram_size") if stated.get(key)]:
+            logger.warning("%s is decoded without its %s.", name, " and ".join(unheeded))
+        start = stated.get("decoder_start_token_id", source.model_config.pad_token_id)
+        forced = stated.get("forced_bos_token_id")
+        opening = [start] if forced is None else [start, forced]
+        sizes = build.id_limits["tokens"], build.context, state.context
+        return Seq2SeqModel(name, source.tokenizer, *sizes, _end_tokens(source), opening)
+
+
+def _vision_model(vision: Vision, build: Build, state: DeviceState) -> VisionModel:
+    text, processor = _text_arguments(build, state), build.source.processor()
+    with build.source.checkpoint.reading("preprocessor_config.json"):
+        _, (tile, *_) = vision.prepare(processor, Image.new("RGB", (64, 64)), True)
+        for name, wanted in vision.programs()[tile.program].items():
+            if (made := tile.inputs[name].shape)[1:] != wanted.shape[1:]:
+                raise ValueError(f"it makes {list(made)}, and the model takes {wanted.shape}")
+    chunk_size, dtype = build.config.prefill_chunk_size, build.config.float_dtype
+    return VisionModel(
+        *text, vision=vision, processor=processor, chunk_size=chunk_size, dtype=dtype
+    )
+
+
+def _chunk_size(config: ModelConfig, vision: Vision) -> int:
+    """Tokens that attend to one another both ways must fit one chunk."""
+    if not vision.bidirectional:
+        return config.prefill_chunk_size
+    if not config.on_host:
+        raise LoadError(
+            f"{config.served_name} needs chunks that start where its images do, and those of "
+            f"{config.npu} start at fixed places; use --npu host."
+        )
+    if not config.states("prefill_chunk_size"):
+        room = vision.tile_tokens + (_PROMPT_ALLOWANCE if vision.bidirectional == "prompt" else 0)
+        return max(round_up(room, 64), config.prefill_chunk_size)
+    if config.prefill_chunk_size < vision.tile_tokens:
+        raise LoadError(
+            f"{config.served_name} reads an image in one chunk; --prefill-chunk-size must be "
+            f"at least {vision.tile_tokens}, not {config.prefill_chunk_size}."
+        )
+    return config.prefill_chunk_size

@@ -1,0 +1,102 @@
+"""Brings models of any kinds onto the device, within one budget of memory."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from npu_engine.config import ModelConfig
+from npu_engine.device.executors import Executor
+from npu_engine.device.ledger import Ledger, format_bytes
+from npu_engine.device.runtime import LoadedProgram
+from npu_engine.errors import DeviceError, LoadError, OutOfMemoryError
+from npu_engine.loading.build import Build, DeviceState
+from npu_engine.loading.planner import Plan, Planner
+from npu_engine.loading.source import ModelSource
+from npu_engine.npu.caches import allocate_caches
+from npu_engine.npu.profiles import NPUS
+from npu_engine.npu.roofline import Roofline
+from npu_engine.pipelines.decoding.adapters import AdapterStore
+from npu_engine.pipelines.served import ServedModel
+from npu_engine.runtime.job import Worker
+from npu_engine.weights.cache import CompileCache
+
+logger = logging.getLogger(__name__)
+
+_SMALLER = "lower --max-model-len, --max-num-seqs or --prefill-chunk-size, or free some memory"
+
+
+class LoadedModel(NamedTuple):
+    model: ServedModel
+    worker: Worker
+    programs: Mapping[str, LoadedProgram]
+
+
+def load_models(
+    configs: Sequence[ModelConfig], executor: Executor, ledger: Ledger, cache: CompileCache
+) -> list[tuple[LoadedModel, Plan]]:
+    names = [config.served_name for config in configs]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise LoadError(f"Two models are called {repeated}; name them with --served-model-name.")
+    planner = Planner([ModelSource(config) for config in configs], ledger.free)
+    plans = [planner.plan(index) for index in range(len(configs))]
+    if misfits := [plan for plan in plans if not plan.fits]:
+        raise LoadError(max(misfits, key=lambda plan: len(plan.remedies)).problem)
+    pools = {b: share.pool for b, share in zip(planner.builds, planner.shares, strict=True)}
+    for build, pool in pools.items():
+        with as_load_errors(build.config):
+            ledger.reserve(sum(build.host_memory(pool).values()), "the host to emulate it")
+    loaded = [load_model(build, pool, executor, ledger, cache) for build, pool in pools.items()]
+    return list(zip(loaded, plans, strict=True))
+
+
+def load_model(
+    build: Build, pool: int, executor: Executor, ledger: Ledger, cache: CompileCache
+) -> LoadedModel:
+    config, compiled, kv = build.config, build.compiled, build.kv
+    with as_load_errors(config):
+        adapters = None
+        if build.network.takes_adapters:
+            adapters = AdapterStore(compiled.parameters, compiled.holds, config, executor)
+        caches = allocate_caches({**build.working_caches, **(kv.buffers(pool) if kv else {})})
+        state = DeviceState(pool, kv.context(pool) if kv else build.context, caches, adapters)
+        # First, so that a bad tokenizer or processor is found before the long work.
+        model = build.create_model(build, state)
+
+        compiled.compile(
+            executor, cache, build.compile_programs, [build.context, build.program_key()]
+        )
+        arenas = sum(program.arena_bytes for program in compiled.programs)
+        ledger.reserve(arenas - build.activation_bytes, "its programs")
+        npu = NPUS.get(config.npu or "host")
+        programs = compiled.load(
+            caches | (adapters.arrays if adapters else {}),
+            {**build.id_limits, **(kv.stored_blocks(pool) if kv else {})},
+            kv.call_rules(pool) if kv else None,
+            Roofline(build.network, config, npu.peak).seconds if npu else None,
+        )
+        logger.info(_summary(build, state))
+        return LoadedModel(model, build.create_worker(build, state, programs), programs)
+
+
+@contextmanager
+def as_load_errors(config: ModelConfig) -> Iterator[None]:
+    try:
+        yield
+    except OutOfMemoryError as error:
+        raise LoadError(f"Cannot load {config.served_name}: {error}; {_SMALLER}.") from error
+    except DeviceError as error:
+        raise LoadError(f"The device cannot run {config.served_name}: {error}.") from error
+
+
+def _summary(build: Build, state: DeviceState) -> str:
+    config, weights = build.config, build.compiled.summary
+    if not build.kv:
+        return f"{config.served_name}: {weights}, {build.inputs_summary}"
+    device = "" if config.on_host else f" on {config.tensor_parallel_size} {config.npu}"
+    limited = " (all that the KV pool holds)" if state.context < build.context else ""
+    return (
+        f"{config.served_name}{device}: {weights}, a context of {state.context} tokens{limited}, "
+        f"{state.pool} KV blocks of {config.block_size} tokens "
+        f"(up to {format_bytes(build.kv.nbytes(state.pool))})"
+    )

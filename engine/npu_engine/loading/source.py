@@ -1,0 +1,119 @@
+"""Where a model comes from: a checkpoint or an artifact, as far as its config tells of it."""
+
+import copy
+import logging
+import os
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import transformers
+
+from npu_engine.config import COMPILED_SETTINGS, ModelConfig, flag
+from npu_engine.errors import LoadError
+from npu_engine.models.config_keys import apply_shared_keys
+from npu_engine.models.families import family_of
+from npu_engine.models.family import Pipeline
+from npu_engine.models.spec import StackSpec
+from npu_engine.text.tokenizer import Tokenizer
+from npu_engine.weights import artifact
+from npu_engine.weights.checkpoint import Checkpoint
+
+logger = logging.getLogger(__name__)
+
+Spec = TypeVar("Spec", bound=StackSpec)
+_ADAPTER_SETTINGS = ("enable_lora", "max_loras", "max_lora_rank")
+
+
+class ModelSource:
+    def __init__(self, config: ModelConfig) -> None:
+        self.config = config
+        name = os.fspath(config.model)
+        folder = Path(name).expanduser()
+        self.artifact = artifact.Artifact(folder) if artifact.is_artifact(folder) else None
+        self.checkpoint = Checkpoint(name, folder / artifact.MODEL if self.artifact else None)
+        self.family = family_of(self.checkpoint)
+        self.model_config: Any = self.checkpoint.config(self.family.config_type)
+        if paired := self.family.by_text_model:
+            if (kind := self.model_config.text_config.model_type) not in paired:
+                known = " or ".join(paired)
+                raise LoadError(
+                    f"{name} has a language model of type {kind!r}; use one of {known}."
+                )
+            self.family = paired[kind]
+        # A decoder is an encoder if sentence-transformers saved it, or if it attends both ways.
+        is_encoder = (
+            self.checkpoint.has_modules or self.checkpoint.raw_config.get("is_causal") is False
+        )
+        is_embedder = is_encoder and self.family.pipeline == "generate"
+        self.pipeline: Pipeline = "encode_text" if is_embedder else self.family.pipeline
+        if self.artifact:
+            self.config = self._as_compiled(self.artifact)
+
+    def changed(self, **settings: Any) -> Self:
+        """The same model with other settings, which only a plan may give an artifact."""
+        other = copy.copy(self)
+        other.config = replace(self.config, **settings)
+        return other
+
+    def describe(self, kind: type[Spec], limit: int | None = None) -> Spec:
+        """Its spec, which is of the kind that its pipeline takes. `limit` caps its context."""
+        assert self.family.describe is not None
+        with self.checkpoint.reading("config.json"):
+            context = self._context(self.config.max_model_len, limit)
+            spec = self.family.describe(self.model_config, context)
+            try:
+                spec = apply_shared_keys(self.model_config, spec)
+            except LoadError as error:
+                if not self.artifact:
+                    raise
+                # An earlier release compiled it, and what users have stored must still open.
+                logger.warning("%s may not match its source: %s", self.checkpoint.name, error)
+        assert isinstance(spec, kind)
+        return spec
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.checkpoint, self.model_config, self.family.vision)
+
+    def meta_model(self) -> Any:
+        """For the families that have a tower."""
+        # Imported here since it takes a second, which other families need not wait.
+        from npu_engine.models.towers.meta_model import meta_model
+
+        with self.checkpoint.reading("config.json"):
+            return meta_model(self.checkpoint, self.model_config)
+
+    def processor(self, *, for_audio: bool = False) -> Any:
+        """Images take its Pillow path: torchvision does not import beside a CPU build of torch."""
+        for name in ("preprocessor_config.json", "processor_config.json"):
+            self.checkpoint.settings(name)  # So that an artifact keeps them.
+        with self.checkpoint.reading("preprocessor_config.json"):
+            kind = (
+                transformers.AutoFeatureExtractor if for_audio else transformers.AutoImageProcessor
+            )
+            options: dict[str, Any] = {} if for_audio else {"backend": "pil"}
+            return kind.from_pretrained(self.checkpoint.folder, trust_remote_code=False, **options)
+
+    def _context(self, *caps: int | None) -> int:
+        return min(each for each in (self.family.context(self.model_config), *caps) if each)
+
+    def _as_compiled(self, stored: artifact.Artifact) -> ModelConfig:
+        asked = self.config
+        with stored.reading(artifact.MANIFEST):
+            compiled = replace(asked, **{name: stored.settings[name] for name in COMPILED_SETTINGS})
+            blocks = asked.num_kv_blocks or stored.settings["num_kv_blocks"]
+            compiled = replace(compiled, num_kv_blocks=blocks)
+        takes_adapters = self.pipeline in ("generate", "generate_from_images")
+        for name in filter(asked.states, COMPILED_SETTINGS):
+            wanted, actual = getattr(asked, name), getattr(compiled, name)
+            if name == "max_model_len":  # It is a cap.
+                wanted, actual = self._context(wanted), self._context(actual)
+            if wanted != actual and (takes_adapters or name not in _ADAPTER_SETTINGS):
+                state = f"with {flag(name)} {actual}" if actual else f"without {flag(name)}"
+                raise LoadError(
+                    f"{self.checkpoint.name} was compiled {state}; leave that setting out, or "
+                    "recompile the model with `npuserve compile`."
+                )
+        return compiled

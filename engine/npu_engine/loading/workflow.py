@@ -1,0 +1,86 @@
+"""What can be done with a model before it is served: plan it, simulate it, compile it."""
+
+import os
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from npu_engine.config import ModelConfig
+from npu_engine.device import host
+from npu_engine.device.executors import create_executor
+from npu_engine.device.ledger import Ledger
+from npu_engine.errors import LoadError
+from npu_engine.loading.build import DeviceState
+from npu_engine.loading.builders import build_model
+from npu_engine.loading.loader import as_load_errors, load_model
+from npu_engine.loading.planner import Plan, Planner
+from npu_engine.loading.source import ModelSource
+from npu_engine.npu.host_peak import measure_host
+from npu_engine.npu.profiles import NPUS
+from npu_engine.npu.roofline import Roofline
+from npu_engine.npu.simulation import Forecast, Simulation, Traffic
+from npu_engine.weights import artifact
+from npu_engine.weights.cache import CompileCache
+from npu_engine.weights.convert import with_progress
+
+
+def plan(*models: ModelConfig) -> list[Plan]:
+    """How an `Engine` would serve them together. It reads no weights and no tokenizer."""
+    planner = Planner(list(map(ModelSource, models)), host.available_memory())
+    return [planner.plan(index, count_devices=True) for index in range(len(models))]
+
+
+def simulate(model: ModelConfig, traffic: Traffic, threads: int | None = None) -> Forecast:
+    """Estimates a decoder's speed under load. On the host, its peaks are measured on `threads`."""
+    source = ModelSource(replace(model, enable_prefix_caching=False))
+    planner = Planner([source], host.available_memory())
+    (build,), (share,) = planner.builds, planner.shares
+    if not build.kv or build.kv.has_encoder:
+        raise LoadError(f"Only decoders can be simulated, and {model.served_name} has an encoder.")
+    if model.speculative_ngram:
+        raise LoadError("Speculation cannot be simulated, since its gain depends on the text.")
+    if problem := planner.plan(0).problem:
+        raise LoadError(problem)
+    config = build.config
+    if config.on_host:
+        peak = measure_host(create_executor("native", threads), config)
+    else:
+        peak = NPUS[str(config.npu)].peak
+    roofline = Roofline(build.network, config, peak)
+    return Simulation(config, build.kv, share.pool, roofline, traffic).forecast()
+
+
+def compile_model(model: ModelConfig, folder: str | os.PathLike[str]) -> None:
+    """Writes an artifact, which replaces an earlier one there only when it is complete.
+
+    It keeps the settings that shape programs, and `num_kv_blocks`. The rest are for each start.
+    """
+    # On the host, whether it fits is for the machine that serves it to say.
+    planner = Planner([ModelSource(model)], sys.maxsize)
+    if problem := planner.plan(0).problem:
+        raise LoadError(problem)
+    (build,) = planner.builds
+    checkpoint, compiled = build.source.checkpoint, build.compiled
+    if build.source.artifact:
+        raise LoadError(f"{checkpoint.name} is already compiled; name the model that it came from.")
+    with artifact.writing(Path(folder).expanduser()) as new, as_load_errors(model):
+        build.create_model(build, DeviceState(0, build.context, {}, None))  # Reads the small files.
+        for name in ("generation_config.json", "tokenizer_config.json"):
+            checkpoint.settings(name)
+        for path in checkpoint.small_files():
+            (new / artifact.MODEL / path).parent.mkdir(exist_ok=True)
+            shutil.copyfile(checkpoint.folder / path, new / artifact.MODEL / path)
+        names = with_progress(compiled.weights, "Converting weights")
+        artifact.write_weights(new, ((name, compiled.read(name)) for name in names))
+        settings = build.config.compiled_settings | {"num_kv_blocks": model.num_kv_blocks}
+        source = Path(checkpoint.name).name if Path(checkpoint.name).exists() else checkpoint.name
+        artifact.write_manifest(new, source, settings)
+        _start_once(ModelConfig(new, name=model.served_name))
+
+
+def _start_once(config: ModelConfig) -> None:
+    """This fills the artifact's cache, and shows that it lacks nothing."""
+    build = build_model(ModelSource(config))
+    pool = max(build.kv.least_pool, build.kv.blocks_per_sequence) if build.kv else 0
+    load_model(build, pool, create_executor("native", 1), Ledger(sys.maxsize), CompileCache())

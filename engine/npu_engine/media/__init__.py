@@ -1,0 +1,1 @@
+"""Decodes audio and images, finds speech, and makes spectrograms. It knows no device."""

@@ -1,0 +1,39 @@
+"""One of transformers' own models with no weights, and where a checkpoint keeps each of them."""
+
+import copy
+from typing import Any
+
+import transformers
+from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import WeightRenaming, rename_source_key
+
+from npu_engine.models.layers import placeholder
+from npu_engine.models.towers.lowering import attend
+from npu_engine.weights.checkpoint import Checkpoint
+
+ATTENTION = "npuserve"
+transformers.AttentionInterface.register(ATTENTION, attend)
+
+
+def meta_model(checkpoint: Checkpoint, config: Any) -> Any:
+    """Its parameters have only a shape, but the buffers that it computes for itself are real.
+
+    From then on, the checkpoint's tensors answer to this model's names for them.
+    """
+    kind = getattr(transformers, checkpoint.architecture)
+    if not issubclass(kind, transformers.PreTrainedModel):
+        raise ValueError(f"{checkpoint.architecture} is not a model")
+    with register_module_parameter_registration_hook(_without_values):  # type: ignore[arg-type]
+        model = kind._from_config(
+            copy.deepcopy(config), attn_implementation=ATTENTION, dtype="float32"
+        )
+    renamings = [r for r in get_model_conversion_mapping(model) if isinstance(r, WeightRenaming)]
+    prefix, state = model.base_model_prefix, model.state_dict()
+    checkpoint.rename = lambda name: rename_source_key(name, renamings, [], prefix, state)[0]
+    return model.eval()
+
+
+def _without_values(_: nn.Module, __: str, parameter: nn.Parameter) -> nn.Parameter:
+    return parameter if parameter.is_meta else placeholder(*parameter.shape)

@@ -1,0 +1,139 @@
+"""A decoder's KV caches: which layers use which block table, and what a pool of blocks costs."""
+
+from bisect import bisect_right
+from collections.abc import Collection
+
+from npu_engine.config import ModelConfig
+from npu_engine.device.arrays import Array, Buffer
+from npu_engine.device.call_rules import CallRules
+from npu_engine.models.attention import (
+    CROSS_TABLE,
+    GLOBAL_TABLE,
+    LOCAL_TABLE,
+)
+from npu_engine.models.decoder import Decoder
+from npu_engine.npu.caches import cache_buffer, caching_layers, encoder_caches
+from npu_engine.scheduling.cache_groups import CacheGroup, PagedCache
+from npu_engine.scheduling.drafts import MAX_DRAFT
+from npu_engine.scheduling.slots import Slots
+
+# Of the memory that the weights leave: what the pools take by default, since the prefix cache
+# fills them in time, and what they may take so that one full context fits.
+_USUAL_SHARE = 0.25
+_LARGEST_SHARE = 0.75
+
+
+class KvLayout:
+    """On the host."""
+
+    least_pool = 1
+
+    def __init__(self, decoder: Decoder, config: ModelConfig) -> None:
+        self._spec, self._config = decoder.spec, config
+        self._layers = caching_layers(decoder.body, "body")
+        self._encoder, self.has_encoder = decoder.encoder, decoder.encoder is not None
+        self._window = self._spec.longest_window
+        self._block_sizes = {
+            GLOBAL_TABLE: config.block_size,
+            LOCAL_TABLE: config.block_size if config.on_host else config.prefill_chunk_size,
+            CROSS_TABLE: (self._spec.encoder or self._spec).context,
+        }
+
+        widths = {table: -(-self._spec.context // n) for table, n in self._block_sizes.items()}
+        longest_write = max(config.prefill_chunk_size, 1 + MAX_DRAFT)
+        # One block more, so that a step never writes to a block whose old content it still reads.
+        ring = -(-(self._window + longest_write) // self._block_sizes[LOCAL_TABLE]) + 1
+        widths |= {LOCAL_TABLE: min(ring, widths[LOCAL_TABLE]), CROSS_TABLE: 1}
+        used = {layer.table for layer in self._layers.values()}
+        self.table_widths = {table: width for table, width in widths.items() if table in used}
+
+    @property
+    def blocks_per_sequence(self) -> int:
+        """The smallest pool that holds one full context."""
+        return max(self.table_widths.values())
+
+    @property
+    def largest_pool(self) -> int:
+        """That running sequences can fill."""
+        return self._config.max_num_seqs * self.blocks_per_sequence
+
+    def default_pool(self, budget: int) -> int:
+        def fitting(most: int, share: float) -> int:
+            return bisect_right(range(1, most + 1), budget * share, key=self.nbytes)
+
+        usual = fitting(self.largest_pool, _USUAL_SHARE)
+        return max(usual, fitting(self.blocks_per_sequence, _LARGEST_SHARE), 1)
+
+    def context(self, pool: int) -> int:
+        fits = self._usable(pool) >= self.blocks_per_sequence
+        return self._spec.context if fits else self._usable(pool) * self._config.block_size
+
+    def full_sequences(self, pool: int) -> int:
+        return min(self._usable(pool) // self.blocks_per_sequence, self._config.max_num_seqs)
+
+    def blocks(self, pool: int) -> dict[str, int]:
+        """By table. No more than a ring, or a slot, is of use to each running sequence."""
+        seqs = self._config.max_num_seqs
+        counts = {
+            GLOBAL_TABLE: pool,
+            LOCAL_TABLE: min(pool, seqs * self.table_widths.get(LOCAL_TABLE, 0)),
+            # Few answers fill half their context.
+            CROSS_TABLE: min(seqs, -(-2 * pool // self.blocks_per_sequence)),
+        }
+        return {table: counts[table] for table in self.table_widths}
+
+    def stored_blocks(self, pool: int) -> dict[str, int]:
+        """With those that no sequence can hold."""
+        return self.blocks(pool)
+
+    def call_rules(self, pool: int) -> CallRules | None:
+        return None
+
+    def nbytes(self, pool: int) -> int:
+        return sum(buffer.nbytes for buffer in self.buffers(pool).values())
+
+    def device_memory(self, pool: int) -> dict[str, int]:
+        """On each device, by purpose."""
+        return {"kv_blocks": self.nbytes(pool)}
+
+    def device_bytes(self, pool: int) -> int:
+        return sum(self.device_memory(pool).values())
+
+    def buffers(self, pool: int) -> dict[str, Buffer]:
+        blocks, sizes = self.stored_blocks(pool), self._block_sizes
+        buffers = {
+            name: cache_buffer(layer.spec, self._config, blocks[layer.table], sizes[layer.table])
+            for name, layer in self._layers.items()
+        }
+        if self._encoder:
+            frames = self._block_sizes[CROSS_TABLE]
+            buffers |= encoder_caches(self._encoder, self._config, 1, frames, prefix="encoder")
+        return buffers
+
+    def cache_groups(self, pool: int, caches: Collection[Array]) -> list[CacheGroup]:
+        """For the scheduler. `caches` are the arrays that `buffers` describes."""
+        # A ring forgets, so a prefix's blocks would not hold all that continuing it needs. Behind
+        # an encoder, a prefix is a token or two.
+        prefix_caching = self._config.enable_prefix_caching and list(self.table_widths) == [
+            GLOBAL_TABLE
+        ]
+        groups: list[CacheGroup] = []
+        for table, blocks in self.blocks(pool).items():
+            if table == CROSS_TABLE:
+                groups.append(Slots(table, blocks, idle_first=True))
+            elif table == LOCAL_TABLE:
+                size, ring = self._block_sizes[table], self.table_widths[table]
+                groups.append(PagedCache(blocks, size, name=table, prefix_caching=False, ring=ring))
+            else:
+                groups.append(self._global_cache(blocks, prefix_caching, caches))
+        return groups
+
+    def _global_cache(
+        self, blocks: int, prefix_caching: bool, caches: Collection[Array]
+    ) -> PagedCache:
+        return PagedCache(
+            blocks, self._config.block_size, name=GLOBAL_TABLE, prefix_caching=prefix_caching
+        )
+
+    def _usable(self, pool: int) -> int:
+        return pool

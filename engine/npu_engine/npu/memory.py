@@ -1,0 +1,71 @@
+"""What a network's tensors take on each of an NPU's devices."""
+
+from collections.abc import Iterable
+
+from torch import nn
+
+from npu_engine.config import ModelConfig
+from npu_engine.device.arrays import round_up
+from npu_engine.models.decoder import Decoder
+from npu_engine.models.layers import Linear
+from npu_engine.models.spec import AttentionSpec
+from npu_engine.models.stack import Layer, Network
+from npu_engine.npu.profiles import ALIGNMENT, LANES
+
+BITS = {"float32": 32, "bfloat16": 16, "int8": 8, "int4": 4}
+
+
+def count_parameters(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def head_parameters(network: Network) -> int:
+    if isinstance(network, Decoder):
+        vocabulary, width = network.linears["head.logits"].weight.shape
+        return round_up(vocabulary, LANES) * width
+    return count_parameters(getattr(network, "readout", nn.Identity()))
+
+
+def weight_memory(network: Network, config: ModelConfig) -> dict[str, int]:
+    """A layer counts as one tensor. Embedding tables and convolutions stay on the host."""
+    layers = map(count_parameters, _layers(network))
+    return {
+        "layers": _sharded(layers, BITS[config.weight_format], config),
+        "head": _sharded([head_parameters(network)], BITS[config.float_format], config),
+        "tower": _sharded([tower_parameters(network)], max(8, BITS[config.weight_format]), config),
+    }
+
+
+def tower_parameters(network: Network) -> int:
+    return count_parameters(network.tower) if network.tower else 0
+
+
+def adapter_memory(network: Network, config: ModelConfig) -> int:
+    """Each linear layer has an A and a B in every slot."""
+    if not network.takes_adapters:
+        return 0
+    edges = (
+        sum(sum(each.weight.shape) for each in part.modules() if isinstance(each, Linear))
+        for part in (*_layers(network), network.get_submodule("head"))
+    )
+    stacked = config.max_loras * config.max_lora_rank
+    return _sharded((stacked * edge for edge in edges), BITS[config.float_format], config)
+
+
+def kv_token_bytes(spec: AttentionSpec, config: ModelConfig) -> int:
+    """One token's K, or its V, in one layer."""
+    heads = -(-spec.kv_heads // config.tensor_parallel_size)
+    return heads * round_up(spec.head_dim, LANES) * BITS[config.float_format] // 8
+
+
+def kv_layer_memory(spec: AttentionSpec, config: ModelConfig, tokens: int) -> int:
+    return 2 * round_up(tokens * kv_token_bytes(spec, config), ALIGNMENT)
+
+
+def _layers(network: Network) -> list[Layer]:
+    return [module for module in network.modules() if isinstance(module, Layer)]
+
+
+def _sharded(tensors: Iterable[int], bits: int, config: ModelConfig) -> int:
+    divisor = 8 * config.tensor_parallel_size
+    return sum(round_up(-(-size * bits // divisor), ALIGNMENT) for size in tensors)

@@ -1,0 +1,1 @@
+"""What generation, Whisper and forecasts share: one worker, steered by a policy a sequence."""

@@ -1,0 +1,55 @@
+"""What a sequence does with each of the model's outputs: go on, start again, or finish."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from npu_engine.device.arrays import Array
+from npu_engine.pipelines.results import TokenLogprob
+
+
+@dataclass(slots=True)
+class Sample:
+    """What the head gave at one position."""
+
+    token: int = 0
+    logprob: TokenLogprob | None = None
+    is_finite: bool = True
+    outputs: dict[str, Array] = field(default_factory=dict)  # The policy's `wanted_outputs`.
+
+
+class Continue(NamedTuple):
+    token: int
+
+
+class Restart(NamedTuple):
+    prompt: list[int]
+
+
+class Finish(NamedTuple):
+    token: int | None = None
+
+
+Decision = Continue | Restart | Finish
+
+
+class Policy(ABC):
+    """It runs on the engine's thread. If it raises, its own job fails and no other."""
+
+    wanted_outputs: tuple[str, ...] = ()  # How the names of the outputs that it reads begin.
+
+    @abstractmethod
+    def decide(self, sample: Sample) -> Decision:
+        """Given the sample that follows the sequence's last token."""
+
+    def first_sampled(self, num_tokens: int) -> int:
+        """The first position at which it needs the head. Those before the last go to `score`."""
+        return num_tokens - 1
+
+    def score(self, sample: Sample) -> None:
+        """Given, in order, the samples at positions whose next token is known."""
+        raise NotImplementedError
+
+    def propose_draft(self, tokens: list[int], limit: int) -> list[int]:
+        """A guess at the next tokens, which one step can check together."""
+        return []

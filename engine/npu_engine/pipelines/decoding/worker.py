@@ -1,0 +1,213 @@
+"""A decoder's share of the engine's loop. A step is: schedule, encode, run, record."""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
+
+from npu_engine.config import ModelConfig
+from npu_engine.pipelines.decoding.adapters import ADAPTER_SLOTS
+from npu_engine.pipelines.decoding.policy import Continue, Finish, Restart, Sample
+from npu_engine.pipelines.decoding.runner import Runner
+from npu_engine.pipelines.decoding.sequence import DecodeJob, DecodeSequence, DecodeSpan
+from npu_engine.runtime.job import End, Update, non_finite_error, run_for_a_turn, step_error
+from npu_engine.runtime.stats import BatchRow, KvBlocks, ModelStats
+from npu_engine.scheduling.cache_groups import CacheGroup, PagedCache
+from npu_engine.scheduling.drafts import MAX_DRAFT
+from npu_engine.scheduling.scheduler import Scheduler, Span
+from npu_engine.scheduling.slots import Slots
+
+# The work that an encoder must do before a span can run, if there is any. It yields to pause.
+EncoderStage = Callable[[DecodeSpan], Iterator[None] | None]
+
+
+class DecodeWorker:
+    def __init__(
+        self,
+        runner: Runner,
+        encoder_stage: EncoderStage | None,
+        config: ModelConfig,
+        caches: list[CacheGroup],
+        adapter_slots: int,
+    ) -> None:
+        self._runner, self._encoder_stage = runner, encoder_stage
+        self._speculates = config.speculative_ngram
+        self._paged = [cache for cache in caches if isinstance(cache, PagedCache)]
+        self._adapter_slots = adapter_slots
+        self._scheduler: Scheduler[DecodeSequence[Any]] = Scheduler(
+            [*caches, Slots(ADAPTER_SLOTS, adapter_slots)],
+            config.max_num_seqs,
+            config.prefill_chunk_size,
+            mixed_batches=config.on_host,
+        )
+        self._job_of: dict[DecodeSequence[Any], DecodeJob] = {}  # Of each unfinished sequence.
+        self._num_unfinished: dict[DecodeJob, int] = {}
+        self._encoding: tuple[DecodeSequence[Any], Iterator[None]] | None = None  # If it is paused.
+        self._prompt_tokens = self._generated = self._drafted = self._accepted = 0
+
+    def add(self, job: DecodeJob) -> None:
+        self._num_unfinished[job] = len(job.sequences)
+        for sequence in job.sequences:
+            sequence.priority, sequence.owner = job.priority, job.owner
+            self._job_of[sequence] = job
+            self._scheduler.add(sequence)
+
+    def remove(self, job: DecodeJob) -> None:
+        del self._num_unfinished[job]
+        for sequence in job.sequences:
+            if self._job_of.pop(sequence, None):
+                self._scheduler.remove(sequence)
+
+    def step(self, before_running: Callable[[], None]) -> list[Update]:
+        self._runner.before_running = before_running
+        spans = self._scheduler.schedule()
+        failures: list[Update] = []
+        blocked = {span: work for span in spans if (work := self._encoder_work(span))}
+        if blocked:
+            before_running()
+            failures = self._encode(*next(iter(blocked.items())))
+            spans = [
+                span for span in spans if span not in blocked and span.sequence in self._job_of
+            ]
+        return failures + self._run(spans) if spans else failures
+
+    def _encoder_work(self, span: DecodeSpan) -> Iterator[None] | None:
+        stage = self._encoder_stage
+        return stage(span) if stage and not span.sequence.is_decoding else None
+
+    def _encode(self, span: DecodeSpan, work: Iterator[None]) -> list[Update]:
+        """Spend a turn on the encoder. What it has begun comes first, so that none is lost."""
+        sequence = span.sequence
+        if self._encoding and self._encoding[0] in self._scheduler.running:
+            sequence, work = self._encoding
+        self._encoding = None
+        try:
+            if not run_for_a_turn(work):
+                self._encoding = sequence, work
+        except Exception as error:
+            return self._fail([self._job_of[sequence]], error)
+        return []
+
+    def _run(self, spans: list[DecodeSpan]) -> list[Update]:
+        try:
+            if all(span.sequence.is_decoding for span in spans):
+                spans = self._with_drafts(spans)
+                samples = deque(self._runner.decode(spans))
+            else:
+                samples = deque(self._runner.prefill(spans))
+        except Exception as error:
+            return self._fail({self._job_of[span.sequence] for span in spans}, error)
+        updates: list[Update] = []
+        for span in spans:
+            sequence, start, end = span
+            own = [samples.popleft() for _ in range(max(start, sequence.num_skippable), end)]
+            if job := self._job_of.get(sequence):  # Or else another of its sequences has failed.
+                try:
+                    if self._record(span, own):
+                        updates += self._report(job)
+                except Exception as error:
+                    updates += self._fail([job], error)
+        return updates
+
+    def _with_drafts(self, spans: list[DecodeSpan]) -> list[DecodeSpan]:
+        """Extra rows are nearly free only while the step waits on memory, so they are few."""
+        spare_rows = 1 + MAX_DRAFT - len(spans)
+        if not self._speculates or spare_rows <= 0:
+            return spans
+        longer = []
+        for sequence, start, end in spans:
+            draft = sequence.policy.propose_draft(sequence.tokens, spare_rows) if spare_rows else []
+            sequence.draft = draft if self._scheduler.reserve(sequence, end + len(draft)) else []
+            spare_rows -= len(sequence.draft)
+            self._drafted += len(sequence.draft)
+            longer.append(Span(sequence, start, end + len(sequence.draft)))
+        return longer
+
+    def _record(self, span: DecodeSpan, samples: list[Sample]) -> bool:
+        """Give a span's samples to its policy. True if that led to a decision."""
+        sequence, start, end = span
+        num_known = len(sequence.tokens)
+        num_scored = len(samples) - max(end - num_known + 1, 0)
+        if not all(sample.is_finite for sample in samples[: num_scored + 1]):
+            raise non_finite_error()  # Before its blocks can enter the prefix cache.
+        self._scheduler.advance(sequence, min(end, num_known) - start)
+        for sample in samples[:num_scored]:
+            sequence.policy.score(sample)
+        # A drafted row counts only if the draft was right, so drafts never change the answer.
+        for index, sample in enumerate(samples[num_scored:]):
+            if index:
+                if not sample.is_finite:
+                    raise non_finite_error()
+                self._scheduler.advance(sequence, 1)
+                self._accepted += 1
+            goes_on = self._decide(sequence, sample)
+            if not goes_on or sequence.tokens[-1:] != sequence.draft[index : index + 1]:
+                break
+        return end >= num_known
+
+    def _decide(self, sequence: DecodeSequence[Any], sample: Sample) -> bool:
+        """Do as the policy says. True if the sequence goes on from where it is."""
+        decision = sequence.policy.decide(sample)
+        if isinstance(decision, Restart):
+            self._scheduler.restart(sequence, decision.prompt)
+            return False
+        if not sequence.num_generated:
+            self._prompt_tokens += sequence.num_prompt_tokens
+        if decision.token is not None:
+            sequence.tokens.append(decision.token)
+            sequence.num_generated += 1
+            self._generated += 1
+        if isinstance(decision, Finish):
+            self._scheduler.remove(sequence)
+            self._num_unfinished[self._job_of.pop(sequence)] -= 1
+        return isinstance(decision, Continue)
+
+    def _report(self, job: DecodeJob) -> list[Update]:
+        is_last = not self._num_unfinished[job]
+        part = job.take_part(is_last)
+        if is_last:
+            del self._num_unfinished[job]
+        return [(job, part)] if part else []
+
+    def _fail(self, jobs: Collection[DecodeJob], error: Exception) -> list[Update]:
+        failure = End(step_error(error))
+        for job in jobs:
+            self.remove(job)
+        return [(job, failure) for job in jobs]
+
+    def stats(self) -> ModelStats:
+        scheduler = self._scheduler
+        running = list(scheduler.running)  # A copy, since the engine's thread changes it.
+        num_running = len({self._job_of.get(each) for each in running} - {None})
+        fullest = min(self._paged, key=lambda cache: cache.pool.free / cache.pool.size)
+        pool = fullest.pool
+        return ModelStats(
+            running=num_running,
+            waiting=max(len(self._num_unfinished) - num_running, 0),
+            kv_cache_usage=1 - pool.free / pool.size,
+            adapter_slots=self._adapter_slots,
+            running_adapters=_adapter_names(running),
+            waiting_adapters=_adapter_names(scheduler.waiting if self._adapter_slots else ()),
+            preemptions=scheduler.preemptions,
+            prefix_cache_queries=scheduler.prefix_queries,
+            prefix_cache_hits=scheduler.prefix_hits,
+            prompt_tokens=self._prompt_tokens,
+            generated_tokens=self._generated,
+            drafted_tokens=self._drafted,
+            accepted_draft_tokens=self._accepted,
+            kv_blocks=KvBlocks(pool.size, pool.size - pool.free, pool.cached),
+            batch=[_batch_row(sequence, fullest.name) for sequence in running],
+        )
+
+
+def _batch_row(sequence: DecodeSequence[Any], cache: str) -> BatchRow:
+    return BatchRow(
+        "decode" if sequence.is_decoding else "prefill",
+        sequence.num_prompt_tokens,
+        sequence.num_generated,
+        len(sequence.block_tables.get(cache, ())),
+        sequence.adapter.name if sequence.adapter else None,
+    )
+
+
+def _adapter_names(sequences: Iterable[DecodeSequence[Any]]) -> list[str]:
+    return sorted({each.adapter.name for each in sequences if each.adapter})

@@ -1,0 +1,76 @@
+"""Tokenizes an encoder's inputs, and refuses or cuts those that are too long."""
+
+from collections.abc import Iterator, Sequence
+
+from tokenizers import Encoding
+
+from npu_engine.errors import ContextLengthError, InvalidRequestError
+from npu_engine.pipelines.served import check_text
+from npu_engine.text.tokenizer import Tokenizer
+
+MAX_INPUTS = 2048
+# WordPiece makes one unknown token of a word of 100 characters, and drops spaces.
+_CHARACTERS_PER_TOKEN = 128
+_AT_ONCE = 64
+
+
+class InputTokenizer:
+    """One request's field `param`."""
+
+    def __init__(self, tokenizer: Tokenizer, context: int, truncate: bool, param: str) -> None:
+        self._tokenizer, self._context = tokenizer, context
+        self._truncate, self._param = truncate, param
+
+    def check_count(self, inputs: Sequence[object]) -> None:
+        if isinstance(inputs, str) or not 1 <= len(inputs) <= MAX_INPUTS:
+            message = f"{self._param} must be a list of 1 to {MAX_INPUTS} items."
+            raise InvalidRequestError(message, self._param)
+
+    def encode(
+        self, texts: Sequence[str], query: Encoding | None = None, max_tokens: int | None = None
+    ) -> Iterator[Encoding]:
+        """Each text as the model takes it: cut to `max_tokens`, and after the `query`, if any."""
+        before = [] if query is None else [query]
+        room = self._context - sum(map(len, before)) - self._tokenizer.frame_length(len(before) + 1)
+        if room < 1:
+            detail = "the query leaves no room for a document" if before else "no text fits that"
+            raise ContextLengthError(self._context, detail, "query" if before else self._param)
+        must_fit = max_tokens is None or max_tokens > room  # Or else the cut was asked for.
+        kept = min(room, max_tokens or room)
+        for index, bare in enumerate(self.encode_bare(texts, must_fit)):
+            if must_fit and len(bare) > room:
+                self._allow_cut(index, f"{len(bare) + self._context - room} tokens")
+            if len(bare) > kept:
+                bare.truncate(kept, direction="left" if self._tokenizer.keeps_tail else "right")
+            framed = self._tokenizer.frame(*[*before, bare])
+            self._check_some(index, len(framed))
+            yield framed
+
+    def encode_bare(self, texts: Sequence[str], must_fit: bool = True) -> Iterator[Encoding]:
+        most = self._context * _CHARACTERS_PER_TOKEN
+        for index, text in enumerate(texts):
+            if must_fit and len(text) > most:
+                self._allow_cut(index, f"{len(text)} characters")
+        kept = self._kept(most)
+        for first in range(0, len(texts), _AT_ONCE):
+            some = [check_text(text[kept], self._param) for text in texts[first : first + _AT_ONCE]]
+            yield from self._tokenizer.encode_bare(some)
+
+    def fit_ids(self, index: int, ids: Sequence[int]) -> Sequence[int]:
+        self._check_some(index, len(ids))
+        if len(ids) > self._context:
+            self._allow_cut(index, f"{len(ids)} tokens")
+        return ids[self._kept(self._context)]
+
+    def _kept(self, count: int) -> slice:
+        return slice(-count, None) if self._tokenizer.keeps_tail else slice(count)
+
+    def _check_some(self, index: int, tokens: int) -> None:
+        if tokens == 0:
+            raise InvalidRequestError(f"{self._param}[{index}] is empty.", self._param)
+
+    def _allow_cut(self, index: int, size: str) -> None:
+        if not self._truncate:
+            advice = "" if self._param == "query" else '; shorten it, or set "truncate": true'
+            detail = f"{self._param}[{index}] has {size}{advice}"
+            raise ContextLengthError(self._context, detail, self._param)

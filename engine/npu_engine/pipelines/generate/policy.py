@@ -1,0 +1,93 @@
+"""Which tokens an answer may take next, and when it ends."""
+
+import hashlib
+import secrets
+from collections.abc import Collection
+from functools import cached_property
+
+from npu_engine.device.arrays import Array
+from npu_engine.device.ops.sampling import ADJUSTED, MASKED, UNADJUSTED
+from npu_engine.pipelines.decoding.params import SamplingParams
+from npu_engine.pipelines.decoding.policy import Continue, Decision, Finish, Sample
+from npu_engine.pipelines.decoding.sampler import SamplingPolicy
+from npu_engine.pipelines.generate.adjustments import Adjustments, needs_adjustments
+from npu_engine.pipelines.generate.output import OutputProcessor
+from npu_engine.pipelines.results import FinishReason, TokenLogprob
+from npu_engine.scheduling.drafts import NgramDrafter
+from npu_engine.text.grammars.guide import Guide
+
+
+class GenerationPolicy(SamplingPolicy):
+    def __init__(
+        self,
+        prompt: list[int],
+        params: SamplingParams,
+        output: OutputProcessor,
+        *,
+        choice: int,
+        max_tokens: int,
+        stop_tokens: Collection[int],
+        vocab_size: int,
+        guide: Guide | None,
+    ) -> None:
+        self.params, self.output, self.max_tokens = params, output, max_tokens
+        self.prompt_logprobs: list[TokenLogprob] = []
+        output.part.prompt_logprobs = self.prompt_logprobs  # The first part carries them all.
+        self.num_to_score = 0 if params.prompt_logprobs is None else len(prompt) - 1
+        self.adjustment = ADJUSTED if needs_adjustments(params) else MASKED if guide else UNADJUSTED
+        seed = secrets.randbits(64) if params.seed is None else params.seed
+        digest = hashlib.sha256(f"{seed}/{choice}".encode()).digest()
+        self.seed = int.from_bytes(digest[:8], "little", signed=True)
+        self._prompt, self._stop_tokens, self._vocab_size = prompt, stop_tokens, vocab_size
+        self._shared_guide = guide
+        self._drafter = NgramDrafter()
+        self._tokens_left = max_tokens
+
+    def first_sampled(self, num_tokens: int) -> int:
+        num_scored = len(self.prompt_logprobs)
+        return num_scored if num_scored < self.num_to_score else num_tokens - 1
+
+    def score(self, sample: Sample) -> None:
+        assert sample.logprob is not None
+        self.prompt_logprobs.append(sample.logprob)
+
+    def logit_adjustments(self, num_drafted: int) -> dict[str, Array]:
+        inputs = self._adjustments.inputs() if self.adjustment == ADJUSTED else {}
+        if self._guide:
+            inputs["allowed"] = self._guide.allowed(num_drafted, inputs.get("allowed"))
+        return inputs
+
+    def propose_draft(self, tokens: list[int], limit: int) -> list[int]:
+        # Penalties change with each token, so a later row's would be stale.
+        if self.adjustment == ADJUSTED or self._tokens_left == 1:
+            return []
+        draft = self._drafter.propose(tokens, min(limit, self._tokens_left - 1))
+        return self._guide.look_ahead(draft) if self._guide and draft else draft
+
+    def decide(self, sample: Sample) -> Decision:
+        if not self.max_tokens:
+            self.output.part.finish_reason = "length"
+            return Finish()
+        token, guide = sample.token, self._guide
+        self._tokens_left -= 1
+        if self.adjustment == ADJUSTED:
+            self._adjustments.record(token)
+        if guide:
+            guide.advance(token)
+            if error := guide.error:
+                raise error
+        reason: FinishReason | None = None if self._tokens_left else "length"
+        if token in self._stop_tokens or (guide and guide.finished):
+            reason = "stop"
+        self.output.add(token, sample.logprob, reason)
+        return Finish(token) if self.output.part.is_last else Continue(token)
+
+    @cached_property
+    def _adjustments(self) -> Adjustments:
+        """Built when first needed, since it is too large to hold for a long queue."""
+        return Adjustments(self.params, self._vocab_size, self._prompt, self._stop_tokens)
+
+    @cached_property
+    def _guide(self) -> Guide | None:
+        """Copied when first needed, for the same reason."""
+        return self._shared_guide and self._shared_guide.copy(self.params.ignore_eos)

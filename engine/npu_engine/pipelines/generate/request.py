@@ -1,0 +1,49 @@
+"""One answer in the making: a sequence for the scheduler, its policy, and its output processor."""
+
+from npu_engine.pipelines.decoding.sequence import DecodeJob, DecodeSequence
+from npu_engine.pipelines.generate.policy import GenerationPolicy
+from npu_engine.pipelines.results import Completion
+
+
+class Request(DecodeJob):
+    """Made by `TextModel.request`."""
+
+    def __init__(self, model: str, sequence: DecodeSequence[GenerationPolicy]) -> None:
+        self.model, self.sequences = model, [sequence]
+        self._sequence, self._policy = sequence, sequence.policy
+        self._output = sequence.policy.output
+        self.params, self.seed = self._policy.params, self._policy.seed
+        self.max_tokens, self.adapter = self._policy.max_tokens, sequence.adapter
+        self.prompt_tokens = sequence.num_prompt_tokens
+        self.prompt_logprobs = self._policy.prompt_logprobs
+        self.tokens = sequence.tokens  # The decoder's: its prompt, and then the answer so far.
+        self.answer_start = len(sequence.tokens)
+
+    @property
+    def generated(self) -> int:
+        return self._sequence.num_generated
+
+    @property
+    def cached_tokens(self) -> int | None:
+        """Of its prompt, those that the prefix cache supplied. None until it has been admitted."""
+        return self._sequence.num_cached
+
+    @property
+    def reasoning_tokens(self) -> int:
+        return self._output.reasoning_tokens
+
+    @property
+    def met_stop_string(self) -> bool:
+        return self._output.met_stop_string
+
+    @property
+    def unscored_prompt(self) -> range:
+        """The positions whose next token is in the prompt, and still needs its logprob."""
+        return range(len(self.prompt_logprobs), self._policy.num_to_score)
+
+    def visible_bytes(self, token: int, index: int | None = None) -> bytes:
+        """What a generated token adds to the text, at that index of the answer."""
+        return self._output.visible_bytes(token, index)
+
+    def take_part(self, is_last: bool) -> Completion:
+        return self._output.take_part()

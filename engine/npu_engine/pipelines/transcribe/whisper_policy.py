@@ -1,0 +1,111 @@
+"""Whisper's decoding of one window: find its language, try it, and try again if that went badly."""
+
+import numpy as np
+
+from npu_engine.device.arrays import Array
+from npu_engine.device.ops.sampling import MASKED
+from npu_engine.media.windows import FRAME, Window
+from npu_engine.models.stack import ATTENTION_WEIGHTS
+from npu_engine.pipelines.decoding.params import SamplingParams
+from npu_engine.pipelines.decoding.policy import Continue, Decision, Finish, Restart, Sample
+from npu_engine.pipelines.decoding.sampler import SamplingPolicy
+from npu_engine.pipelines.transcribe.attempt import PROBABLY_SILENT, Attempt
+from npu_engine.pipelines.transcribe.language import is_conclusive
+from npu_engine.pipelines.transcribe.results import Segment, TranscriptionParams
+from npu_engine.pipelines.transcribe.vocabulary import WhisperVocabulary
+
+FALLBACK_TEMPERATURES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
+
+
+class WhisperPolicy(SamplingPolicy):
+    """An attempt's first sample, after the start token, tells the language and if anyone speaks.
+
+    The language and task tokens are then forced, and the rest is sampled. A restart keeps the
+    sequence's slot, so the encoder does not run again.
+    """
+
+    adjustment = MASKED
+
+    def __init__(
+        self,
+        vocabulary: WhisperVocabulary,
+        window: Window,
+        wanted: TranscriptionParams,
+        language: str | None,
+        prompt: list[int],
+        *,
+        max_tokens: int,
+        encoder_length: int,
+    ) -> None:
+        self.heard_language: str | None = None
+        self._vocabulary, self._window, self._wanted = vocabulary, window, wanted
+        self._language, self._is_faint = language, window.is_faint
+        self._max_tokens, self._encoder_length = max_tokens, encoder_length
+        self._preamble = [vocabulary.previous, *prompt] if prompt else []
+        self._temperatures = (
+            [wanted.temperature] if wanted.temperature else [*FALLBACK_TEMPERATURES]
+        )
+        self._best: Attempt | None = None
+        self._conclusive_language: str | None = None
+
+    def begin_attempt(self) -> list[int]:
+        """Gives its prompt."""
+        self.attempt = Attempt(self._vocabulary, self._temperatures[0], self._is_faint)
+        self.params = SamplingParams(temperature=self._temperatures[0], logprobs=0)
+        self.seed, self.wanted_outputs = len(self._temperatures), ("logits",)
+        self._num_decided = 0
+        # The user's prompt would pull the detection toward its own language, so it has to wait.
+        self._lacks_preamble = bool(self._preamble) and not self._language
+        return [*([] if self._lacks_preamble else self._preamble), self._vocabulary.start]
+
+    def logit_adjustments(self, num_drafted: int) -> dict[str, Array]:
+        return {"allowed": self._vocabulary.allowed_after(self.attempt.tokens).view(np.int32)[None]}
+
+    def decide(self, sample: Sample) -> Decision:
+        attempt, index = self.attempt, self._num_decided
+        self._num_decided += 1
+        if index == 0:
+            self._detect_language(sample.outputs["logits"])
+            self.wanted_outputs = (ATTENTION_WEIGHTS,) if self._wanted.word_times else ()
+            if self._lacks_preamble:
+                return Restart(self.begin_attempt())
+        forced = self._vocabulary.lead_in(self._language, self._wanted.translate)
+        if index < len(forced):
+            return Continue(forced[index])
+        if attempt.tokens and self._wanted.word_times:
+            heads = np.concatenate(list(sample.outputs.values())).reshape(-1, self._encoder_length)
+            frames = len(self._window.samples) // FRAME
+            attempt.attention[len(attempt.tokens) - 1] = heads[:, :frames].copy()
+        assert sample.logprob is not None
+        attempt.tokens.append(sample.token)
+        attempt.total_logprob += sample.logprob.logprob
+        if sample.token != self._vocabulary.end and self._num_decided < self._max_tokens:
+            return Continue(sample.token)
+        return Finish(sample.token) if self._accept(attempt) else Restart(self.begin_attempt())
+
+    def read(self) -> list[Segment | Window]:
+        assert self._best is not None
+        return self._best.read(self._window, self._language, self._wanted.translate)
+
+    def _detect_language(self, logits: Array) -> None:
+        weights = np.exp(logits - logits.max())
+        self.attempt.no_speech_prob = float(weights[self._vocabulary.no_speech] / weights.sum())
+        if self._language is None:
+            languages = self._vocabulary.languages
+            self._language = max(languages, key=lambda code: logits[languages[code]])
+            scores = logits[list(languages.values())]
+            if is_conclusive(self._window, float(1 / np.exp(scores - scores.max()).sum())):
+                self._conclusive_language = self._language
+            if self.attempt.no_speech_prob <= PROBABLY_SILENT:
+                self.heard_language = self._conclusive_language
+
+    def _accept(self, attempt: Attempt) -> bool:
+        """Whether the best attempt so far will do."""
+        if self._best is None or attempt.merit > self._best.merit:
+            self._best = attempt
+        del self._temperatures[0]
+        if not attempt.is_good and self._temperatures:
+            return False
+        if not self._best.is_silent:
+            self.heard_language = self._conclusive_language
+        return True

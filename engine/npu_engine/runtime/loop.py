@@ -1,0 +1,219 @@
+"""The one thread that owns the device. Models take turns on it, a step each."""
+
+import logging
+import queue
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from npu_engine.device.profiler import Profiler
+from npu_engine.errors import EngineError, EngineStoppedError, InvalidRequestError, OverloadedError
+from npu_engine.runtime.host_jobs import HostJob, HostJobs
+from npu_engine.runtime.job import End, Job, Listener, Part, Update, Worker
+from npu_engine.runtime.stats import ModelStats
+from npu_engine.runtime.watchdog import Watchdog
+
+logger = logging.getLogger(__name__)
+
+
+class EngineLoop:
+    def __init__(
+        self,
+        workers: Mapping[str, Worker],
+        max_queued: int,
+        profiler: Profiler | None = None,
+        runtime_timeout: float | None = None,
+    ) -> None:
+        self._workers, self._max_queued, self._profiler = workers, max_queued, profiler
+        self._host_jobs = HostJobs(self._enqueue, self.abort, self._report)
+        self._listeners: dict[Job, Listener] = {}  # Of each job that has arrived, until it ends.
+        self._outbox: list[tuple[Listener, list[Update]]] = []
+
+        # The inbox. Other threads touch only these, under the lock.
+        self._lock = threading.Condition()
+        self._arrivals: list[tuple[Job, Listener]] = []
+        self._aborts: list[tuple[Job, EngineError | None]] = []
+        self._host_updates: list[Update] = []
+        self._closed = self._stuck = False
+
+        self._all_ended = threading.Event()
+        self._runtime_timeout = runtime_timeout
+        self._watchdog = Watchdog(runtime_timeout, self._give_up)
+        self._thread = threading.Thread(target=self._run, name="npuserve-engine", daemon=True)
+        self._thread.start()
+
+    @property
+    def alive(self) -> bool:
+        return not self._closed
+
+    @property
+    def is_own_thread(self) -> bool:
+        """Whether the caller, such as a listener, would wait for ever for the engine."""
+        return threading.current_thread() in (self._thread, self._watchdog.thread)
+
+    def submit(self, jobs: Sequence[Job], listener: Listener) -> None:
+        with self._lock:
+            self.check_room(len(jobs))
+            fresh = {job for job in jobs if not job.submitted and job.model in self._workers}
+            if len(fresh) < len(jobs):
+                raise InvalidRequestError("A request can be submitted once, to its model's engine.")
+            owner = object()
+            for job in jobs:
+                job.submitted, job.owner = True, owner
+                self._enqueue(job, listener)
+
+    def follow(self, job: Job) -> Generator[Part, None, None]:
+        """Submit a job, and yield its parts or raise its error. Closing the iterator aborts it."""
+        if self.is_own_thread:
+            raise InvalidRequestError("A listener cannot wait for the engine; it may only submit.")
+        steps: queue.SimpleQueue[list[Update]] = queue.SimpleQueue()
+        self.submit([job], steps.put)
+        try:
+            while True:
+                for _, part in steps.get():
+                    if part.error:
+                        raise part.error
+                    yield part
+                    if part.is_last:
+                        return
+        finally:
+            self.abort([job])
+            if isinstance(job, HostJob) and not self.is_own_thread:
+                job.wait_until_stopped()
+
+    def check_room(self, jobs: int) -> None:
+        if self._closed:
+            raise EngineStoppedError("The engine has stopped.")
+        queued = sum(stats.waiting for stats in self.stats().values())
+        # An empty queue takes any one call, which could otherwise never be served.
+        if jobs and queued and queued + jobs > self._max_queued:
+            raise OverloadedError(f"The queue is full, with {queued} requests waiting.")
+
+    def stats(self) -> dict[str, ModelStats]:
+        with self._lock:
+            early = [*(job for job, _ in self._arrivals), *self._host_jobs.waiting]
+            queued = Counter(job.model for job in early)
+            stats = {name: worker.stats() for name, worker in self._workers.items()}
+        return {n: replace(each, waiting=each.waiting + queued[n]) for n, each in stats.items()}
+
+    def abort(self, jobs: Iterable[Job], error: EngineError | None = None) -> None:
+        """Their listeners hear no more of them, unless there is an `error` to end them with."""
+        with self._lock:
+            for job in jobs:
+                self._aborts.append((job, error))
+                self._host_jobs.interrupt(job)
+            self._lock.notify()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._lock.notify()
+        if not self.is_own_thread:
+            self._all_ended.wait()
+            if not self._stuck:
+                self._thread.join()
+
+    def _enqueue(self, job: Job, listener: Listener) -> None:
+        with self._lock:
+            self._arrivals.append((job, listener))
+            self._lock.notify()
+
+    def _report(self, update: Update) -> None:
+        with self._lock:
+            self._host_updates.append(update)
+            self._lock.notify()
+
+    def _run(self) -> None:
+        try:
+            while not self._closed:
+                self._sleep_while_idle()
+                for name, worker in self._workers.items():
+                    self._read_inbox()
+                    with self._watchdog:
+                        updates = self._step(name, worker)
+                    with self._lock:
+                        if self._stuck:
+                            return
+                        self._post(updates)
+        except Exception:
+            logger.exception("The engine's thread failed.")
+        finally:
+            self._watchdog.dismiss()
+            self._fail_all("The engine stopped before the request finished.")
+            if self._profiler:
+                self._profiler.close()
+
+    def _step(self, name: str, worker: Worker) -> list[Update]:
+        if not (self._profiler and any(job.model == name for job in self._listeners)):
+            return worker.step(before_running=self._deliver)
+        with self._profiler.span(name, "turn"):
+            updates = worker.step(before_running=self._deliver)
+        now = worker.stats()
+        self._profiler.count(f"{name} requests", {"running": now.running, "waiting": now.waiting})
+        self._profiler.count(f"{name} KV", {"held": now.kv_cache_usage})
+        return updates
+
+    def _give_up(self) -> None:
+        """On the watchdog's thread. A call into the core cannot be interrupted."""
+        cause = f"The engine stopped, since a step ran for over {self._runtime_timeout:g} s."
+        logger.error(cause)
+        self._stuck = True
+        self._fail_all(cause)
+
+    def _fail_all(self, cause: str) -> None:
+        with self._lock:
+            self._closed = True
+            self._listeners |= self._arrivals
+            self._arrivals.clear()
+            for job in self._listeners:
+                self._host_jobs.interrupt(job)
+            self._post([(job, End(EngineStoppedError(cause))) for job in self._listeners])
+        self._deliver()
+        self._all_ended.set()
+
+    def _read_inbox(self) -> None:
+        with self._lock:
+            for job, listener in self._arrivals:
+                self._listeners[job] = listener
+                self._holder_of(job).add(job)
+            for job, error in self._aborts:
+                if job in self._listeners:
+                    self._holder_of(job).remove(job)
+                    self._post([(job, End(error))] if error else [])
+                    self._listeners.pop(job, None)
+            for job, part in self._host_updates:
+                if job in self._listeners:
+                    self._post([(job, part)])
+                    if part.is_last:
+                        self._host_jobs.remove(job)
+            self._arrivals, self._host_updates, self._aborts = [], [], []
+            self._host_jobs.start_waiting()
+
+    def _holder_of(self, job: Job) -> Worker | HostJobs:
+        return self._host_jobs if isinstance(job, HostJob) else self._workers[job.model]
+
+    def _sleep_while_idle(self) -> None:
+        if all(isinstance(job, HostJob) for job in self._listeners):
+            self._deliver()
+            with self._lock:
+                self._lock.wait_for(
+                    lambda: self._arrivals or self._aborts or self._host_updates or self._closed
+                )
+
+    def _post(self, updates: list[Update]) -> None:
+        batches: defaultdict[Listener, list[Update]] = defaultdict(list)
+        for job, part in updates:
+            listener = self._listeners.pop(job) if part.is_last else self._listeners[job]
+            batches[listener].append((job, part))
+        self._outbox += batches.items()
+
+    def _deliver(self) -> None:
+        """Put off until the device is about to run, when other threads can have the GIL."""
+        outbox, self._outbox = self._outbox, []
+        for listener, batch in outbox:
+            try:
+                listener(batch)
+            except Exception:
+                logger.exception("A listener failed, so its requests are aborted.")
+                self.abort(job for job, _ in batch)

@@ -1,1 +1,0 @@
-"""LoRA adapters: reading them, and keeping them in the device's slots."""

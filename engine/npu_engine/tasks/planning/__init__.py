@@ -1,1 +1,0 @@
-"""What a model needs of a device, worked out from its config alone."""

@@ -1,0 +1,1 @@
+"""Tokenizers, chat templates, reply parsers and grammars. It knows no device."""

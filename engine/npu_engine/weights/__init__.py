@@ -1,0 +1,1 @@
+"""What is stored: checkpoints, adapters, quantized formats, the compile cache and artifacts."""

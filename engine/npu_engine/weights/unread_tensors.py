@@ -1,0 +1,98 @@
+"""Refuses a checkpoint that holds a tensor which no parameter is made from.
+
+Such a tensor is usually a scale, a bias or a layer, and without it the answers would be wrong.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from npu_engine.errors import LoadError
+from npu_engine.weights.checkpoint import Checkpoint
+from npu_engine.weights.fp8 import ACTIVATION_SCALES
+
+# How the names end of tensors that take no part in any family's answers.
+_UNUSED = (
+    # Buffers that older releases saved. transformers too computes them, or only trains with them.
+    r"rotary\w*\.(inv_freq|cos_cached|sin_cached)",
+    "position_ids|num_batches_tracked",
+    r"v_head\.summary\.(weight|bias)",  # The value head of reinforcement learning.
+    ACTIVATION_SCALES,
+)
+# A network that ends in hidden states may come from a model with any of these on top.
+TASK_HEADS = r"(lm_head|score|classifier|qa_outputs)\.(weight|bias)"
+
+_DTYPES = {
+    "F64": torch.float64,
+    "F32": torch.float32,
+    "F16": torch.float16,
+    "BF16": torch.bfloat16,
+    "F8_E4M3": torch.float8_e4m3fn,
+    "F8_E5M2": torch.float8_e5m2,
+    "I64": torch.int64,
+    "I32": torch.int32,
+    "I8": torch.int8,
+    "U8": torch.uint8,
+}
+
+
+class _Headers(Checkpoint):
+    """The same checkpoint, whose tensors have only a shape, and which notes those asked for."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        vars(self).update(vars(checkpoint))
+        self.unread = set(self.tensor_files)
+        self._headers: dict[str, tuple[str, list[int]]] = {}
+        for path in self.weight_files:
+            with self.reading(path.name), safe_open(path, "pt") as file:
+                for name in (n for n, home in self.tensor_files.items() if home == path):
+                    header = file.get_slice(name.rpartition("/")[2])
+                    self._headers[name] = header.get_dtype(), header.get_shape()
+
+    def _load(self, stored: str) -> Tensor:
+        self.unread.discard(stored)
+        dtype, shape = self._headers[stored]
+        if dtype not in _DTYPES:
+            raise LoadError(f"In {self.name}, {stored} is {dtype}, which is not supported.")
+        return torch.empty(shape, dtype=_DTYPES[dtype], device="meta")
+
+
+def check_tensors(
+    checkpoint: Checkpoint,
+    read_parameters: Callable[[Checkpoint], None],
+    tied: Iterable[str],
+    unused: Iterable[str],
+) -> None:
+    """Runs `read_parameters` on the files' headers alone, and accounts for what it leaves.
+
+    That must be one of the `tied` names for the embedding table, and equal to the others that are
+    stored, or else end in one of the `unused` patterns.
+    """
+    headers = _Headers(checkpoint)
+    read_parameters(headers)
+    copies = list(dict.fromkeys(filter(None, map(checkpoint.stored_name, tied))))
+    for other in copies[1:]:
+        table = checkpoint.tensor(copies[0])
+        if not torch.equal(table, checkpoint.tensor(other).to(table.dtype)):
+            raise LoadError(
+                f"In {checkpoint.name}, {other} differs from {copies[0]}, though config.json ties "
+                "them; if they are meant to differ, set tie_word_embeddings to false there."
+            )
+    is_unused = re.compile(rf"(^|\.)({'|'.join((*_UNUSED, *unused))})$").search
+    # A numbered folder that nothing was read from is not one of the model's modules.
+    files = {path for name, path in checkpoint.tensor_files.items() if name not in headers.unread}
+    unread = sorted(
+        name
+        for name in headers.unread - {*copies}
+        if not is_unused(name) and ("/" not in name or checkpoint.tensor_files[name] in files)
+    )
+    if unread:
+        more = f" and {len(unread) - 1} more" if unread[1:] else ""
+        raise LoadError(
+            f"{checkpoint.name} holds the tensor {unread[0]!r:.200}{more}, which the model in "
+            "config.json has no place for; check that the two belong together, or remove what is "
+            "not needed."
+        )

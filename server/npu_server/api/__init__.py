@@ -1,0 +1,1 @@
+"""The routes, a folder for each dialect, over one bridge to the engine."""

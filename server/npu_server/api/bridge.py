@@ -1,0 +1,128 @@
+"""Carries requests from the event loop to the engine's thread, and their parts back."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+import fastapi
+
+from npu_engine import Completion, Engine, EngineError, Job
+from npu_server.http import logs
+from npu_server.http.errors import DeadlineError, SlowReaderError
+from npu_server.http.metrics import Metrics, RequestTimer
+from npu_server.settings import Limits
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The terms on which a request waits for the engine."""
+
+    arrival: float
+    priority: int
+    seconds: float  # From its arrival to its deadline.
+
+    @property
+    def seconds_left(self) -> float:
+        return self.arrival + self.seconds - time.monotonic()
+
+
+class Parts:
+    """Each part of some requests, with its request's index, until all have ended or one fails."""
+
+    def __init__(self, requests: Sequence[Job]) -> None:
+        self.requests = requests
+        self.queue: asyncio.Queue[tuple[int, Completion]] = asyncio.Queue()
+        self._unfinished = len(requests)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> tuple[int, Completion]:
+        if not self._unfinished:
+            raise StopAsyncIteration
+        index, part = await self.queue.get()
+        if part.error:
+            raise part.error
+        self._unfinished -= part.is_last
+        return index, part
+
+
+@dataclass(frozen=True)
+class _Choice:
+    index: int
+    parts: Parts
+    timer: RequestTimer
+
+
+class Bridge:
+    def __init__(self, engine: Engine, limits: Limits, metrics: Metrics) -> None:
+        self.engine = engine
+        self.metrics = metrics
+        self.limits = limits
+        self._unfinished: dict[Job, _Choice] = {}
+
+    @contextmanager
+    def running(self, requests: Sequence[Job], terms: Terms) -> Iterator[Parts]:
+        """Leaving the block aborts whatever has not finished."""
+        self._loop = asyncio.get_running_loop()
+        logs.note(model=requests[0].model)
+        for request in requests:
+            request.priority = terms.priority
+        self.engine.submit(requests, self._hand_over)
+        parts = Parts(requests)
+        for index, request in enumerate(requests):
+            timer = RequestTimer(self.metrics, request.model, terms.arrival)
+            self._unfinished[request] = _Choice(index, parts, timer)
+        deadline = self._loop.call_later(
+            terms.seconds_left, self._cut, parts, DeadlineError(terms.seconds)
+        )
+        try:
+            yield parts
+        finally:
+            deadline.cancel()
+            self._cut(parts)
+
+    def _cut(self, parts: Parts, error: EngineError | None = None) -> None:
+        """Frees the engine now, even if the reader is stalled and will see the error only later."""
+        unfinished = [request for request in parts.requests if request in self._unfinished]
+        self.engine.abort(unfinished)
+        outcome = "error" if isinstance(error, DeadlineError) else "abort"
+        for request in unfinished:
+            self._unfinished.pop(request).timer.record_cut(outcome)
+        if unfinished and error:
+            parts.queue.put_nowait((0, Completion(error=error)))
+
+    def _hand_over(self, updates: list[tuple[Job, Completion]]) -> None:
+        """On the engine's thread. All requests share it, so a step wakes the event loop once."""
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._dispatch, updates)
+
+    def _dispatch(self, updates: list[tuple[Job, Completion]]) -> None:
+        for request, part in updates:
+            if choice := self._unfinished.get(request):
+                choice.timer.record(part)
+                choice.parts.queue.put_nowait((choice.index, part))
+                if part.is_last:
+                    del self._unfinished[request]
+                elif choice.parts.queue.qsize() > (limit := self.limits.max_unread_tokens):
+                    self._cut(choice.parts, SlowReaderError(limit))
+
+
+async def _bridge_of(request: fastapi.Request) -> Bridge:
+    bridge: Bridge = request.app.state.bridge
+    return bridge
+
+
+BridgeDependency = Annotated[Bridge, fastapi.Depends(_bridge_of)]
+
+
+async def _bridge_with_room(bridge: BridgeDependency) -> Bridge:
+    """On the event loop, so that overload is answered without waiting for a thread."""
+    bridge.engine.check_room()
+    return bridge
+
+
+BridgeWithRoom = Annotated[Bridge, fastapi.Depends(_bridge_with_room)]

@@ -1,0 +1,131 @@
+"""/v1/completions"""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from fastapi import APIRouter
+
+from npu_engine import Completion, InvalidRequestError, Request, TextModel, TokenLogprob
+from npu_server.api.bridge import BridgeWithRoom
+from npu_server.api.openai.replies import Answer, Reply
+from npu_server.api.openai.schemas.common import EVENT_STREAM, Usage, reportable
+from npu_server.api.openai.schemas.completions import (
+    DEFAULT_MAX_TOKENS,
+    CompletionBody,
+    CompletionChoice,
+    CompletionLogprobs,
+    CompletionReply,
+)
+from npu_server.api.openai.schemas.generation import MAX_CHOICES
+from npu_server.http.errors import naming
+
+router = APIRouter()
+
+
+@router.post("/v1/completions", response_model=CompletionReply, responses=EVENT_STREAM)
+def create_completion(body: CompletionBody, bridge: BridgeWithRoom) -> Reply:
+    """Continue one or more prompts."""
+    terms = body.terms(bridge.limits)
+    with naming(body.field_names):
+        return Reply(bridge, terms, CompletionAnswer(body, bridge.engine.model(body.model)))
+
+
+@dataclass(frozen=True)
+class Echo:
+    text: str
+    offsets: list[int]  # Where each prompt token starts in the text.
+
+
+class CompletionAnswer(Answer):
+    def __init__(self, body: CompletionBody, model: TextModel) -> None:
+        super().__init__(body, model, "cmpl")
+        if len(body.prompts) * body.choices_per_prompt > MAX_CHOICES:
+            raise InvalidRequestError(f"Prompts times n must be at most {MAX_CHOICES}.", "prompt")
+        params = body.sampling_params(
+            max_tokens=body.token_limit(body.max_tokens, DEFAULT_MAX_TOKENS),
+            logprobs=body.logprobs,
+            prompt_logprobs=body.logprobs if body.echo else None,
+        )
+        add_special_tokens = body.add_special_tokens is not False
+        self.requests = []
+        self._writers: list[ChoiceWriter] = []
+        for prompt in body.prompts:
+            tokens = model.encode(prompt, add_special_tokens) if isinstance(prompt, str) else prompt
+            requests = [model.request(tokens, params, n) for n in range(body.choices_per_prompt)]
+            echo = None
+            if body.echo and isinstance(prompt, str):
+                echo = Echo(prompt, model.tokenizer.offsets_in(prompt, add_special_tokens))
+            elif body.echo:
+                echo = Echo(*model.tokenizer.spell_out(tokens))
+            self.requests += requests
+            self._writers += [ChoiceWriter(model, request, echo) for request in requests]
+
+    def whole(self, completions: Sequence[Completion]) -> CompletionReply:
+        return self._reply(
+            [self._choice(*numbered) for numbered in enumerate(completions)], self.usage()
+        )
+
+    def chunks(self, index: int, part: Completion) -> Iterator[CompletionReply]:
+        yield self._reply([self._choice(index, part)])
+
+    def last_chunks(self) -> Iterator[CompletionReply]:
+        if self.options.wants_usage:
+            yield self._reply([], self.usage())
+
+    def _reply(
+        self, choices: list[CompletionChoice], usage: Usage | None = None
+    ) -> CompletionReply:
+        return {**self.envelope, "object": "text_completion", "choices": choices, "usage": usage}
+
+    def _choice(self, index: int, part: Completion) -> CompletionChoice:
+        text, logprobs = self._writers[index].write(part)
+        choice: CompletionChoice = {
+            "index": index,
+            "text": text,
+            "logprobs": logprobs,
+            "finish_reason": part.finish_reason,
+        }
+        if self.options.return_token_ids:
+            choice["token_ids"] = part.token_ids
+        return choice
+
+
+class ChoiceWriter:
+    """Renders one choice's parts in order: the echo goes before the first, and offsets run on."""
+
+    def __init__(self, model: TextModel, request: Request, echo: Echo | None) -> None:
+        self._label = model.tokenizer.token_label
+        self._request = request
+        self._echo = echo
+        self._offset = len(echo.text) if echo else 0
+        self._written = 0
+        self._characters = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def write(self, part: Completion) -> tuple[str, CompletionLogprobs | None]:
+        echo, self._echo = self._echo, None
+        text = echo.text + part.text if echo else part.text
+        if self._request.params.logprobs is None:
+            return text, None
+
+        offsets = list(echo.offsets) if echo else []
+        for token in part.token_ids:
+            offsets.append(self._offset)
+            visible = self._request.visible_bytes(token, self._written)
+            self._offset += len(self._characters.decode(visible))
+            self._written += 1
+        unscored = self._request.tokens[:1] if echo else []  # Nothing predicts the first token.
+        scored = part.prompt_logprobs + part.logprobs
+        return text, {
+            "tokens": [self._label(token) for token in unscored + [e.token_id for e in scored]],
+            "token_logprobs": [*(None for _ in unscored), *(reportable(e.logprob) for e in scored)],
+            "top_logprobs": [*(None for _ in unscored), *map(self._top, scored)],
+            "text_offset": offsets,
+        }
+
+    def _top(self, entry: TokenLogprob) -> dict[str, float]:
+        """The best tokens, and the chosen one. Of two that are spelled alike, the better stays."""
+        top: dict[str, float] = {}
+        for token, logprob in [*entry.top, (entry.token_id, entry.logprob)]:
+            top.setdefault(self._label(token), reportable(logprob))
+        return top

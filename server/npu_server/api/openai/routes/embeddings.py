@@ -1,0 +1,122 @@
+"""/v1/embeddings, and /pooling with vLLM's body."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, NotRequired
+
+from fastapi import APIRouter
+from typing_extensions import TypedDict
+
+from npu_engine import EncoderJob, InvalidRequestError, MediaEncoder, TokenStates
+from npu_server.api.bridge import BridgeWithRoom
+from npu_server.api.media import Media, is_data_url
+from npu_server.api.openai.replies import JobReply
+from npu_server.api.openai.schemas.encoders import ListFields, VectorBody, list_fields
+
+router = APIRouter()
+
+Matrix = list[list[float]]
+
+
+class EmbeddingBody(VectorBody):
+    dimensions: int | None = None
+    prompt_name: str | None = None
+
+
+class Embedding(TypedDict):
+    index: int
+    object: Literal["embedding"]
+    embedding: list[float] | str
+
+
+class EmbeddingReply(ListFields):
+    data: list[Embedding]
+
+
+class PoolingBody(VectorBody):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        **VectorBody.unsupported,
+        "dimensions": (),
+        "prompt_name": (),
+    }
+
+    task: Literal["token_embed"] | None = None
+    output_hidden_states: bool | None = None
+    output_attentions: bool | None = None
+
+
+class Pooled(TypedDict):
+    index: int
+    object: Literal["pooling"]
+    shape: tuple[int, int]  # Tokens and width, which base64 does not show.
+    data: Matrix | str
+    hidden_states: NotRequired[list[Matrix] | str]
+    attentions: NotRequired[list[list[Matrix]] | str]
+
+
+class PoolingReply(ListFields):
+    data: list[Pooled]
+
+
+@router.post("/v1/embeddings", response_model=EmbeddingReply)
+def create_embedding(body: EmbeddingBody, bridge: BridgeWithRoom) -> JobReply:
+    """A vector for each input."""
+    terms = body.terms(bridge.limits)
+    model = bridge.engine.any_model(body.model, "embed")
+    if isinstance(model, MediaEncoder):
+        job = _embed_mixed(model, body, Media(bridge.limits, "input"))
+    else:
+        job = bridge.engine.encoder(model.name, "embed").embed(
+            body.inputs,
+            dimensions=body.dimensions,
+            prompt_name=body.prompt_name,
+            truncate=body.truncate,
+        )
+
+    def render() -> EmbeddingReply:
+        data: list[Embedding] = [
+            {"index": index, "object": "embedding", "embedding": body.encode(vector)}
+            for index, vector in enumerate(job.results())
+        ]
+        return {**list_fields(job, "embd"), "data": data}
+
+    return JobReply(bridge, terms, job, render)
+
+
+@router.post("/pooling", response_model=PoolingReply)
+def create_pooling(body: PoolingBody, bridge: BridgeWithRoom) -> JobReply:
+    """A vector for each token of each input."""
+    terms = body.terms(bridge.limits)
+    job = bridge.engine.encoder(body.model, "pool").pool(
+        body.inputs,
+        hidden_states=bool(body.output_hidden_states),
+        attentions=bool(body.output_attentions),
+        truncate=body.truncate,
+    )
+
+    def entry(index: int, states: TokenStates) -> Pooled:
+        pooled: Pooled = {
+            "index": index,
+            "object": "pooling",
+            "shape": states.last.shape,
+            "data": body.encode(states.last),
+        }
+        if states.hidden_states is not None:
+            pooled["hidden_states"] = body.encode(states.hidden_states)
+        if states.attentions is not None:
+            pooled["attentions"] = body.encode(states.attentions)
+        return pooled
+
+    def render() -> PoolingReply:
+        return {**list_fields(job, "pool"), "data": [entry(*e) for e in enumerate(job.results())]}
+
+    return JobReply(bridge, terms, job, render)
+
+
+def _embed_mixed(model: MediaEncoder, body: EmbeddingBody, media: Media) -> EncoderJob[Any]:
+    """A data: URL is an image, and any other string a text."""
+    for name in ("dimensions", "prompt_name", "input_ids"):
+        if getattr(body, name) not in (None, False):
+            raise InvalidRequestError(f"{model.name} takes no {name}.", name)
+    with media.reading(sum(map(is_data_url, body.inputs))):
+        inputs = [media.image(each) if is_data_url(each) else each for each in body.inputs]
+        return model.embed(inputs, truncate=body.truncate)

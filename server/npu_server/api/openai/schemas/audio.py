@@ -1,0 +1,106 @@
+"""/v1/audio/transcriptions and /v1/audio/translations"""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, NotRequired
+
+from fastapi import UploadFile
+from pydantic import Field, model_validator
+from typing_extensions import TypedDict
+
+from npu_engine import InvalidRequestError
+from npu_server.api.openai.schemas.common import EVENTS
+from npu_server.api.openai.schemas.queued import QueuedBody
+
+# With the values that ask for none.
+_BEAM_FIELDS = {"beam_size": "1", "num_beams": "1", "best_of": "1", "use_beam_search": "false"}
+# The SDKs put brackets after a list's name, and curl users leave them out.
+_LIST_SPELLINGS = {"timestamp_granularities": "timestamp_granularities[]", "hotwords[]": "hotwords"}
+
+
+class AudioForm(QueuedBody):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        "chunking_strategy": ("auto",),
+        "chunking_strategy[type]": (),
+        "n": ("1",),
+        "seed": (),
+        "to_language": ("en",),
+        **{
+            name + brackets: ()
+            for name in ("include", "keywords", "known_speaker_names", "languages")
+            for brackets in ("", "[]")
+        },
+    }
+
+    file: UploadFile
+    model: str | None = Field(None, description="By default, the first speech model served.")
+    language: str | None = Field(None, description="A code or a name; by default, `auto`.")
+    multilingual: bool = Field(False, description="Detect the language of each stretch of speech.")
+    prompt: str | None = None
+    hotwords: list[str] = Field([], description="Names and terms to expect.")
+    temperature: float | None = None
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    stream: bool = False
+    timestamp_granularities: list[Literal["word", "segment"]] = Field(
+        [], alias="timestamp_granularities[]"
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_form(cls, fields: Any) -> Any:
+        fields = {name: value for name, value in fields.items() if value != ""}
+        for name, inert in _BEAM_FIELDS.items():
+            if str(fields.get(name, inert)).lower() != inert:
+                message = f"Beam search is not supported; leave out {name} to decode greedily."
+                raise InvalidRequestError(message, name)
+        for spelling, name in _LIST_SPELLINGS.items():
+            if given := fields.pop(spelling, None):
+                values = [given] if isinstance(given, str) else given
+                fields[name] = (
+                    [*fields.get(name, ()), *values] if isinstance(values, list) else given
+                )
+        return fields
+
+
+class DurationUsage(TypedDict):
+    type: Literal["duration"]
+    seconds: int
+
+
+class TimedWord(TypedDict):
+    word: str
+    start: float
+    end: float
+
+
+class TimedSegment(TypedDict):
+    id: int
+    seek: int
+    start: float
+    end: float
+    text: str
+    tokens: list[int]
+    temperature: float
+    avg_logprob: float
+    compression_ratio: float
+    no_speech_prob: float
+    language: NotRequired[str]  # The one spoken, with `multilingual`.
+
+
+class TranscriptionReply(TypedDict):
+    text: str
+    usage: DurationUsage
+    # The rest are for verbose_json.
+    task: NotRequired[Literal["transcribe", "translate"]]
+    language: NotRequired[str]
+    duration: NotRequired[float]
+    segments: NotRequired[list[TimedSegment]]
+    words: NotRequired[list[TimedWord]]
+
+
+AUDIO_REPLIES: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": "The text in `response_format` or, with `stream`, server-sent events.",
+        "content": EVENTS
+        | {kind: {"schema": {"type": "string"}} for kind in ("text/plain", "text/vtt")},
+    }
+}

@@ -1,0 +1,69 @@
+"""/v1/completions"""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, ClassVar, Literal, NotRequired, cast
+
+from pydantic import BeforeValidator, Field
+from typing_extensions import TypedDict
+
+from npu_server.api.openai.schemas.common import (
+    Envelope,
+    FinishReason,
+    Strings,
+    TokenIds,
+    Usage,
+    expecting,
+)
+from npu_server.api.openai.schemas.generation import GenerationBody
+from npu_server.api.openai.schemas.queued import Count, count_of
+from npu_server.settings import Limits
+
+DEFAULT_MAX_TOKENS = 16
+
+
+class CompletionBody(GenerationBody):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        **GenerationBody.unsupported,
+        "prompt_embeds": (),
+        "suffix": ("",),
+    }
+
+    prompt: Annotated[
+        str | TokenIds | Strings | Annotated[list[TokenIds], Field(fail_fast=True)],
+        expecting("a string, a list of strings, a list of token ids, or a list of such lists"),
+    ]
+    echo: bool | None = None
+    # Clients that share code with chat send false, which must not become 0.
+    logprobs: Annotated[int | None, BeforeValidator(lambda v: None if v is False else v)] = None
+    add_special_tokens: bool | None = None
+
+    def counts(self, limits: Limits) -> Iterator[Count]:
+        yield from super().counts(limits)
+        yield "prompt", count_of(self.prompt), limits.max_inputs
+
+    @property
+    def prompts(self) -> list[str | list[int]]:
+        prompt = self.prompt
+        is_single = isinstance(prompt, str) or not prompt or isinstance(prompt[0], int)
+        return cast(list[str | list[int]], [prompt] if is_single else prompt)
+
+
+class CompletionLogprobs(TypedDict):
+    tokens: list[str]
+    token_logprobs: list[float | None]
+    top_logprobs: list[dict[str, float] | None]
+    text_offset: list[int]
+
+
+class CompletionChoice(TypedDict):
+    index: int
+    text: str
+    logprobs: CompletionLogprobs | None
+    finish_reason: FinishReason | None
+    token_ids: NotRequired[list[int]]
+
+
+class CompletionReply(Envelope):
+    object: Literal["text_completion"]
+    choices: list[CompletionChoice]
+    usage: Usage | None

@@ -1,0 +1,37 @@
+"""What every request that waits for the engine may ask, and the limits that it is held to."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from pydantic import Field
+
+from npu_engine import InvalidRequestError
+from npu_server.api.bridge import Terms
+from npu_server.api.openai.schemas.common import Body
+from npu_server.settings import Limits
+
+# A field, how many it holds or asks for, and the most that it may.
+Count = tuple[str, int, int]
+
+
+class QueuedBody(Body):
+    priority: int | None = Field(None, description="Lower goes first; 0 by default.")
+    deadline_seconds: float | None = Field(None, gt=0, description="Shortens the server's own.")
+
+    def terms(self, limits: Limits) -> Terms:
+        """Routes call this first, so that a request past a limit costs nothing more."""
+        for name, count, limit in self.counts(limits):
+            if count > limit:
+                raise InvalidRequestError(f"{name} takes at most {limit}, not {count}.", name)
+        seconds = min(limits.request_timeout, self.deadline_seconds or limits.request_timeout)
+        return Terms(time.monotonic(), self.priority or 0, seconds)
+
+    def counts(self, limits: Limits) -> Iterator[Count]:
+        yield from ()
+
+
+def count_of(given: str | Sequence[object] | None) -> int:
+    """Of a field that takes one text, as a string or as token ids, or a list of them."""
+    if not given:
+        return 0
+    return 1 if isinstance(given, str) or isinstance(given[0], int) else len(given)

@@ -1,0 +1,260 @@
+"""/v1/responses, and how its body is said as a chat's."""
+
+from collections.abc import Mapping
+from itertools import takewhile
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Discriminator, Field, Tag, model_validator
+from typing_extensions import TypedDict
+
+from npu_engine import InvalidRequestError
+from npu_server.api.openai.schemas.chat import MAX_MESSAGES, ChatBody, ContentPart, Message
+from npu_server.api.openai.schemas.common import Body, JsonObject, Strings, expecting
+from npu_server.api.openai.schemas.formats import GrammarFields, NamedSchema, ResponseFormat
+from npu_server.api.openai.schemas.generation import (
+    GenerationBody,
+    LlamaCppFields,
+    SamplingBody,
+    SamplingFields,
+)
+from npu_server.api.openai.schemas.tools import (
+    CalledFunction,
+    Function,
+    FunctionTool,
+    Mode,
+    PastCall,
+)
+
+# From a chat's name for a field to this route's.
+FIELD_NAMES = {
+    **dict.fromkeys(("prompt", "messages"), "input"),
+    "max_tokens": "max_output_tokens",
+    "reasoning_effort": "reasoning.effort",
+    "response_format": "text.format",
+}
+
+Parts = Annotated[list[ContentPart], Field(fail_fast=True)]
+Content = Annotated[
+    str | Parts, expecting('a string, or parts such as {"type": "input_text", "text": "..."}')
+]
+
+
+class MessageItem(Body):
+    type: Literal["message"] | None = None
+    role: Literal["system", "developer", "user", "assistant"]
+    content: Content
+
+
+class CallItem(CalledFunction):
+    type: Literal["function_call"]
+    call_id: str
+
+
+class ResultItem(Body):
+    type: Literal["function_call_output"]
+    call_id: str
+    output: Content
+
+
+class ReasoningItem(Body):
+    type: Literal["reasoning"]
+    content: Parts | None = None
+
+
+Item = Annotated[
+    Annotated[MessageItem, Tag("message")]
+    | Annotated[CallItem, Tag("function_call")]
+    | Annotated[ResultItem, Tag("function_call_output")]
+    | Annotated[ReasoningItem, Tag("reasoning")],
+    Discriminator(lambda item: str(item.get("type") or "message") if type(item) is dict else None),
+]
+# The instructions are one more message.
+Items = Annotated[list[Item], Field(min_length=1, max_length=MAX_MESSAGES - 1, fail_fast=True)]
+
+
+class FlatTool(Function):
+    type: Literal["function"]
+
+    def nested(self) -> FunctionTool:
+        return FunctionTool(function=self)
+
+
+FlatTools = Annotated[list[FlatTool], Field(fail_fast=True)]
+
+
+class AllowedFlatTools(Body):
+    type: Literal["allowed_tools"]
+    mode: Literal["auto", "required"]
+    tools: FlatTools
+
+
+class TextFormat(NamedSchema):
+    type: Literal["text", "json_object", "json_schema"]
+    name: str | None = None
+    strict: bool | None = Field(None, description="A schema is enforced either way.")
+
+
+class TextOptions(Body):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {"verbosity": ("medium",)}
+
+    format: TextFormat | None = None
+
+
+class ReasoningOptions(Body):
+    effort: str | None = Field(None, max_length=32)
+
+
+class ResponsesBody(SamplingBody, GrammarFields):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        **GenerationBody.unsupported,
+        "background": (False,),
+        "context_management": ([],),
+        "max_tokens": (),
+        "max_tool_calls": (),
+        "moderation": (),
+        "reasoning_effort": (),
+        "response_format": (),
+        "top_logprobs": (0,),
+        "truncation": ("disabled",),
+    }
+
+    model: str | None = Field(None, description="By default, the first model served.")
+    input: Items = Field(description="A string stands for one message from the user.")
+    instructions: str | None = None
+    max_output_tokens: int | None = Field(None, ge=0)
+    stream: bool | None = None
+    text: TextOptions | None = None
+    tools: FlatTools | None = None
+    tool_choice: Annotated[
+        Mode | FlatTool | AllowedFlatTools | None,
+        expecting('none, auto, required, or {"type": "function", "name": "..."}'),
+    ] = None
+    parallel_tool_calls: bool | None = None
+    reasoning: ReasoningOptions | None = None
+    chat_template_kwargs: JsonObject | None = None
+    include: Strings | None = None
+    metadata: Annotated[dict[str, str], Field(max_length=64, fail_fast=True)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        for name in ("previous_response_id", "conversation", "prompt"):
+            if fields.get(name) is not None:
+                raise InvalidRequestError(
+                    f"{name} is not supported, since this server stores nothing between requests; "
+                    "send the earlier items again in input.",
+                    name,
+                )
+        if isinstance(given := fields.get("input"), str):
+            return fields | {"input": [{"role": "user", "content": given}]}
+        return fields
+
+    @model_validator(mode="after")
+    def _refuse_logprobs(self) -> Self:
+        if "message.output_text.logprobs" in (self.include or ()):
+            raise InvalidRequestError("Logprobs are given by /v1/chat/completions.", "include")
+        return self
+
+    def as_chat(self) -> ChatBody:
+        alike = (
+            *SamplingFields.model_fields,
+            *LlamaCppFields.model_fields,
+            *GrammarFields.model_fields,
+            *("model", "stream", "parallel_tool_calls", "chat_template_kwargs"),
+        )
+        form = self.text and self.text.format
+        return ChatBody(
+            **{name: getattr(self, name) for name in alike},
+            messages=self._messages(),
+            max_tokens=self.max_output_tokens,
+            response_format=form and ResponseFormat(type=form.type, json_schema=form),
+            tools=[tool.nested() for tool in self.tools or ()],
+            tool_choice=_nested_choice(self.tool_choice),
+            reasoning_effort=self.reasoning and self.reasoning.effort,
+        )
+
+    def _messages(self) -> list[Message]:
+        """An assistant's turn comes as several items: its thinking, its text and each call."""
+        messages = [Message(role="system", content=self.instructions)] if self.instructions else []
+
+        def turn() -> Message:
+            if not messages or messages[-1].role != "assistant":
+                messages.append(Message(role="assistant"))
+            return messages[-1]
+
+        for item in self.input:
+            match item:
+                case ResultItem(call_id=id_, output=output):
+                    messages.append(Message(role="tool", tool_call_id=id_, content=output))
+                case CallItem():
+                    calls = turn().tool_calls = turn().tool_calls or []
+                    calls.append(PastCall(id=item.call_id, function=item))
+                case ReasoningItem():
+                    turn().reasoning_content = "".join(
+                        each.as_text() for each in item.content or ()
+                    )
+                case MessageItem(role="assistant") if turn().content is None:
+                    turn().content = item.content
+                case MessageItem():
+                    messages.append(Message(role=item.role, content=item.content))
+        return _with_one_instruction(messages)
+
+
+def _with_one_instruction(messages: list[Message]) -> list[Message]:
+    """`instructions` and the leading instructions of `input` make one system prompt."""
+    leading = list(takewhile(lambda each: each.role in ("system", "developer"), messages))
+    if len(leading) < 2:
+        return messages
+    text = "\n\n".join(each.for_template()["content"] for each in leading)
+    return [Message(role=leading[0].role, content=text), *messages[len(leading) :]]
+
+
+def _nested_choice(choice: Mode | FlatTool | AllowedFlatTools | None) -> Any:
+    match choice:
+        case FlatTool():
+            return choice.nested()
+        case AllowedFlatTools():
+            allowed = {"mode": choice.mode, "tools": [tool.nested() for tool in choice.tools]}
+            return {"type": "allowed_tools", "allowed_tools": allowed}
+    return choice
+
+
+Status = Literal["in_progress", "completed", "incomplete", "failed"]
+
+
+class ResponseUsage(TypedDict):
+    input_tokens: int
+    input_tokens_details: dict[str, int]
+    output_tokens: int
+    output_tokens_details: dict[str, int]
+    total_tokens: int
+
+
+class Settings(TypedDict):
+    """What a response repeats of its request."""
+
+    instructions: str | None
+    max_output_tokens: int | None
+    metadata: dict[str, str]
+    parallel_tool_calls: bool
+    previous_response_id: None
+    store: Literal[False]
+    temperature: float
+    text: JsonObject
+    tool_choice: str | JsonObject
+    tools: list[JsonObject]
+    top_p: float
+
+
+class ResponseReply(Settings):
+    id: str
+    object: Literal["response"]
+    created_at: int
+    model: str
+    status: Status
+    error: JsonObject | None
+    incomplete_details: JsonObject | None
+    output: list[JsonObject]
+    usage: ResponseUsage | None

@@ -1,0 +1,5 @@
+"""The `npuserve` command."""
+
+from npu_server.cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,1 @@
+"""What every route needs: keys, limits, errors, logs, metrics and draining."""

@@ -1,0 +1,132 @@
+"""Every failure, in the OpenAI API's shape."""
+
+import json
+import logging
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from typing_extensions import TypedDict
+
+from npu_engine import (
+    ContextLengthError,
+    EngineError,
+    EngineStoppedError,
+    InvalidRequestError,
+    OverloadedError,
+    UnknownModelError,
+)
+from npu_server.http import logs
+
+logger = logging.getLogger(__name__)
+
+
+class DeadlineError(EngineError):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"The request did not finish within its deadline of {seconds:g} s.")
+
+
+class SlowReaderError(EngineError):
+    def __init__(self, tokens: int) -> None:
+        super().__init__(f"The stream was read too slowly, and fell {tokens:,} tokens behind.")
+
+
+class ErrorDetail(TypedDict):
+    message: str
+    type: str
+    param: str | None
+    code: str | None
+
+
+class ErrorBody(TypedDict):
+    error: ErrorDetail
+
+
+DOCUMENTED: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": ErrorBody, "description": "The request was refused."},
+    "5XX": {"model": ErrorBody, "description": "The server failed."},
+}
+
+_KINDS = {408: "timeout_error", 429: "rate_limit_error"}
+
+# The first that matches gives the status and the code.
+_STATUS: list[tuple[type[EngineError], int, str | None]] = [
+    (UnknownModelError, 404, "model_not_found"),
+    (ContextLengthError, 400, "context_length_exceeded"),
+    (InvalidRequestError, 400, None),
+    (OverloadedError, 429, "rate_limit_exceeded"),
+    (DeadlineError, 408, "deadline_exceeded"),
+    (SlowReaderError, 408, "slow_reader"),
+    (EngineStoppedError, 503, "engine_stopped"),
+    (EngineError, 500, None),
+]
+
+
+@contextmanager
+def naming(fields: Mapping[str, str]) -> Iterator[None]:
+    """Gives a refusal the route's own name for the field at fault."""
+    try:
+        yield
+    except InvalidRequestError as error:
+        if (old := error.param or "") in fields:
+            error.param = fields[old]
+            if str(error).startswith(f"{old} "):
+                error.args = (error.param + str(error).removeprefix(old),)
+        raise
+
+
+def install(app: FastAPI) -> None:
+    async def handle(_: Request, error: Exception) -> Response:
+        return error_response(error)
+
+    for kind in (EngineError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, handle)
+
+
+def error_response(error: Exception) -> Response:
+    status, body = describe(error)
+    headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
+    if status == 429:
+        headers["retry-after"] = "1"
+    if isinstance(error, DeadlineError):  # OpenAI's SDK would run it twice more.
+        headers["x-should-retry"] = "false"
+    # As ASCII, since a message may quote text that is not valid Unicode.
+    return Response(json.dumps(body), status, headers, "application/json")
+
+
+def describe(error: Exception) -> tuple[int, ErrorBody]:
+    param = code = None
+    match error:
+        case EngineError():
+            status, code = next(row[1:] for row in _STATUS if isinstance(error, row[0]))
+            message, param = str(error), getattr(error, "param", None)
+        case RequestValidationError():
+            status, (message, param) = 400, _explain(error)
+        case HTTPException():
+            status = error.status_code
+            code = "invalid_api_key" if status == 401 else None
+            message = f"{error.detail}: {error.__cause__}." if error.__cause__ else error.detail
+        case _:
+            # Without the error's own message, which may quote the request.
+            stack = "".join(traceback.format_tb(error.__traceback__)) + type(error).__name__
+            logger.error("A request failed unexpectedly.", extra={"fields": {"traceback": stack}})
+            status, message = 500, "The server failed; its log has the cause."
+    logs.note(error=code or type(error).__name__)
+    kind = "server_error" if status >= 500 else _KINDS.get(status, "invalid_request_error")
+    return status, {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+
+def _explain(error: RequestValidationError) -> tuple[str, str | None]:
+    """A message, and the field at fault."""
+    problem = error.errors()[0]
+    path = problem["loc"][1:]
+    if problem["type"] == "json_invalid":
+        return f"The body is not JSON: {problem['ctx']['error']} at character {path[0]}.", None
+    if not path:
+        return "The body must be a JSON object, sent as Content-Type: application/json.", None
+    where = ".".join(str(step)[:100] for step in path)
+    return f"{where}: {problem['msg']}.", str(path[0])

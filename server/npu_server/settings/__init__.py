@@ -1,0 +1,192 @@
+"""The settings of `npuserve serve`. Each is a flag, a NPUSERVE_* variable and a key of --config."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    DirectoryPath,
+    Field,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+DEFAULT_MODELS = [
+    "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "openai/whisper-small",
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "cross-encoder/ms-marco-MiniLM-L6-v2",
+]
+
+# A variable holds a list as the shell would: words, quoted where they hold a space.
+_SPLIT = BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value)
+# So that one model can opt out of a shared setting.
+_NONE = BeforeValidator(lambda value: None if value == "none" else value)
+Words = Annotated[list[str], NoDecode, _SPLIT]
+Seconds = Annotated[float, Field(gt=0, le=1e6)]
+Origin = Annotated[str, Field(pattern=r"^(\*|[a-z][a-z+-]*://[^/\sA-Z]+)$")]
+Keys = Annotated[
+    list[Annotated[str, Field(pattern=r"^[!-~]+$")]],
+    Field(min_length=1),
+    BeforeValidator(lambda value: value.split() if isinstance(value, str) else value),
+]
+
+
+class StartupError(Exception):
+    """A command cannot run with its settings. One line, with the cause and the remedy."""
+
+
+class LoraModule(BaseModel):
+    name: str
+    path: str
+    base_model_name: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _parse(cls, word: Any) -> Any:
+        if not isinstance(word, str):
+            return word
+        if word.startswith("{"):
+            return json.loads(word)
+        name, _, path = word.partition("=")
+        if not path:
+            raise ValueError("it should be NAME=PATH")
+        return {"name": name, "path": path}
+
+
+class CompileSettings(BaseModel):
+    """Mirrors `npu_engine.ModelConfig`, which takes seconds to import, and checks the values."""
+
+    npu: Literal["host", "atom", "rebel"] = Field("host", description="whose rules to keep to")
+    tensor_parallel_size: int = Field(1, description="devices of that NPU to divide a model over")
+    dtype: Literal["auto", "bfloat16", "float32"] = Field(
+        "auto", description="precision of weights and KV; auto is bfloat16"
+    )
+    quantization: Annotated[Literal["int8", "int4"] | None, _NONE] = Field(
+        None, description="quantize the weights while loading"
+    )
+    max_model_len: int | None = Field(None, description="a cap on each model's context, in tokens")
+    max_num_seqs: int = Field(32, description="sequences that a model runs at once")
+    block_size: int = Field(32, description="tokens in a KV block; an NPU has its own default")
+    num_kv_blocks: int | None = Field(
+        None, description="blocks in each model's KV pool; by default, sized to free memory"
+    )
+    prefill_chunk_size: int = Field(
+        128, description="prompt tokens in one step; an NPU has its own default"
+    )
+    enable_lora: bool = Field(False, description="compile in adapter slots")
+    max_loras: int = Field(8, description="adapters that a model runs at once; more take turns")
+    max_lora_rank: int = Field(16, description="the highest rank that an adapter may have")
+    output_hidden_states: bool = Field(False, description="let /pooling give all layers' states")
+    output_attentions: bool = Field(False, description="let /pooling give attention weights")
+
+
+class ModelSettings(CompileSettings):
+    enable_prefix_caching: bool = Field(True, description="reuse the KV of shared prefixes")
+    speculative_ngram: bool = Field(
+        False, description="draft tokens from earlier text; the output does not change"
+    )
+    auto_truncate: bool = Field(False, description="cut an encoder's long inputs, not refuse them")
+    allow_control_tokens: bool = Field(
+        False, description="read control tokens in the text of users and tools, who can forge turns"
+    )
+
+
+class ModelEntry(ModelSettings):
+    """A model to serve. In a config file, it may have a name and settings of its own."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    model: str
+    name: str | None = Field(None, validation_alias=AliasChoices("served_model_name", "name"))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _parse(cls, entry: Any) -> Any:
+        return {"model": entry} if isinstance(entry, str) else entry
+
+
+class Limits(BaseModel):
+    max_queued_requests: int = Field(1024, description="waiting requests before a 429")
+    max_open_requests: int = Field(2048, gt=0, description="unfinished POSTs before a 429")
+    max_body_mib: float = Field(16, gt=0, le=1e6, description="the largest JSON body")
+    max_json_depth: int = Field(128, gt=0, le=190, description="how deeply a body may nest")
+    max_inputs: int = Field(2048, gt=0, le=2048, description="prompts or texts in one request")
+    max_n: int = Field(128, gt=0, le=1024, description="choices for one prompt")
+    max_stop_strings: int = Field(64, ge=0, le=64, description="stop strings in one request")
+    max_audio_megabytes: float = Field(200, gt=0, le=1e6, description="the largest upload")
+    max_audio_seconds: float = Field(14400, gt=0, description="the longest recording")
+    max_images: int = Field(8, ge=0, description="images, or sounds to classify, in one request")
+    max_image_megabytes: float = Field(10, gt=0, le=1e6, description="the largest such file")
+    max_image_pixels: int = Field(50_000_000, gt=0, le=80_000_000, description="the largest image")
+    allowed_media_domains: Words = Field([], description="hosts that images may be fetched from")
+    max_unread_tokens: int = Field(8192, ge=256, description="how far a reader may fall behind")
+    request_timeout: Seconds = Field(3600, description="seconds until any request's deadline")
+    stall_timeout: Seconds = Field(60, description="seconds that a client may hold up a transfer")
+
+
+class AppSettings(Limits):
+    api_key: Annotated[Keys | None, NoDecode] = Field(
+        None, repr=False, description="a key that clients must send; repeat it for more"
+    )
+    allowed_origins: Annotated[list[Origin], NoDecode, _SPLIT] = Field(
+        [], description="the web origins whose pages may call the API, or *"
+    )
+    metrics_prefix: str = Field(
+        "npuserve_", pattern=r"^[a-zA-Z_][a-zA-Z0-9_:]*$", description="vllm: gives vLLM's names"
+    )
+
+
+class Settings(BaseSettings, ModelSettings, AppSettings):
+    model_config = SettingsConfigDict(env_prefix="NPUSERVE_", env_ignore_empty=True)
+
+    models: Annotated[list[ModelEntry], NoDecode, _SPLIT, Field(min_length=1)] = Field(
+        [ModelEntry(model=model) for model in DEFAULT_MODELS],
+        description="hub ids, folders or artifacts",
+    )
+    config: Path | None = Field(None, description="a YAML file of these settings, and of models")
+    served_model_name: Words = Field([], description="a name for each model, in order")
+    lora_modules: Annotated[list[LoraModule], NoDecode, _SPLIT] = Field(
+        [], description="adapters to serve, each as NAME=PATH or as vLLM's JSON"
+    )
+    lora_dir: DirectoryPath | None = Field(
+        None, description="adds routes that load adapters, from inside this folder only"
+    )
+    host: str = Field("127.0.0.1", description="address to listen on")
+    port: int = Field(8000, ge=0, le=65535, description="port to listen on; 0 picks a free one")
+    threads: int | None = Field(None, description="compute threads; by default, one a usable core")
+    executor: Literal["native", "reference"] = Field(
+        "native", description="the C++ core, or the slow PyTorch definitions that check it"
+    )
+    cache_dir: str | None = Field(
+        None, description="where compiled models are kept; by default, ~/.cache/npuserve"
+    )
+    profile: Path | None = Field(None, description="write a Perfetto trace to this file")
+    runtime_timeout: Seconds = Field(300, description="seconds in one step before the server exits")
+    drain_seconds: float = Field(30, ge=0, le=1e6, description="how long SIGTERM lets requests run")
+    replicas: int | None = Field(None, gt=0, description="run this many engines on Ray Serve")
+    max_replicas: int | None = Field(None, gt=0, description="add replicas under load, up to this")
+    ray_address: str | None = Field(None, description="join this Ray cluster, and start none")
+    prefix_routing: bool = Field(True, description="prefer the replica that holds a prefix")
+    log_format: Literal["auto", "json", "text"] = Field(
+        "auto", description="auto is text on a terminal, and otherwise JSON"
+    )
+
+    @property
+    def uses_ray(self) -> bool:
+        return bool(self.replicas or self.max_replicas or self.ray_address)
+
+    def own_settings(self, entry: ModelEntry) -> dict[str, Any]:
+        """Those that were stated. An entry's come first, but the shared context is still a cap."""
+        stated: dict[str, Any] = {"include": set(ModelSettings.model_fields), "exclude_unset": True}
+        own = self.model_dump(**stated) | entry.model_dump(**stated)
+        if self.max_model_len is not None:
+            own["max_model_len"] = min(own["max_model_len"], self.max_model_len)
+        if self.lora_modules or self.lora_dir:
+            own.setdefault("enable_lora", True)
+        return own | {"turned_off": frozenset(n for n, v in own.items() if v is None or v is False)}
