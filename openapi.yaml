@@ -784,6 +784,13 @@ components:
           - type: 'null'
           title: Language
           description: A code or a name; by default, `auto`.
+        to_language:
+          anyOf:
+          - type: string
+            const: en
+          - type: 'null'
+          title: To Language
+          description: For translations alone.
         multilingual:
           type: boolean
           title: Multilingual

@@ -4,7 +4,7 @@ import copy
 import logging
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Generic, Self, TypeVar, cast
@@ -215,6 +215,8 @@ class Engine:
 
         It runs on the engine's thread, so it should only hand them over.
         """
+        if not isinstance(listener, Hashable):  # A step's parts are grouped by their listener.
+            raise InvalidRequestError("A listener must be hashable, as functions and methods are.")
         self._loop.submit(requests, _CompletionListener(listener))
 
     def check_room(self) -> None:
@@ -285,4 +287,5 @@ class _CompletionListener(Generic[J]):
 def _as_completion(part: Part) -> Completion:
     if isinstance(part, Completion):
         return part
-    return Completion(error=part.error) if part.error else Completion(finish_reason="stop")
+    has_finished = part.is_last and not part.error
+    return Completion(error=part.error, finish_reason="stop" if has_finished else None)

@@ -40,6 +40,15 @@ def test_a_listener_may_close_the_engine(tiny):
         assert not engine.healthy
 
 
+def test_an_unhashable_listener_is_refused_before_it_can_stop_the_engine(engine):
+    class Collector(list):
+        __call__ = list.extend
+
+    with pytest.raises(InvalidRequestError, match="hashable"):
+        engine.submit([engine.model().request([5], LONG)], Collector())
+    assert engine.healthy
+
+
 def test_a_listener_that_would_wait_for_the_engine_is_refused(engine):
     errors = queue.SimpleQueue()
 

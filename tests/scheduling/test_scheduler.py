@@ -89,9 +89,9 @@ def test_a_flow_of_short_prompts_leaves_a_long_one_every_other_chunk(mixed):
     assert len(long.tokens) == 401
 
 
-def test_a_chunk_never_cuts_a_bidirectional_span():
+def test_a_chunk_never_cuts_a_bidirectional_range():
     scheduler = make()
-    add(scheduler, range(12)).bidirectional_spans = [range(2, 10)]
+    add(scheduler, range(12)).bidirectional_ranges = [range(2, 10)]
     add(scheduler, [9] * 3)
     assert [step(scheduler) for _ in range(3)] == ["0-3 0-2", "3-4 2-10", "4-5 10-12"]
 
@@ -204,3 +204,33 @@ def test_a_restart_keeps_its_place_and_its_slot():
     step(scheduler)
     scheduler.restart(sequence, [4, 5, 6])
     assert (step(scheduler), scheduler.running) == ("0-3", [sequence])
+
+
+def test_nobody_is_preempted_unless_that_makes_the_room():
+    scheduler = make(slots=1)
+    holder = add(scheduler, [1], priority=1, slot_keys={"adapter": "a"})
+    plain = add(scheduler, [2], priority=2)
+    step(scheduler)
+    add(scheduler, [3], priority=1, slot_keys={"adapter": "b"})
+    step(scheduler)
+    assert scheduler.running == [holder, plain]
+    better = add(scheduler, [4], priority=0, slot_keys={"adapter": "c"})
+    step(scheduler)
+    assert (scheduler.running, scheduler.preemptions) == ([plain, better], 1)
+
+
+@on_both_devices
+def test_a_prompt_that_waits_for_its_encoder_leaves_the_rows_to_others(mixed):
+    scheduler = make(mixed=mixed)
+    waiting, text = add(scheduler, [1] * 8), add(scheduler, [2] * 20)
+    spans = scheduler.schedule(is_ready=lambda span: span.sequence is text)
+    assert spans == [(waiting, 0, 8), (text, 0, 8)]
+
+
+def test_a_block_whose_hashes_have_all_moved_is_blank():
+    pool = PagedCache(2, 4).pool
+    first, second = pool.allocate(), pool.allocate()
+    pool.publish(first, b"hash")
+    pool.release([first])
+    pool.publish(second, b"hash")
+    assert (pool.cached, pool.allocate(), pool.find(b"hash")) == (0, first, second)

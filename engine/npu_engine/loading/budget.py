@@ -11,7 +11,7 @@ from npu_engine.npu.profiles import NPUS
 class Share:
     """One model's part of a device. All models are on the first, so that is the tightest."""
 
-    pool: int
+    num_blocks: int
     memory: Memory
     capacity: int
     spare: int  # What all the models leave of it. Negative if they do not fit.
@@ -22,7 +22,9 @@ def share_memory(builds: Sequence[Build], host_bytes: int) -> list[Share]:
     shares: dict[Build, Share] = {}
     for name, npu in NPUS.items():
         shares |= _share_device([each for each in builds if each.config.npu == name], npu.memory)
-    emulated = sum(sum(each.host_memory(share.pool).values()) for each, share in shares.items())
+    emulated = sum(
+        sum(each.host_memory(share.num_blocks).values()) for each, share in shares.items()
+    )
     on_host = [each for each in builds if each.config.on_host]
     shares |= _share_device(on_host, max(host_bytes - emulated, 0))
     return [shares[build] for build in builds]
@@ -33,11 +35,16 @@ def _share_device(builds: list[Build], capacity: int) -> dict[Build, Share]:
     pools = {b: (b.config.num_kv_blocks or b.kv.least_pool) if b.kv else 0 for b in builds}
 
     def spare() -> int:
-        return capacity - sum(sum(each.memory(pool).values()) for each, pool in pools.items())
+        return capacity - sum(
+            sum(each.memory(num_blocks).values()) for each, num_blocks in pools.items()
+        )
 
     growing = {b: b.kv for b in builds if b.kv and b.config.num_kv_blocks is None}
     extra = spare() // max(len(growing), 1)
     for build, kv in growing.items():
         pools[build] = kv.default_pool(extra + kv.device_bytes(pools[build]))
     left = spare()
-    return {each: Share(pool, each.memory(pool), capacity, left) for each, pool in pools.items()}
+    return {
+        each: Share(num_blocks, each.memory(num_blocks), capacity, left)
+        for each, num_blocks in pools.items()
+    }

@@ -25,7 +25,7 @@ Memory = dict[str, int]  # Bytes by purpose.
 class DeviceState:
     """What a model holds on the device, besides its weights."""
 
-    pool: int  # KV blocks; 0 if it has none.
+    num_blocks: int  # In its KV pool; 0 if it has none.
     context: int  # The longest sequence that the pool holds.
     caches: Mapping[str, Array]
     adapters: AdapterStore | None
@@ -58,24 +58,24 @@ class Build:
     def compiled(self) -> CompiledNetwork:
         return CompiledNetwork(self.source, self.config, self.network)
 
-    def memory(self, pool: int) -> Memory:
+    def memory(self, num_blocks: int) -> Memory:
         """What each of its devices needs."""
         if self.config.on_host:
-            return self.host_memory(pool)
+            return self.host_memory(num_blocks)
         return {
             **weight_memory(self.network, self.config),
             "adapter_slots": adapter_memory(self.network, self.config),
             "programs": self.num_programs * PROGRAM_BYTES,
-            **(self.kv.device_memory(pool) if self.kv else {}),
+            **(self.kv.device_memory(num_blocks) if self.kv else {}),
         }
 
-    def host_memory(self, pool: int) -> Memory:
+    def host_memory(self, num_blocks: int) -> Memory:
         """What the emulator needs, whichever device it emulates."""
         slots = slot_buffers(self.network, self.config) if self.network.takes_adapters else {}
         return {
             "weights": self.compiled.weight_bytes,
             "adapter_slots": sum(each.nbytes for each in slots.values()),
             "programs": self.activation_bytes,
-            "kv_blocks": self.kv.nbytes(pool) if self.kv else 0,
+            "kv_blocks": self.kv.nbytes(num_blocks) if self.kv else 0,
             "working_kv": sum(each.nbytes for each in self.working_caches.values()),
         }

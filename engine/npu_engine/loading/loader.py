@@ -42,24 +42,29 @@ def load_models(
     plans = [planner.plan(index) for index in range(len(configs))]
     if misfits := [plan for plan in plans if not plan.fits]:
         raise LoadError(max(misfits, key=lambda plan: len(plan.remedies)).problem)
-    pools = {b: share.pool for b, share in zip(planner.builds, planner.shares, strict=True)}
-    for build, pool in pools.items():
+    pools = {b: share.num_blocks for b, share in zip(planner.builds, planner.shares, strict=True)}
+    for build, num_blocks in pools.items():
         with as_load_errors(build.config):
-            ledger.reserve(sum(build.host_memory(pool).values()), "the host to emulate it")
-    loaded = [load_model(build, pool, executor, ledger, cache) for build, pool in pools.items()]
+            ledger.reserve(sum(build.host_memory(num_blocks).values()), "the host to emulate it")
+    loaded = [
+        load_model(build, num_blocks, executor, ledger, cache)
+        for build, num_blocks in pools.items()
+    ]
     return list(zip(loaded, plans, strict=True))
 
 
 def load_model(
-    build: Build, pool: int, executor: Executor, ledger: Ledger, cache: CompileCache
+    build: Build, num_blocks: int, executor: Executor, ledger: Ledger, cache: CompileCache
 ) -> LoadedModel:
     config, compiled, kv = build.config, build.compiled, build.kv
     with as_load_errors(config):
         adapters = None
         if build.network.takes_adapters:
             adapters = AdapterStore(compiled.parameters, compiled.holds, config, executor)
-        caches = allocate_caches({**build.working_caches, **(kv.buffers(pool) if kv else {})})
-        state = DeviceState(pool, kv.context(pool) if kv else build.context, caches, adapters)
+        caches = allocate_caches({**build.working_caches, **(kv.buffers(num_blocks) if kv else {})})
+        state = DeviceState(
+            num_blocks, kv.context(num_blocks) if kv else build.context, caches, adapters
+        )
         # First, so that a bad tokenizer or processor is found before the long work.
         model = build.create_model(build, state)
 
@@ -71,8 +76,8 @@ def load_model(
         npu = NPUS.get(config.npu or "host")
         programs = compiled.load(
             caches | (adapters.arrays if adapters else {}),
-            {**build.id_limits, **(kv.stored_blocks(pool) if kv else {})},
-            kv.call_rules(pool) if kv else None,
+            {**build.id_limits, **(kv.stored_blocks(num_blocks) if kv else {})},
+            kv.call_rules(num_blocks) if kv else None,
             Roofline(build.network, config, npu.peak).seconds if npu else None,
         )
         logger.info(_summary(build, state))
@@ -97,6 +102,6 @@ def _summary(build: Build, state: DeviceState) -> str:
     limited = " (all that the KV pool holds)" if state.context < build.context else ""
     return (
         f"{config.served_name}{device}: {weights}, a context of {state.context} tokens{limited}, "
-        f"{state.pool} KV blocks of {config.block_size} tokens "
-        f"(up to {format_bytes(build.kv.nbytes(state.pool))})"
+        f"{state.num_blocks} KV blocks of {config.block_size} tokens "
+        f"(up to {format_bytes(build.kv.nbytes(state.num_blocks))})"
     )

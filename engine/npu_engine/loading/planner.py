@@ -124,11 +124,11 @@ def _describe(build: Build, share: Share) -> Plan:
     on_npu = "eager" if is_eager(config.block_size, context) else "flash"
     return replace(
         plan,
-        max_model_len=build.kv.context(share.pool) if fits else context,
+        max_model_len=build.kv.context(share.num_blocks) if fits else context,
         attention="paged" if config.on_host else on_npu,
         block_size=int(config.block_size),
         prefill_chunk_size=int(config.prefill_chunk_size),
         max_num_seqs=int(config.max_num_seqs),
-        num_kv_blocks=share.pool if fits else None,
-        full_length_requests=build.kv.full_sequences(share.pool) if fits else None,
+        num_kv_blocks=share.num_blocks if fits else None,
+        full_length_requests=build.kv.full_sequences(share.num_blocks) if fits else None,
     )

@@ -48,7 +48,7 @@ def simulate(model: ModelConfig, traffic: Traffic, threads: int | None = None) -
     else:
         peak = NPUS[str(config.npu)].peak
     roofline = Roofline(build.network, config, peak)
-    return Simulation(config, build.kv, share.pool, roofline, traffic).forecast()
+    return Simulation(config, build.kv, share.num_blocks, roofline, traffic).forecast()
 
 
 def compile_model(model: ModelConfig, folder: str | os.PathLike[str]) -> None:
@@ -82,5 +82,5 @@ def compile_model(model: ModelConfig, folder: str | os.PathLike[str]) -> None:
 def _start_once(config: ModelConfig) -> None:
     """This fills the artifact's cache, and shows that it lacks nothing."""
     build = build_model(ModelSource(config))
-    pool = max(build.kv.least_pool, build.kv.blocks_per_sequence) if build.kv else 0
-    load_model(build, pool, create_executor("native", 1), Ledger(sys.maxsize), CompileCache())
+    num_blocks = max(build.kv.least_pool, build.kv.blocks_per_sequence) if build.kv else 0
+    load_model(build, num_blocks, create_executor("native", 1), Ledger(sys.maxsize), CompileCache())

@@ -15,12 +15,14 @@ def bucketed_bias(bidirectional: bool) -> Reader:
 
     def read(checkpoint: Checkpoint, source: str, kind: str, spec: StackSpec) -> Tensor:
         table = checkpoint.tensor(f"{source}.{kind}")
-        ahead = torch.arange(-spec.distance_reach, spec.distance_reach + 1)
+        ahead = torch.arange(-spec.max_relative_distance, spec.max_relative_distance + 1)
         buckets = len(table) // 2 if bidirectional else len(table)
         distance = ahead.abs() if bidirectional else (-ahead).clamp_min(0)
         # Half the buckets hold one distance each, and the rest grow geometrically.
         exact = buckets // 2
-        growth = (distance.clamp_min(exact) / exact).log() / math.log(spec.distance_reach / exact)
+        growth = (distance.clamp_min(exact) / exact).log() / math.log(
+            spec.max_relative_distance / exact
+        )
         far = (exact + (growth * (buckets - exact)).long()).clamp_max(buckets - 1)
         bucket = torch.where(distance < exact, distance, far)
         return table[bucket + buckets * (ahead > 0) * bidirectional].T

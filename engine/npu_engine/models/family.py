@@ -50,7 +50,7 @@ class Family:
     readers: Mapping[str, Reader] = field(default_factory=dict)
     # What its requests mean. `loading.builders` has a function for each.
     pipeline: Pipeline = "generate"
-    # Patterns for how the names end of stored tensors that it may leave unread.
+    # Patterns for the name suffixes of stored tensors that it may leave unread.
     unused: tuple[str, ...] = ()
     # More of the checkpoint's modules that may hold a copy of the embedding table.
     tied: tuple[str, ...] = ()
@@ -62,9 +62,9 @@ class Family:
     reads_quantized: str | None = None
     # The longest context that a config allows.
     context: Callable[[Any], int] = attrgetter("max_position_embeddings")
-    # How the names of the architectures that it serves end.
+    # The name suffixes of the architectures that it serves.
     architectures: tuple[str, ...] = ("ForCausalLM", "LMHeadModel")
-    # An encoder's head for such an ending, given the config.
+    # An encoder's head for such a suffix, given the config.
     heads: Mapping[str, Callable[[Any], list[DenseSpec]]] = field(default_factory=dict)
     vision: type[Vision] | None = None
     # For a family that pairs a tower with any of several language models: those, by model type.
@@ -82,7 +82,7 @@ def with_vision(text_models: Mapping[str, Family], vision: type[Vision]) -> Fami
             config.text_config.tie_word_embeddings = config.tie_word_embeddings
             spec = text.describe and text.describe(config.text_config, context)
             assert isinstance(spec, DecoderSpec)
-            return replace(spec, has_bidirectional_spans=bool(vision.bidirectional))
+            return replace(spec, has_bidirectional_ranges=bool(vision.bidirectional))
 
         def under(prefix: str) -> dict[str, str]:
             return {ours: re.sub("^model", prefix, name) for ours, name in text.modules.items()}

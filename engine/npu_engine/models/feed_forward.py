@@ -41,18 +41,16 @@ class Experts(nn.Module):
     def __init__(self, spec: ExpertsSpec, width: int) -> None:
         super().__init__()
         self.spec, inner, bias = spec, spec.expert.width, spec.expert.bias
-        self.router = Affine(spec.count, width, bias=bias)
-        self.gates = ExpertStack(spec.count, inner, width, bias=bias)
-        self.ups = ExpertStack(spec.count, inner, width, bias=bias)
-        self.downs = ExpertStack(spec.count, width, inner, bias=bias)
+        self.router = Affine(spec.num_experts, width, bias=bias)
+        self.gates = ExpertStack(spec.num_experts, inner, width, bias=bias)
+        self.ups = ExpertStack(spec.num_experts, inner, width, bias=bias)
+        self.downs = ExpertStack(spec.num_experts, width, inner, bias=bias)
         self.shared = spec.shared and Mlp(spec.shared, width)
         self.shared_gate = spec.shared and Linear(width, 1)
 
     def forward(self, x: Tensor, adapters: Tensor | None) -> Tensor:
         spec, gates, ups, downs = self.spec, self.gates, self.ups, self.downs
-        ids, shares = ops.route(
-            x, self.router.weight, self.router.bias, spec.chosen, spec.normalize
-        )
+        ids, shares = ops.route(x, self.router.weight, self.router.bias, spec.top_k, spec.normalize)
         weights = (gates.weight, ups.weight, downs.weight, gates.bias, ups.bias, downs.bias)
         unit = (spec.expert.width, spec.expert.activation, spec.limit, spec.alpha)
         mixed = ops.experts(x, ids, shares, *weights, *unit)

@@ -79,7 +79,7 @@ class RotaryAngles(nn.Module):
     def __init__(self, rope: Rope) -> None:
         super().__init__()
         self.frequencies = nn.Buffer(rope.frequencies)
-        self.gain = rope.gain
+        self.gain = rope.attention_factor
 
     def forward(self, positions: Tensor) -> Tensor:
         return ops.rotary_angles(positions, self.frequencies, self.gain)

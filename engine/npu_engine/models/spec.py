@@ -14,12 +14,12 @@ from torch import Tensor
 from npu_engine.device.ops.attention import MAX_HEAD_DIM
 
 # Where a layer's norms stand, for a branch f and a norm n:
-#   input     x + f(n(x))
+#   pre       x + f(n(x))
 #   output    x + n(f(x))
-#   both      x + n(f(n(x)))
-#   sum       n(x + f(x))
+#   sandwich  x + n(f(n(x)))
+#   post      n(x + f(x))
 #   parallel  x + attention(n(x)) + mlp(n(x)), with one norm
-NormPlace = Literal["input", "output", "both", "sum", "parallel"]
+NormPlace = Literal["pre", "output", "sandwich", "post", "parallel"]
 
 
 def _check_sizes(largest: int = 1 << 24, **sizes: int) -> None:
@@ -31,7 +31,7 @@ def _check_sizes(largest: int = 1 << 24, **sizes: int) -> None:
 @dataclass(frozen=True, eq=False)
 class Rope:
     frequencies: Tensor  # [rotated dimensions / 2]
-    gain: float = 1.0
+    attention_factor: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,8 @@ class MlpSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class ExpertsSpec:
-    count: int
-    chosen: int
+    num_experts: int
+    top_k: int
     expert: MlpSpec  # Always gated.
     normalize: bool
     shared: MlpSpec | None = None  # One more expert, which every token uses.
@@ -94,14 +94,14 @@ class ExpertsSpec:
 
     @property
     def width(self) -> int:
-        return self.chosen * self.expert.width
+        return self.top_k * self.expert.width
 
 
 @dataclass(frozen=True)
 class LayerSpec:
     mixer: AttentionSpec
     feed_forward: MlpSpec | ExpertsSpec
-    norm_place: NormPlace = "input"
+    norm_place: NormPlace = "pre"
     cross: AttentionSpec | None = None  # To an encoder's output.
 
     def with_mixer(self, **changes: Any) -> Self:
@@ -194,7 +194,9 @@ class StackSpec:
     norm: NormSpec
     final_norm: bool = True
     causal: bool = False
-    distance_reach: int = 0  # If not 0, scores have a bias by distance, the same from here on.
+    max_relative_distance: int = (
+        0  # If not 0, scores have a bias by distance, the same from here on.
+    )
 
     def __post_init__(self) -> None:
         _check_sizes(width=self.width, context=self.context)
@@ -231,7 +233,7 @@ class DecoderSpec(StackSpec):
     causal: bool = True
     # For one that takes images: whether some of a prompt's tokens attend to later ones, and for
     # each rotary frequency whether it follows time (0), height (1) or width (2).
-    has_bidirectional_spans: bool = False
+    has_bidirectional_ranges: bool = False
     rope_axes: Sequence[int] = ()
 
 

@@ -13,7 +13,7 @@ from npu_engine.models.layers import Linear, RotaryAngles, norm_if
 from npu_engine.models.spec import ExpertsSpec, LayerSpec, StackSpec
 from npu_engine.models.towers.tower import Tower
 
-ATTENTION_WEIGHTS = "weights."  # How the name of each layer's output of them begins.
+ATTENTION_WEIGHTS = "weights."  # The name prefix of those outputs, one for each layer.
 
 
 class Network(nn.Module):
@@ -47,7 +47,7 @@ class Layer(nn.Module):
         norm, feed_forward = partial(norm_if, width=stack.width, spec=stack.norm), spec.feed_forward
         self.attention_norm = norm(place != "output")
         self.attention = Attention(spec.mixer, stack)
-        self.attention_output_norm = norm(place in ("output", "both"))
+        self.attention_output_norm = norm(place in ("output", "sandwich"))
         self.cross_norm = norm(spec.cross is not None)
         self.cross = spec.cross and encoder and CrossAttention(spec.cross, stack, encoder)
         self.mlp_norm = norm(place not in ("output", "parallel"))
@@ -56,13 +56,13 @@ class Layer(nn.Module):
             if isinstance(feed_forward, ExpertsSpec)
             else Mlp(feed_forward, stack.width)
         )
-        self.mlp_output_norm = norm(place in ("output", "both"))
+        self.mlp_output_norm = norm(place in ("output", "sandwich"))
 
     def forward(self, x: Tensor, metadata: AttentionMetadata) -> Tensor:
         if self.norm_place == "parallel":
             normed = self.attention_norm(x)
             x = x + self.mlp(normed, metadata.adapters) + self.attention(normed, metadata)
-        elif self.norm_place == "sum":
+        elif self.norm_place == "post":
             x = self.attention_norm(x + self.attention(x, metadata))
             x = self.cross_norm(x + self.cross(x, metadata)) if self.cross else x
             x = self.mlp_norm(x + self.mlp(x, metadata.adapters))
@@ -82,7 +82,7 @@ class Body(nn.Module):
         self.angles = nn.ModuleList(RotaryAngles(rope) for rope in self.ropes)
         self.layers = nn.ModuleList(Layer(layer, spec, encoder) for layer in spec.layers)
         self.norm = norm_if(spec.final_norm, spec.width, spec.norm)
-        heads, reach = spec.layers[0].mixer.heads, spec.distance_reach
+        heads, reach = spec.layers[0].mixer.heads, spec.max_relative_distance
         self.distance_bias = Affine(heads, 2 * reach + 1, bias=False) if reach else None
         self.attentions = [each for each in self.modules() if isinstance(each, AttentionBase)]
         # The names of what it returns after the hidden states: each layer's input, and weights.

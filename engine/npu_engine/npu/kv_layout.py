@@ -64,43 +64,43 @@ class KvLayout:
         usual = fitting(self.largest_pool, _USUAL_SHARE)
         return max(usual, fitting(self.blocks_per_sequence, _LARGEST_SHARE), 1)
 
-    def context(self, pool: int) -> int:
-        fits = self._usable(pool) >= self.blocks_per_sequence
-        return self._spec.context if fits else self._usable(pool) * self._config.block_size
+    def context(self, num_blocks: int) -> int:
+        fits = self._usable(num_blocks) >= self.blocks_per_sequence
+        return self._spec.context if fits else self._usable(num_blocks) * self._config.block_size
 
-    def full_sequences(self, pool: int) -> int:
-        return min(self._usable(pool) // self.blocks_per_sequence, self._config.max_num_seqs)
+    def full_sequences(self, num_blocks: int) -> int:
+        return min(self._usable(num_blocks) // self.blocks_per_sequence, self._config.max_num_seqs)
 
-    def blocks(self, pool: int) -> dict[str, int]:
+    def blocks(self, num_blocks: int) -> dict[str, int]:
         """By table. No more than a ring, or a slot, is of use to each running sequence."""
         seqs = self._config.max_num_seqs
         counts = {
-            GLOBAL_TABLE: pool,
-            LOCAL_TABLE: min(pool, seqs * self.table_widths.get(LOCAL_TABLE, 0)),
+            GLOBAL_TABLE: num_blocks,
+            LOCAL_TABLE: min(num_blocks, seqs * self.table_widths.get(LOCAL_TABLE, 0)),
             # Few answers fill half their context.
-            CROSS_TABLE: min(seqs, -(-2 * pool // self.blocks_per_sequence)),
+            CROSS_TABLE: min(seqs, -(-2 * num_blocks // self.blocks_per_sequence)),
         }
         return {table: counts[table] for table in self.table_widths}
 
-    def stored_blocks(self, pool: int) -> dict[str, int]:
+    def stored_blocks(self, num_blocks: int) -> dict[str, int]:
         """With those that no sequence can hold."""
-        return self.blocks(pool)
+        return self.blocks(num_blocks)
 
-    def call_rules(self, pool: int) -> CallRules | None:
+    def call_rules(self, num_blocks: int) -> CallRules | None:
         return None
 
-    def nbytes(self, pool: int) -> int:
-        return sum(buffer.nbytes for buffer in self.buffers(pool).values())
+    def nbytes(self, num_blocks: int) -> int:
+        return sum(buffer.nbytes for buffer in self.buffers(num_blocks).values())
 
-    def device_memory(self, pool: int) -> dict[str, int]:
+    def device_memory(self, num_blocks: int) -> dict[str, int]:
         """On each device, by purpose."""
-        return {"kv_blocks": self.nbytes(pool)}
+        return {"kv_blocks": self.nbytes(num_blocks)}
 
-    def device_bytes(self, pool: int) -> int:
-        return sum(self.device_memory(pool).values())
+    def device_bytes(self, num_blocks: int) -> int:
+        return sum(self.device_memory(num_blocks).values())
 
-    def buffers(self, pool: int) -> dict[str, Buffer]:
-        blocks, sizes = self.stored_blocks(pool), self._block_sizes
+    def buffers(self, num_blocks: int) -> dict[str, Buffer]:
+        blocks, sizes = self.stored_blocks(num_blocks), self._block_sizes
         buffers = {
             name: cache_buffer(layer.spec, self._config, blocks[layer.table], sizes[layer.table])
             for name, layer in self._layers.items()
@@ -110,7 +110,7 @@ class KvLayout:
             buffers |= encoder_caches(self._encoder, self._config, 1, frames, prefix="encoder")
         return buffers
 
-    def cache_groups(self, pool: int, caches: Collection[Array]) -> list[CacheGroup]:
+    def cache_groups(self, num_blocks: int, caches: Collection[Array]) -> list[CacheGroup]:
         """For the scheduler. `caches` are the arrays that `buffers` describes."""
         # A ring forgets, so a prefix's blocks would not hold all that continuing it needs. Behind
         # an encoder, a prefix is a token or two.
@@ -118,7 +118,7 @@ class KvLayout:
             GLOBAL_TABLE
         ]
         groups: list[CacheGroup] = []
-        for table, blocks in self.blocks(pool).items():
+        for table, blocks in self.blocks(num_blocks).items():
             if table == CROSS_TABLE:
                 groups.append(Slots(table, blocks, idle_first=True))
             elif table == LOCAL_TABLE:
@@ -135,5 +135,5 @@ class KvLayout:
             blocks, self._config.block_size, name=GLOBAL_TABLE, prefix_caching=prefix_caching
         )
 
-    def _usable(self, pool: int) -> int:
-        return pool
+    def _usable(self, num_blocks: int) -> int:
+        return num_blocks

@@ -40,25 +40,25 @@ class NpuKvLayout(KvLayout):
         larger = range(self.least_pool + 1, self.largest_pool + 1)
         return self.least_pool + bisect_right(larger, budget, key=self.device_bytes)
 
-    def blocks(self, pool: int) -> dict[str, int]:
+    def blocks(self, num_blocks: int) -> dict[str, int]:
         return {
-            table: self._usable(pool)
+            table: self._usable(num_blocks)
             if table == GLOBAL_TABLE
             else self._config.max_num_seqs * width
             for table, width in self.table_widths.items()
         }
 
-    def stored_blocks(self, pool: int) -> dict[str, int]:
-        return {table: blocks + 1 for table, blocks in self.blocks(pool).items()}
+    def stored_blocks(self, num_blocks: int) -> dict[str, int]:
+        return {table: blocks + 1 for table, blocks in self.blocks(num_blocks).items()}
 
-    def call_rules(self, pool: int) -> CallRules:
+    def call_rules(self, num_blocks: int) -> CallRules:
         written = {t: self._block_sizes[t] for t in self.table_widths if t != CROSS_TABLE}
-        return CallRules(written, scratch_blocks=self.blocks(pool))
+        return CallRules(written, scratch_blocks=self.blocks(num_blocks))
 
-    def device_memory(self, pool: int) -> dict[str, int]:
+    def device_memory(self, num_blocks: int) -> dict[str, int]:
         config, sizes = self._config, self._block_sizes
         tokens = {
-            GLOBAL_TABLE: pool * config.block_size,
+            GLOBAL_TABLE: num_blocks * config.block_size,
             LOCAL_TABLE: config.max_num_seqs * (self._window + config.prefill_chunk_size),
             CROSS_TABLE: config.max_num_seqs * sizes[CROSS_TABLE],
         }
@@ -80,6 +80,6 @@ class NpuKvLayout(KvLayout):
         sizes = self._config.block_size, self._config.prefill_chunk_size
         return BigBlockCache(blocks, *sizes, copy, name=GLOBAL_TABLE, prefix_caching=prefix_caching)
 
-    def _usable(self, pool: int) -> int:
+    def _usable(self, num_blocks: int) -> int:
         """The largest pool needs no scratch block: a batch with padding leaves room unused."""
-        return pool if pool == self.largest_pool else pool - 1
+        return num_blocks if num_blocks == self.largest_pool else num_blocks - 1

@@ -38,7 +38,7 @@ class Roofline:
         body, self._tower = getattr(network, "body", nn.Identity()), tower_parameters(network)
         # For each layer with experts: their parameters, and the share of those that a row uses.
         self._experts = Counter(
-            (sum(map(count_parameters, (m.gates, m.ups, m.downs))), m.spec.chosen / m.spec.count)
+            (sum(map(count_parameters, (m.gates, m.ups, m.downs))), m.spec.top_k / m.spec.num_experts)
             for m in body.modules()
             if isinstance(m, Experts)
         )

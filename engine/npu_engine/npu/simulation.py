@@ -72,14 +72,19 @@ class _Arrival(Sequence):
 
 class Simulation:
     def __init__(
-        self, config: ModelConfig, kv: KvLayout, pool: int, roofline: Roofline, traffic: Traffic
+        self,
+        config: ModelConfig,
+        kv: KvLayout,
+        num_blocks: int,
+        roofline: Roofline,
+        traffic: Traffic,
     ) -> None:
-        context, length = kv.context(pool), traffic.tokens_in + traffic.tokens_out
+        context, length = kv.context(num_blocks), traffic.tokens_in + traffic.tokens_out
         if length > context:
             raise LoadError(
                 f"--tokens-in and --tokens-out come to {length}, but the context is {context}."
             )
-        self._config, self._kv, self._pool, self._traffic = config, kv, pool, traffic
+        self._config, self._kv, self._pool, self._traffic = config, kv, num_blocks, traffic
         self._seconds = roofline.seconds
 
     def forecast(self) -> Forecast:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 from npu_engine.errors import GenerationError
-from npu_engine.runtime.job import End, Job, Listener, Part, Update, step_error
+from npu_engine.runtime.job import End, Job, Part, Update, UpdateListener, step_error
 
 MAX_RUNNING = 32  # The others have not opened their input yet, so a long queue costs no memory.
 
@@ -30,7 +30,7 @@ class HostJob(Job, ABC):
 class Children:
     """The device jobs of one host job. They pass a full queue, as their parent was accepted."""
 
-    def __init__(self, parent: HostJob, submit: Callable[[Job, Listener], None]) -> None:
+    def __init__(self, parent: HostJob, submit: Callable[[Job, UpdateListener], None]) -> None:
         self.unfinished: set[Job] = set()
         self._parent, self._submit = parent, submit
         self._updates: queue.SimpleQueue[Update | None] = queue.SimpleQueue()
@@ -70,7 +70,7 @@ class HostJobs:
 
     def __init__(
         self,
-        submit: Callable[[Job, Listener], None],
+        submit: Callable[[Job, UpdateListener], None],
         abort: Callable[[set[Job]], None],
         report: Callable[[Update], None],
     ) -> None:

@@ -63,7 +63,7 @@ class Progress:
 
 Update = tuple[Any, Part]  # A job, and its part.
 # Called on the engine's thread, once a step, with all that the step made for it. It must be quick.
-Listener = Callable[[list[Update]], object]
+UpdateListener = Callable[[list[Update]], object]
 
 
 class Worker(Protocol):
@@ -75,7 +75,10 @@ class Worker(Protocol):
         """Drop a job that was aborted."""
 
     def step(self, before_running: Callable[[], None]) -> list[Update]:
-        """Do one piece of work, if there is any. If it fails, so do its jobs, and no others."""
+        """Do one piece of work, if there is any. If it fails, so do its jobs, and no others.
+
+        It calls `before_running` just before the device runs, which sends the last step's parts.
+        """
 
     def stats(self) -> ModelStats:
         """Any thread may ask."""

@@ -10,7 +10,7 @@ from dataclasses import replace
 from npu_engine.device.profiler import Profiler
 from npu_engine.errors import EngineError, EngineStoppedError, InvalidRequestError, OverloadedError
 from npu_engine.runtime.host_jobs import HostJob, HostJobs
-from npu_engine.runtime.job import End, Job, Listener, Part, Update, Worker
+from npu_engine.runtime.job import End, Job, Part, Update, UpdateListener, Worker
 from npu_engine.runtime.stats import ModelStats
 from npu_engine.runtime.watchdog import Watchdog
 
@@ -27,12 +27,14 @@ class EngineLoop:
     ) -> None:
         self._workers, self._max_queued, self._profiler = workers, max_queued, profiler
         self._host_jobs = HostJobs(self._enqueue, self.abort, self._report)
-        self._listeners: dict[Job, Listener] = {}  # Of each job that has arrived, until it ends.
-        self._outbox: list[tuple[Listener, list[Update]]] = []
+        self._listeners: dict[
+            Job, UpdateListener
+        ] = {}  # Of each job that has arrived, until it ends.
+        self._outbox: list[tuple[UpdateListener, list[Update]]] = []
 
         # The inbox. Other threads touch only these, under the lock.
         self._lock = threading.Condition()
-        self._arrivals: list[tuple[Job, Listener]] = []
+        self._arrivals: list[tuple[Job, UpdateListener]] = []
         self._aborts: list[tuple[Job, EngineError | None]] = []
         self._host_updates: list[Update] = []
         self._closed = self._stuck = False
@@ -52,7 +54,7 @@ class EngineLoop:
         """Whether the caller, such as a listener, would wait for ever for the engine."""
         return threading.current_thread() in (self._thread, self._watchdog.thread)
 
-    def submit(self, jobs: Sequence[Job], listener: Listener) -> None:
+    def submit(self, jobs: Sequence[Job], listener: UpdateListener) -> None:
         with self._lock:
             self.check_room(len(jobs))
             fresh = {job for job in jobs if not job.submitted and job.model in self._workers}
@@ -98,7 +100,7 @@ class EngineLoop:
         return {n: replace(each, waiting=each.waiting + queued[n]) for n, each in stats.items()}
 
     def abort(self, jobs: Iterable[Job], error: EngineError | None = None) -> None:
-        """Their listeners hear no more of them, unless there is an `error` to end them with."""
+        """Parts already made may still arrive. No last part follows, unless it is the `error`."""
         with self._lock:
             for job in jobs:
                 self._aborts.append((job, error))
@@ -114,7 +116,7 @@ class EngineLoop:
             if not self._stuck:
                 self._thread.join()
 
-    def _enqueue(self, job: Job, listener: Listener) -> None:
+    def _enqueue(self, job: Job, listener: UpdateListener) -> None:
         with self._lock:
             self._arrivals.append((job, listener))
             self._lock.notify()
@@ -202,14 +204,14 @@ class EngineLoop:
                 )
 
     def _post(self, updates: list[Update]) -> None:
-        batches: defaultdict[Listener, list[Update]] = defaultdict(list)
+        batches: defaultdict[UpdateListener, list[Update]] = defaultdict(list)
         for job, part in updates:
             listener = self._listeners.pop(job) if part.is_last else self._listeners[job]
             batches[listener].append((job, part))
         self._outbox += batches.items()
 
     def _deliver(self) -> None:
-        """Put off until the device is about to run, when other threads can have the GIL."""
+        """Called just before the device runs, so listeners' threads work while the GIL is free."""
         outbox, self._outbox = self._outbox, []
         for listener, batch in outbox:
             try:

@@ -49,9 +49,14 @@ class BlockPool:
         self._holders[block] = self.holders(block) + 1
 
     def publish(self, block: int, block_hash: bytes) -> None:
-        """Offer a block as far as the hash reaches, which must never be written again."""
+        """Register a held block under a hash. The tokens that it covers must not be rewritten."""
         if (earlier := self._block_of.get(block_hash)) is not None:
             self._hashes_of[earlier].remove(block_hash)
+            if not self._hashes_of[earlier]:
+                del self._hashes_of[earlier]
+                if earlier in self._evictable:
+                    del self._evictable[earlier]
+                    self._blank.append(earlier)
         self._block_of[block_hash] = block
         self._hashes_of.setdefault(block, set()).add(block_hash)
 

@@ -3,6 +3,8 @@
 import hashlib
 from abc import ABC, abstractmethod
 from array import array
+from collections import Counter
+from collections.abc import Iterable
 
 from npu_engine.scheduling.blocks import BlockPool
 from npu_engine.scheduling.sequence import Sequence
@@ -20,7 +22,10 @@ class CacheGroup(ABC):
         return False
 
     @abstractmethod
-    def can_admit(self, sequence: Sequence, prefix: int, num_running: int) -> bool: ...
+    def can_admit(
+        self, sequence: Sequence, prefix: int, num_staying: int, leaving: Iterable[Sequence]
+    ) -> bool:
+        """Whether it would fit, once the running sequences in `leaving` were released."""
 
     @abstractmethod
     def admit(self, sequence: Sequence, prefix: int) -> None:
@@ -73,10 +78,15 @@ class PagedCache(CacheGroup):
             and self._hash(other, index) == self._hash(sequence, index)
         )
 
-    def can_admit(self, sequence: Sequence, prefix: int, num_running: int) -> bool:
-        shared = sum(self.pool.holders(each) > 0 for each in self._cached_blocks(sequence, prefix))
+    def can_admit(
+        self, sequence: Sequence, prefix: int, num_staying: int, leaving: Iterable[Sequence]
+    ) -> bool:
+        released = Counter(block for each in leaving for block in each.block_tables[self.name])
+        freed = sum(count == self.pool.holders(block) for block, count in released.items())
+        cached = self._cached_blocks(sequence, prefix)
+        shared = sum(self.pool.holders(block) > released[block] for block in cached)
         needed = self._blocks_for(len(sequence.tokens)) - shared
-        return needed + self._spare_blocks * num_running <= self.pool.free
+        return needed + self._spare_blocks * num_staying <= self.pool.free + freed
 
     def admit(self, sequence: Sequence, prefix: int) -> None:
         sequence.block_tables[self.name] = cached = self._cached_blocks(sequence, prefix)

@@ -1,13 +1,13 @@
 """Continuous batching: which sequences run, and which of their tokens the next step computes.
 
-Sequences rank by priority, then by how few running sequences their owner has, and then by arrival.
-The best waiting one is admitted first, and the worst running one is preempted first. So the
-oldest sequence of the best priority is never preempted, and ends as long as it fits the pool by
-itself, which callers ensure.
+Sequences rank by priority, and then by how few running sequences their owner has. The best waiting
+one is admitted first, and equals take turns. The worst running one is preempted first, and of
+equals the last admitted. So some sequence of the best priority is never preempted, and ends as
+long as it fits the pool by itself, which callers ensure.
 """
 
 from collections import Counter, OrderedDict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
 from npu_engine.scheduling.cache_groups import CacheGroup
@@ -59,7 +59,7 @@ class Scheduler(Generic[S]):
     def remove(self, sequence: S) -> None:
         """Drop a sequence that has finished or was aborted."""
         if sequence in self.running:
-            self._evict(sequence)
+            self._release(sequence)
         else:
             self._dequeue(sequence)
         self._may_admit = True
@@ -68,17 +68,20 @@ class Scheduler(Generic[S]):
         """Begin a running sequence again with other tokens. If they fit, it keeps its slots."""
         self._requeue(sequence)
         sequence.tokens, sequence.block_hashes = list(tokens), []
-        if self._caches_fit(sequence, 0):
+        if self._caches_fit(sequence, 0, []):
             self._admit(sequence, 0)
 
-    def schedule(self) -> list[Span[S]]:
-        """The next step's work. It is empty only when there are no sequences."""
+    def schedule(self, is_ready: Callable[[Span[S]], bool] = lambda _: True) -> list[Span[S]]:
+        """The next step's work. It is empty only when there are no sequences.
+
+        A prompt's span that is not ready, as it waits for an encoder, takes none of the rows.
+        """
         if self._may_admit:
             self._admit_waiting()
         decodes = self._decode_spans()
         if self._mixed_batches:
-            return decodes + self._prefill_spans()
-        chunks = [] if decodes and self._decode_is_next else self._prefill_spans()
+            return decodes + self._prefill_spans(is_ready)
+        chunks = [] if decodes and self._decode_is_next else self._prefill_spans(is_ready)
         self._decode_is_next = bool(chunks)
         return chunks or decodes
 
@@ -104,7 +107,7 @@ class Scheduler(Generic[S]):
                 self._preempt(self._worst_running())
         return [Span(s, s.num_computed, s.num_computed + 1) for s in decoding if s.is_decoding]
 
-    def _prefill_spans(self) -> list[Span[S]]:
+    def _prefill_spans(self, is_ready: Callable[[Span[S]], bool]) -> list[Span[S]]:
         """The prompts nearest their end go first, but the oldest never waits twice in a row."""
         prompts = [each for each in self.running if not each.is_decoding]
         if not prompts:
@@ -115,12 +118,13 @@ class Scheduler(Generic[S]):
         spans, budget = [], self._chunk_size
         for sequence in prompts:
             start, end = sequence.num_computed, sequence.chunk_end(budget)
-            if sequence is oldest:  # A few rows that others left over are no real turn.
+            if sequence is oldest:  # If it is cut to under half a chunk, it goes first next step.
                 is_cut_short = end < sequence.chunk_end(self._chunk_size)
                 self._oldest_prompt_is_next = is_cut_short and 2 * (end - start) < self._chunk_size
             if end > start:
-                spans.append(Span(sequence, start, end))
-                budget = budget - (end - start) if self._mixed_batches else 0
+                spans.append(span := Span(sequence, start, end))
+                if is_ready(span):
+                    budget = budget - (end - start) if self._mixed_batches else 0
         return spans
 
     def _admit_waiting(self) -> None:
@@ -135,7 +139,7 @@ class Scheduler(Generic[S]):
                 self._admit(sequence, prefix)
                 admitted.add(key)
             else:
-                # Nobody passes it, or it might starve. Owners whose turn came before its may go on.
+                # It blocks the line, or it might starve. Only owners just admitted may add more.
                 eligible &= admitted - {key}
         self._may_admit = False
 
@@ -145,21 +149,35 @@ class Scheduler(Generic[S]):
         return any(c.will_cache(s, sequence, prefix) for s in prompts for c in self._caches)
 
     def _make_room(self, sequence: S, prefix: int) -> bool:
-        """A worse priority gives up whatever is needed; an equal, only a place in the batch."""
-        while len(self.running) == self._max_running or not self._caches_fit(sequence, prefix):
-            worst = self._worst_running()
-            lead = self._num_running[worst.owner] - self._num_running[sequence.owner]
-            has_too_many = worst.priority == sequence.priority and lead > 1
-            if not (
-                worst.priority > sequence.priority
-                or (has_too_many and self._caches_fit(sequence, prefix))
-            ):
-                return False
-            self._preempt(worst)
+        """Preempts only those whose leaving lets it in."""
+        if self._fits(sequence, prefix, []):
+            return True
+        victims = self._may_displace(sequence, prefix)
+        if not victims or not self._fits(sequence, prefix, victims):
+            return False
+        for spared in victims.copy():
+            if self._fits(sequence, prefix, fewer := [s for s in victims if s is not spared]):
+                victims = fewer
+        for victim in reversed(victims):
+            self._preempt(victim)
         return True
 
-    def _caches_fit(self, sequence: S, prefix: int) -> bool:
-        return all(cache.can_admit(sequence, prefix, len(self.running)) for cache in self._caches)
+    def _may_displace(self, sequence: S, prefix: int) -> list[S]:
+        """Best first. A worse priority gives up anything; an equal, only a place in the batch."""
+        if worse := [each for each in self.running if each.priority > sequence.priority]:
+            return sorted(worse, key=lambda each: self._rank(_queue_key(each)))
+        worst = self._worst_running()
+        lead = self._num_running[worst.owner] - self._num_running[sequence.owner]
+        has_too_many = worst.priority == sequence.priority and lead > 1
+        return [worst] if has_too_many and self._caches_fit(sequence, prefix, []) else []
+
+    def _fits(self, sequence: S, prefix: int, leaving: list[S]) -> bool:
+        has_place = len(self.running) - len(leaving) < self._max_running
+        return has_place and self._caches_fit(sequence, prefix, leaving)
+
+    def _caches_fit(self, sequence: S, prefix: int, leaving: list[S]) -> bool:
+        staying = len(self.running) - len(leaving)
+        return all(cache.can_admit(sequence, prefix, staying, leaving) for cache in self._caches)
 
     def _rank(self, key: QueueKey) -> tuple[int, int]:
         priority, owner = key
@@ -188,12 +206,12 @@ class Scheduler(Generic[S]):
         self.preemptions += 1
 
     def _requeue(self, sequence: S) -> None:
-        self._evict(sequence)
+        self._release(sequence)
         self._queues.setdefault(key := _queue_key(sequence), []).insert(0, sequence)
         self._queues.move_to_end(key, last=False)
         self._may_admit = True
 
-    def _evict(self, sequence: S) -> None:
+    def _release(self, sequence: S) -> None:
         self.running.remove(sequence)
         self._num_running -= Counter([sequence.owner])
         for cache in self._caches:

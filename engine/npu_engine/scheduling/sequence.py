@@ -22,7 +22,7 @@ class Sequence:
         # The same, for what matters only from some position on, as an image does.
         self.cache_keys_from: Mapping[int, str] = {}
         # Runs of tokens that attend to one another both ways, and so must share a chunk.
-        self.bidirectional_spans: list[range] = []
+        self.bidirectional_ranges: list[range] = []
 
         self.num_computed = 0  # The leading tokens whose KV is in the cache.
         self.num_cached: int | None = None  # What the prefix cache supplied when it first ran.
@@ -36,7 +36,7 @@ class Sequence:
         return len(self.tokens) - 1
 
     def chunk_end(self, budget: int) -> int:
-        """Where a chunk of at most `budget` tokens ends. It never cuts a bidirectional span."""
+        """Where a chunk of at most `budget` tokens ends. It never cuts a bidirectional range."""
         end = min(self.num_computed + budget, len(self.tokens))
-        cut = (span.start for span in self.bidirectional_spans if span.start < end < span.stop)
+        cut = (span.start for span in self.bidirectional_ranges if span.start < end < span.stop)
         return max(next(cut, end), self.num_computed)

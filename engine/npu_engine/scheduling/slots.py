@@ -1,6 +1,7 @@
 """Device memory that sequences with the same key share: an adapter, or what an encoder wrote."""
 
 from collections import Counter, OrderedDict
+from collections.abc import Iterable
 
 from npu_engine.scheduling.cache_groups import CacheGroup
 from npu_engine.scheduling.sequence import Sequence
@@ -20,9 +21,12 @@ class Slots(CacheGroup):
         self._slot_of: OrderedDict[str, int] = OrderedDict()  # Least recently used first.
         self._users: Counter[str] = Counter()
 
-    def can_admit(self, sequence: Sequence, prefix: int, num_running: int) -> bool:
+    def can_admit(
+        self, sequence: Sequence, prefix: int, num_staying: int, leaving: Iterable[Sequence]
+    ) -> bool:
         key = sequence.slot_keys.get(self._name)
-        return key is None or key in self._users or len(self._users) < self._count
+        users = self._users - Counter(each.slot_keys.get(self._name, "") for each in leaving)
+        return key is None or key in users or len(users) < self._count
 
     def admit(self, sequence: Sequence, prefix: int) -> None:
         if (key := sequence.slot_keys.get(self._name)) is None:

@@ -17,8 +17,8 @@ from npu_server.settings import Limits
 
 
 @dataclass(frozen=True)
-class Terms:
-    """The terms on which a request waits for the engine."""
+class QueueOptions:
+    """How a request waits for the engine."""
 
     arrival: float
     priority: int
@@ -65,27 +65,27 @@ class Bridge:
         self._unfinished: dict[Job, _Choice] = {}
 
     @contextmanager
-    def running(self, requests: Sequence[Job], terms: Terms) -> Iterator[Parts]:
+    def running(self, requests: Sequence[Job], queueing: QueueOptions) -> Iterator[Parts]:
         """Leaving the block aborts whatever has not finished."""
         self._loop = asyncio.get_running_loop()
         logs.note(model=requests[0].model)
         for request in requests:
-            request.priority = terms.priority
+            request.priority = queueing.priority
         self.engine.submit(requests, self._hand_over)
         parts = Parts(requests)
         for index, request in enumerate(requests):
-            timer = RequestTimer(self.metrics, request.model, terms.arrival)
+            timer = RequestTimer(self.metrics, request.model, queueing.arrival)
             self._unfinished[request] = _Choice(index, parts, timer)
         deadline = self._loop.call_later(
-            terms.seconds_left, self._cut, parts, DeadlineError(terms.seconds)
+            queueing.seconds_left, self._abort, parts, DeadlineError(queueing.seconds)
         )
         try:
             yield parts
         finally:
             deadline.cancel()
-            self._cut(parts)
+            self._abort(parts)
 
-    def _cut(self, parts: Parts, error: EngineError | None = None) -> None:
+    def _abort(self, parts: Parts, error: EngineError | None = None) -> None:
         """Frees the engine now, even if the reader is stalled and will see the error only later."""
         unfinished = [request for request in parts.requests if request in self._unfinished]
         self.engine.abort(unfinished)
@@ -108,7 +108,7 @@ class Bridge:
                 if part.is_last:
                     del self._unfinished[request]
                 elif choice.parts.queue.qsize() > (limit := self.limits.max_unread_tokens):
-                    self._cut(choice.parts, SlowReaderError(limit))
+                    self._abort(choice.parts, SlowReaderError(limit))
 
 
 async def _bridge_of(request: fastapi.Request) -> Bridge:

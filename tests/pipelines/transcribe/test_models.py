@@ -127,7 +127,7 @@ def test_detection_and_fallback_share_one_run_of_the_encoder(speech, monkeypatch
     attempts = spy(monkeypatch, WhisperPolicy, "_accept")
     request = run_window(speech, noise(6), prompt="hello " * 500 + "<|translate|> fox")
     assert (len(encodings), len(attempts)) == (1, 6)  # Random weights are never sure.
-    assert request.heard_language in ("en", "de", "ja")
+    assert request.detected_language in ("en", "de", "ja")
     length, prompt = prompt_of(request)
     assert length == 30
     assert prompt.endswith(b"hello < |translate|> fox")
@@ -142,8 +142,8 @@ def test_hotwords_outlast_a_long_prompt(speech):
 
 def test_a_doubtful_word_does_not_settle_the_language(speech, monkeypatch):
     monkeypatch.setattr(language, "_LIKELY", 1)
-    assert run_window(speech, noise(1)).heard_language is None
-    assert run_window(speech, noise(6)).heard_language
+    assert run_window(speech, noise(1)).detected_language is None
+    assert run_window(speech, noise(6)).detected_language
 
 
 def test_a_turbo_checkpoint_transcribes_but_does_not_translate(tmp_path):

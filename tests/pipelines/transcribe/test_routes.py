@@ -179,6 +179,11 @@ def test_hotwords_set_a_spelling(server):
         assert {"GreenApples", "KitchenWindow."} <= set(text.split())
 
 
+def test_a_transcription_cannot_be_asked_for_another_language(server):
+    with pytest.raises(openai.BadRequestError, match="audio/translations"):
+        transcribe(server, encode(clip("apples")), extra_body={"to_language": "en"})
+
+
 def test_a_prompt_sets_the_style(server):
     prompt = "unrelated words. " * 900 + "and so we wrote it all in lower case with no stops at all"
     assert transcribe(server, prompt=prompt).text != transcribe(server).text

@@ -17,7 +17,7 @@ from npu_engine.npu.rules import apply_device_rules
 from npu_engine.pipelines.decoding import programs as decoding
 from npu_engine.pipelines.decoding.cross_encoder import CrossEncoder
 from npu_engine.pipelines.decoding.runner import InputWriter, Runner, write_tokens
-from npu_engine.pipelines.decoding.sampler import Head, Sampler
+from npu_engine.pipelines.decoding.sampler import HeadIO, Sampler
 from npu_engine.pipelines.decoding.worker import DecodeWorker, EncoderStage
 from npu_engine.pipelines.encode.runner import BATCH_ROWS
 from npu_engine.pipelines.served import ServedModel
@@ -73,17 +73,17 @@ def decode_worker(
     state: DeviceState,
     programs: Programs,
     write_inputs: InputWriter = write_tokens,
-    head: Head | None = None,
+    head: HeadIO | None = None,
     stage: EncoderStage | None = None,
 ) -> DecodeWorker:
     kv, config = build.kv, build.config
     assert kv is not None
-    scratch = rules.scratch_blocks if (rules := kv.call_rules(state.pool)) else {}
+    scratch = rules.scratch_blocks if (rules := kv.call_rules(state.num_blocks)) else {}
     return DecodeWorker(
         Runner(programs, write_inputs, head or Sampler(), state.adapters, scratch),
         CrossEncoder(programs["encode"]).work_for if kv.has_encoder else stage,
         config,
-        kv.cache_groups(state.pool, state.caches.values()),
+        kv.cache_groups(state.num_blocks, state.caches.values()),
         adapter_slots=config.max_loras if state.adapters else 0,
     )
 

@@ -10,7 +10,7 @@ from npu_engine.loading.source import ModelSource
 from npu_engine.models.decoder import Decoder
 from npu_engine.models.forecaster import Forecaster
 from npu_engine.models.spec import ForecasterSpec
-from npu_engine.pipelines.decoding.sampler import Head
+from npu_engine.pipelines.decoding.sampler import HeadIO
 from npu_engine.pipelines.forecast.model import ForecastModel, write_features
 from npu_engine.pipelines.tracing import vectors
 
@@ -38,5 +38,5 @@ def build_forecaster(source: ModelSource) -> Build:
         trace_head=trace_head,
     )
     return replace(
-        build, create_worker=partial(decode_worker, write_inputs=write_features, head=Head())
+        build, create_worker=partial(decode_worker, write_inputs=write_features, head=HeadIO())
     )

@@ -105,9 +105,9 @@ def _seq2seq_model(build: Build, state: DeviceState) -> Seq2SeqModel:
             logger.warning("%s is decoded without its %s.", name, " and ".join(unheeded))
         start = stated.get("decoder_start_token_id", source.model_config.pad_token_id)
         forced = stated.get("forced_bos_token_id")
-        opening = [start] if forced is None else [start, forced]
+        decoder_prompt = [start] if forced is None else [start, forced]
         sizes = build.id_limits["tokens"], build.context, state.context
-        return Seq2SeqModel(name, source.tokenizer, *sizes, _end_tokens(source), opening)
+        return Seq2SeqModel(name, source.tokenizer, *sizes, _end_tokens(source), decoder_prompt)
 
 
 def _vision_model(vision: Vision, build: Build, state: DeviceState) -> VisionModel:

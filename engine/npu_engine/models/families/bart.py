@@ -62,7 +62,7 @@ def stack(
     layer = LayerSpec(
         attention,
         MlpSpec(getattr(config, f"{side}_ffn_dim"), activation, bias=True),
-        "input" if norms_first else "sum",
+        "pre" if norms_first else "post",
         cross=attention if side == "decoder" else None,
     )
     return {

@@ -58,7 +58,7 @@ def like_bert(
     layer = LayerSpec(
         multi_head(config.hidden_size, config.num_attention_heads),
         mlp or MlpSpec(config.intermediate_size, activation_named(config.hidden_act), bias=True),
-        "input" if norms_first else "sum",
+        "pre" if norms_first else "post",
     )
     return StackSpec(
         context=context,

@@ -36,7 +36,7 @@ def describe_gemma2(config: Any, context: int) -> DecoderSpec:
         logit_softcap=float(config.final_logit_softcapping or 0),
         sliding=True,
         feed_forward=MlpSpec(config.intermediate_size, activation, gated=True),
-        norm_place="both",
+        norm_place="sandwich",
         scale=config.query_pre_attn_scalar**-0.5,
         softcap=float(config.attn_logit_softcapping or 0),
     )

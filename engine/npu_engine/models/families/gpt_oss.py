@@ -27,8 +27,8 @@ _FP4 = torch.cat([_FP4_MAGNITUDES, -_FP4_MAGNITUDES])
 
 def describe(config: Any, context: int) -> DecoderSpec:
     experts = ExpertsSpec(
-        count=config.num_local_experts,
-        chosen=config.num_experts_per_tok,
+        num_experts=config.num_local_experts,
+        top_k=config.num_experts_per_tok,
         expert=llama.mlp(config, bias=True),
         normalize=True,
         limit=float(config.swiglu_limit),

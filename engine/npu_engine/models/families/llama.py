@@ -49,7 +49,7 @@ def like_llama(
     partial_rotary: bool = False,
     feed_forward: MlpSpec | ExpertsSpec | None = None,
     norm: NormSpec | None = None,
-    norm_place: NormPlace = "input",
+    norm_place: NormPlace = "pre",
     **attention: Any,
 ) -> DecoderSpec:
     """`attention` holds the fields of an `AttentionSpec` in which the family differs.

@@ -44,7 +44,7 @@ def describe(config: Any, context: int) -> DecoderSpec:
         MlpSpec(
             config.ffn_dim, activation_named(config.activation_function), bias=config.enable_bias
         ),
-        "input" if config.do_layer_norm_before else "sum",
+        "pre" if config.do_layer_norm_before else "post",
     )
     return DecoderSpec(
         context=context,

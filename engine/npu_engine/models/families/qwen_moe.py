@@ -26,8 +26,8 @@ _OTHERS = in_layers(
 
 def _with_experts(config: Any, spec: DecoderSpec, shared: MlpSpec | None = None) -> DecoderSpec:
     experts = ExpertsSpec(
-        count=config.num_experts,
-        chosen=config.num_experts_per_tok,
+        num_experts=config.num_experts,
+        top_k=config.num_experts_per_tok,
         expert=llama.mlp(config, config.moe_intermediate_size),
         normalize=config.norm_topk_prob,
         shared=shared,
@@ -51,7 +51,7 @@ def describe_qwen3_moe(config: Any, context: int) -> DecoderSpec:
 
 def _stacked(checkpoint: Checkpoint, source: str, kind: str, spec: StackSpec) -> torch.Tensor:
     parts = (layer.feed_forward for layer in spec.layers)
-    count = next(each.count for each in parts if isinstance(each, ExpertsSpec))
+    count = next(each.num_experts for each in parts if isinstance(each, ExpertsSpec))
     names = (source.replace("*", str(n)) for n in range(count))
     return torch.stack([checkpoint.tensor(f"{name}.{kind}") for name in names])
 

@@ -24,7 +24,7 @@ def describe(config: Any, context: int) -> StackSpec:
 def describe_mpnet(config: Any, context: int) -> StackSpec:
     require(config, relative_attention_num_buckets=32)
     spec = describe(config, context)
-    return replace(spec, embed=replace(spec.tokens, segment_types=0), distance_reach=128)
+    return replace(spec, embed=replace(spec.tokens, segment_types=0), max_relative_distance=128)
 
 
 def _pooled_labels(config: Any) -> list[DenseSpec]:

@@ -62,7 +62,7 @@ def describe_encoder(config: Any, context: int) -> StackSpec:
         embed=TokenEmbedSpec(config.vocab_size),
         layers=[layer] * config.num_layers,
         norm=NormSpec(config.layer_norm_epsilon),
-        distance_reach=config.relative_attention_max_distance,
+        max_relative_distance=config.relative_attention_max_distance,
     )
 
 

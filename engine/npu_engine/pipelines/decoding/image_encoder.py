@@ -42,13 +42,16 @@ class ImageEncoder:
         else:
             write_tokens(program, rows)
         if "kv_end" in program.inputs:
-            ends = [next((s[-1] for s in r.bidirectional_spans if at in s), at) for r, at in rows]
+            ends = [next((s[-1] for s in r.bidirectional_ranges if at in s), at) for r, at in rows]
             program.write("kv_end", np.array(ends, np.int32))
         if self._rope and self._rope_axes:
             places = np.array([each.images.coordinates(at) for each, at in rows], np.float32)
             # In doubles, so that a row's rounding cannot depend on its place in a vector.
             angles = (places[:, self._rope_axes] * self._rope.frequencies.numpy()).astype(float)
-            both = np.concatenate([np.cos(angles), np.sin(angles)], axis=1) * self._rope.gain
+            both = (
+                np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
+                * self._rope.attention_factor
+            )
             program.write("rope_angles", both.astype(np.float32))
 
     def _embed(self, rows: Sequence[Row]) -> Array:

@@ -36,7 +36,7 @@ Decision = Continue | Restart | Finish
 class Policy(ABC):
     """It runs on the engine's thread. If it raises, its own job fails and no other."""
 
-    wanted_outputs: tuple[str, ...] = ()  # How the names of the outputs that it reads begin.
+    wanted_outputs: tuple[str, ...] = ()  # Name prefixes of the program outputs that it reads.
 
     @abstractmethod
     def decide(self, sample: Sample) -> Decision:

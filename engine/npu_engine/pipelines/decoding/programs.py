@@ -45,7 +45,7 @@ def compile_decoder(
     embed = TracedModule(decoder, "embed", {**inputs, **_row_inputs(decoder)}, ["embeddings"])
     spec, body_inputs = decoder.spec, _row_inputs(decoder)
     body_inputs |= {"encoder_end": INT} if spec.encoder else {}
-    body_inputs |= {"kv_end": INT} if spec.has_bidirectional_spans else {}
+    body_inputs |= {"kv_end": INT} if spec.has_bidirectional_ranges else {}
     body_inputs |= {"rope_angles": vectors(2 * len(spec.rope_axes))} if spec.rope_axes else {}
     body = trace_body(decoder, "body", table_widths, body_inputs)
     # With a tower, the host puts an image's embeddings between the two.

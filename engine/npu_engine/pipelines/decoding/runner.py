@@ -10,7 +10,7 @@ from npu_engine.device.runtime import LoadedProgram
 from npu_engine.models.stack import ATTENTION_WEIGHTS
 from npu_engine.pipelines.decoding.adapters import AdapterStore
 from npu_engine.pipelines.decoding.policy import Sample
-from npu_engine.pipelines.decoding.sampler import Head
+from npu_engine.pipelines.decoding.sampler import HeadIO
 from npu_engine.pipelines.decoding.sequence import DecodeSequence, DecodeSpan, Row
 
 # Gives a program what stands at each row: a token, an embedding or a vector of features.
@@ -34,7 +34,7 @@ class Runner:
         self,
         programs: Mapping[str, LoadedProgram],
         write_inputs: InputWriter,
-        head: Head,
+        head: HeadIO,
         adapters: AdapterStore | None,
         scratch_blocks: Mapping[str, int],
     ) -> None:
@@ -49,7 +49,7 @@ class Runner:
         self._last_sequences: list[DecodeSequence[Any]] = []
         self._last_tables: list[list[int]] = []
 
-    def decode(self, spans: Sequence[DecodeSpan]) -> list[Sample]:
+    def run_decode(self, spans: Sequence[DecodeSpan]) -> list[Sample]:
         """Spans of decoding sequences alone. One program gives a sample for every row."""
         rows = _rows_of(spans)
         program = next(each for each in self._decode_buckets if each.rows >= len(rows))
@@ -65,7 +65,7 @@ class Runner:
         self._run(program, rows)
         return self._read_samples(program, rows)
 
-    def prefill(self, spans: Sequence[DecodeSpan]) -> list[Sample]:
+    def run_mixed(self, spans: Sequence[DecodeSpan]) -> list[Sample]:
         """Any spans. The head runs afterwards, and only on the rows that policies need."""
         self._last_sequences = []  # One that has restarted has new settings.
         # Every admission starts with a chunk, so decode steps find their adapters in place.
@@ -77,7 +77,7 @@ class Runner:
         self._write_inputs(body, rows)
         self._run(body, rows)
 
-        sampled = [i for i, row in enumerate(rows) if row.position >= row.sequence.num_skippable]
+        sampled = [i for i, row in enumerate(rows) if row.position >= row.sequence.first_sampled]
         samples = []
         for first in range(0, len(sampled), head.rows):
             indices = sampled[first : first + head.rows]

@@ -27,7 +27,7 @@ class SamplingPolicy(Policy):
         return {}
 
 
-class Head:
+class HeadIO:
     """A head that takes no settings and samples nothing. Policies read its outputs by name."""
 
     def write_settings(self, program: LoadedProgram, rows: Sequence[Row]) -> None:
@@ -40,7 +40,7 @@ class Head:
         return [Sample() for _ in rows]
 
 
-class Sampler(Head):
+class Sampler(HeadIO):
     """A row inside a prompt is only scored: it is forced to take the prompt's next token."""
 
     def write_settings(self, program: LoadedProgram, rows: Sequence[Row]) -> None:

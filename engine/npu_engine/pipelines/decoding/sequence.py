@@ -1,6 +1,5 @@
 """A decoder's jobs, their sequences, and the rows that those take in a step."""
 
-from collections.abc import Sequence as Many
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -44,9 +43,13 @@ class DecodeSequence(Sequence, Generic[P]):
         self.draft: list[int] = []  # In this step, the guessed tokens that follow its own.
 
     @property
-    def num_skippable(self) -> int:
-        # The head needs a position's hidden state, which the cache does not hold.
+    def first_sampled(self) -> int:
+        """The first position at which the head must run."""
         return self.policy.first_sampled(len(self.tokens))
+
+    @property
+    def num_skippable(self) -> int:
+        return self.first_sampled  # The head needs a hidden state, which the cache does not hold.
 
     @property
     def adapter_id(self) -> int:
@@ -57,7 +60,7 @@ class DecodeSequence(Sequence, Generic[P]):
 class DecodeJob(Job):
     """It ends when all its sequences have finished."""
 
-    sequences: Many[DecodeSequence[Any]]
+    sequences: list[DecodeSequence[Any]]
 
     def take_part(self, is_last: bool) -> Part | None:
         """What to report, if anything, after a step in which its policies decided something."""

@@ -59,7 +59,7 @@ class DecodeWorker:
 
     def step(self, before_running: Callable[[], None]) -> list[Update]:
         self._runner.before_running = before_running
-        spans = self._scheduler.schedule()
+        spans = self._scheduler.schedule(is_ready=lambda span: not self._encoder_work(span))
         failures: list[Update] = []
         blocked = {span: work for span in spans if (work := self._encoder_work(span))}
         if blocked:
@@ -91,15 +91,15 @@ class DecodeWorker:
         try:
             if all(span.sequence.is_decoding for span in spans):
                 spans = self._with_drafts(spans)
-                samples = deque(self._runner.decode(spans))
+                samples = deque(self._runner.run_decode(spans))
             else:
-                samples = deque(self._runner.prefill(spans))
+                samples = deque(self._runner.run_mixed(spans))
         except Exception as error:
             return self._fail({self._job_of[span.sequence] for span in spans}, error)
         updates: list[Update] = []
         for span in spans:
             sequence, start, end = span
-            own = [samples.popleft() for _ in range(max(start, sequence.num_skippable), end)]
+            own = [samples.popleft() for _ in range(max(start, sequence.first_sampled), end)]
             if job := self._job_of.get(sequence):  # Or else another of its sequences has failed.
                 try:
                     if self._record(span, own):
@@ -126,23 +126,28 @@ class DecodeWorker:
         """Give a span's samples to its policy. True if that led to a decision."""
         sequence, start, end = span
         num_known = len(sequence.tokens)
-        num_scored = len(samples) - max(end - num_known + 1, 0)
+        # Samples before the last known token give the prompt's logprobs. The others are new tokens.
+        num_scored = len(range(max(start, sequence.first_sampled), min(end, num_known - 1)))
         if not all(sample.is_finite for sample in samples[: num_scored + 1]):
             raise non_finite_error()  # Before its blocks can enter the prefix cache.
         self._scheduler.advance(sequence, min(end, num_known) - start)
         for sample in samples[:num_scored]:
             sequence.policy.score(sample)
-        # A drafted row counts only if the draft was right, so drafts never change the answer.
-        for index, sample in enumerate(samples[num_scored:]):
-            if index:
-                if not sample.is_finite:
-                    raise non_finite_error()
-                self._scheduler.advance(sequence, 1)
-                self._accepted += 1
+        if new := samples[num_scored:]:
+            self._accept_tokens(sequence, *new)
+        return bool(new)
+
+    def _accept_tokens(self, sequence: DecodeSequence[Any], first: Sample, *rest: Sample) -> None:
+        """A drafted row counts only if its token was the one chosen, so drafts change no answer."""
+        goes_on = self._decide(sequence, first)
+        for drafted, sample in zip(sequence.draft, rest, strict=False):
+            if not goes_on or sequence.tokens[-1] != drafted:
+                return
+            if not sample.is_finite:
+                raise non_finite_error()
+            self._scheduler.advance(sequence, 1)
+            self._accepted += 1
             goes_on = self._decide(sequence, sample)
-            if not goes_on or sequence.tokens[-1:] != sequence.draft[index : index + 1]:
-                break
-        return end >= num_known
 
     def _decide(self, sequence: DecodeSequence[Any], sample: Sample) -> bool:
         """Do as the policy says. True if the sequence goes on from where it is."""

@@ -17,7 +17,7 @@ from npu_engine.text.chat.parts import ImagePart, without_images
 from npu_engine.text.chat.template import ChatTemplate
 from npu_engine.text.chat.tools import ToolUse
 from npu_engine.text.grammars.compiler import GrammarCompiler
-from npu_engine.text.grammars.guide import Guide
+from npu_engine.text.grammars.matcher import GrammarMatcher
 from npu_engine.text.tokenizer import MARK, Message, Tokenizer
 
 
@@ -107,9 +107,9 @@ class TextModel(TokenModel):
         stop_tokens = {*params.stop_token_ids, *(() if params.ignore_eos else self._end_tokens)}
         if params.min_tokens and len(stop_tokens) == self.vocab_size:
             raise InvalidRequestError("min_tokens needs a token that does not stop.", "min_tokens")
-        guide = self._guide(params, chat)
+        matcher = self._matcher(params, chat)
         reader = chat.reader(params.structured_outputs is not None) if chat else None
-        starts_new_text = encoder_input is not None and guide is None
+        starts_new_text = encoder_input is not None and matcher is None
         policy = GenerationPolicy(
             tokens,
             params,
@@ -118,7 +118,7 @@ class TextModel(TokenModel):
             max_tokens=max_tokens,
             stop_tokens=stop_tokens,
             vocab_size=self.vocab_size,
-            guide=guide,
+            matcher=matcher,
         )
         sequence = DecodeSequence(
             tokens,
@@ -129,15 +129,15 @@ class TextModel(TokenModel):
         )
         return Request(self.base_name, sequence)
 
-    def _guide(self, params: SamplingParams, chat: Conversation | None) -> Guide | None:
+    def _matcher(self, params: SamplingParams, chat: Conversation | None) -> GrammarMatcher | None:
         answer = params.structured_outputs.source if params.structured_outputs else None
         # Alone first, so that an error names the right field.
-        guide = self._grammars.guide([answer], "structured_outputs") if answer else None
+        matcher = self._grammars.matcher([answer], "structured_outputs") if answer else None
         if chat and (grammars := chat.grammars(answer)):
-            return self._grammars.guide(
+            return self._grammars.matcher(
                 grammars, "tools" if chat.may_call else "structured_outputs"
             )
-        return guide
+        return matcher
 
     def _tokens_to_generate(self, prompt_tokens: int, params: SamplingParams) -> int:
         room = self._context - prompt_tokens

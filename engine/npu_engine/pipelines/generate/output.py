@@ -18,7 +18,7 @@ class OutputProcessor:
         reader: ReplyReader | None,
         starts_new_text: bool,
     ) -> None:
-        """An answer that `starts_new_text` does not continue its prompt, as T5's does not."""
+        """`starts_new_text` is true for T5 and BART, whose answer does not continue the prompt."""
         self.part = Completion()  # What has been added since the last `take_part`.
         self.reasoning_tokens = 0
         self._params, self._tokenizer, self._stop_tokens = params, tokenizer, stop_tokens

@@ -14,7 +14,7 @@ from npu_engine.pipelines.generate.adjustments import Adjustments, needs_adjustm
 from npu_engine.pipelines.generate.output import OutputProcessor
 from npu_engine.pipelines.results import FinishReason, TokenLogprob
 from npu_engine.scheduling.drafts import NgramDrafter
-from npu_engine.text.grammars.guide import Guide
+from npu_engine.text.grammars.matcher import GrammarMatcher
 
 
 class GenerationPolicy(SamplingPolicy):
@@ -28,18 +28,20 @@ class GenerationPolicy(SamplingPolicy):
         max_tokens: int,
         stop_tokens: Collection[int],
         vocab_size: int,
-        guide: Guide | None,
+        matcher: GrammarMatcher | None,
     ) -> None:
         self.params, self.output, self.max_tokens = params, output, max_tokens
         self.prompt_logprobs: list[TokenLogprob] = []
         output.part.prompt_logprobs = self.prompt_logprobs  # The first part carries them all.
         self.num_to_score = 0 if params.prompt_logprobs is None else len(prompt) - 1
-        self.adjustment = ADJUSTED if needs_adjustments(params) else MASKED if guide else UNADJUSTED
+        self.adjustment = (
+            ADJUSTED if needs_adjustments(params) else MASKED if matcher else UNADJUSTED
+        )
         seed = secrets.randbits(64) if params.seed is None else params.seed
         digest = hashlib.sha256(f"{seed}/{choice}".encode()).digest()
         self.seed = int.from_bytes(digest[:8], "little", signed=True)
         self._prompt, self._stop_tokens, self._vocab_size = prompt, stop_tokens, vocab_size
-        self._shared_guide = guide
+        self._shared_matcher = matcher
         self._drafter = NgramDrafter()
         self._tokens_left = max_tokens
 
@@ -53,8 +55,8 @@ class GenerationPolicy(SamplingPolicy):
 
     def logit_adjustments(self, num_drafted: int) -> dict[str, Array]:
         inputs = self._adjustments.inputs() if self.adjustment == ADJUSTED else {}
-        if self._guide:
-            inputs["allowed"] = self._guide.allowed(num_drafted, inputs.get("allowed"))
+        if self._matcher:
+            inputs["allowed"] = self._matcher.allowed(num_drafted, inputs.get("allowed"))
         return inputs
 
     def propose_draft(self, tokens: list[int], limit: int) -> list[int]:
@@ -62,22 +64,22 @@ class GenerationPolicy(SamplingPolicy):
         if self.adjustment == ADJUSTED or self._tokens_left == 1:
             return []
         draft = self._drafter.propose(tokens, min(limit, self._tokens_left - 1))
-        return self._guide.look_ahead(draft) if self._guide and draft else draft
+        return self._matcher.look_ahead(draft) if self._matcher and draft else draft
 
     def decide(self, sample: Sample) -> Decision:
         if not self.max_tokens:
             self.output.part.finish_reason = "length"
             return Finish()
-        token, guide = sample.token, self._guide
+        token, matcher = sample.token, self._matcher
         self._tokens_left -= 1
         if self.adjustment == ADJUSTED:
             self._adjustments.record(token)
-        if guide:
-            guide.advance(token)
-            if error := guide.error:
+        if matcher:
+            matcher.advance(token)
+            if error := matcher.error:
                 raise error
         reason: FinishReason | None = None if self._tokens_left else "length"
-        if token in self._stop_tokens or (guide and guide.finished):
+        if token in self._stop_tokens or (matcher and matcher.finished):
             reason = "stop"
         self.output.add(token, sample.logprob, reason)
         return Finish(token) if self.output.part.is_last else Continue(token)
@@ -88,6 +90,6 @@ class GenerationPolicy(SamplingPolicy):
         return Adjustments(self.params, self._vocab_size, self._prompt, self._stop_tokens)
 
     @cached_property
-    def _guide(self) -> Guide | None:
+    def _matcher(self) -> GrammarMatcher | None:
         """Copied when first needed, for the same reason."""
-        return self._shared_guide and self._shared_guide.copy(self.params.ignore_eos)
+        return self._shared_matcher and self._shared_matcher.copy(self.params.ignore_eos)

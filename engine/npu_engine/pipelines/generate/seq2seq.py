@@ -26,11 +26,11 @@ class Seq2SeqModel(TextModel):
         prompt_context: int,
         answer_context: int,
         end_tokens: Collection[int],
-        opening: Sequence[int],
+        decoder_prompt: Sequence[int],
     ) -> None:
         super().__init__(name, tokenizer, vocab_size, prompt_context, end_tokens, None)
         self._context = answer_context
-        self._opening = self.check_ids(opening, "decoder_start_token_id")
+        self._decoder_prompt = self.check_ids(decoder_prompt, "decoder_start_token_id")
 
     def encode_chat(self, messages: Sequence[Message], **template_options: Any) -> list[int]:
         self._refuse_chat()
@@ -55,10 +55,10 @@ class Seq2SeqModel(TextModel):
         if params.prompt_logprobs is not None:
             message = "An encoder-decoder model does not predict its prompt, so it has no logprobs."
             raise InvalidRequestError(message, "echo")
-        if (params.max_tokens or 0) > (room := self._context - len(self._opening)):
+        if (params.max_tokens or 0) > (room := self._context - len(self._decoder_prompt)):
             detail = f"max_tokens is {params.max_tokens}, and an answer has room for {room}"
             raise ContextLengthError(self._context, detail, "max_tokens")
         tokens = np.array(self.check_ids(prompt, "prompt"), np.int32)
         key = hashlib.sha256(f"{params.cache_salt!a}".encode() + tokens.tobytes()).hexdigest()
         given = EncoderInput(key, len(tokens), {"tokens": tokens})
-        return self._request(self._opening, params, choice, given)
+        return self._request(self._decoder_prompt, params, choice, given)

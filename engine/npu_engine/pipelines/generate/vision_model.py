@@ -40,7 +40,7 @@ class VisionModel(TextModel):
         sequence.images = PromptImages(tiles)
         sequence.cache_keys_from = {each.span.start: each.key for each in tiles}
         if self._vision.bidirectional == "image":
-            sequence.bidirectional_spans = [each.span for each in tiles]
+            sequence.bidirectional_ranges = [each.span for each in tiles]
         elif self._vision.bidirectional == "prompt":
             if len(prompt.tokens) > self._chunk_size:
                 detail = (
@@ -48,7 +48,7 @@ class VisionModel(TextModel):
                     "the server needs a larger --prefill-chunk-size"
                 )
                 raise ContextLengthError(self._chunk_size, detail, "messages")
-            sequence.bidirectional_spans = [range(len(prompt.tokens))]
+            sequence.bidirectional_ranges = [range(len(prompt.tokens))]
             sequence.cache_keys_from = {0: f"{prompt.tokens}{sequence.cache_keys_from}"}
         return request
 

@@ -30,7 +30,7 @@ WINDOWS_AT_ONCE = 4  # Enough to share most of a decode step's cost, and each ta
 class WindowJob(ResultJob[list[Segment | Window]]):
     """Its result is its text, with any parts that are still to be decoded in their places."""
 
-    heard_language: str | None = None  # Set as soon as it has detected one in real speech.
+    detected_language: str | None = None  # Set as soon as it has detected one in real speech.
 
 
 class SpeechModel(ServedModel, ABC):
@@ -98,18 +98,18 @@ class Transcription(HostJob, ResultJob[Transcript]):
             jobs = [each for each in pending if isinstance(each, WindowJob)]
             # One window finds the language for all: the earliest, not the quickest.
             if jobs and not (self._language or multilingual):
-                self._language = jobs[0].heard_language
-            must_wait = model.detects_language and not (self._language or multilingual)
-            room = len(jobs) < (1 if must_wait else WINDOWS_AT_ONCE)
+                self._language = jobs[0].detected_language
+            needs_language = model.detects_language and not (self._language or multilingual)
+            max_in_flight = 1 if needs_language else WINDOWS_AT_ONCE
             if pending and isinstance(segment := pending[0], Segment):
                 self._segments.append(segment)
                 pending.popleft()
                 yield Completion(segment.text)
-            elif room and (window := next(windows, None)):
+            elif len(jobs) < max_in_flight and (window := next(windows, None)):
                 pending.append(start(window))
             elif not pending:
                 break
-            elif jobs[0] in children.unfinished:
+            elif jobs[0] in children.unfinished:  # From here on, it is the first of `pending`.
                 children.wait()
             else:
                 pending.popleft()

@@ -26,8 +26,8 @@ class WhisperJob(DecodeJob, WindowJob):
 
     def take_part(self, is_last: bool) -> Part | None:
         """It reports early once it knows the language, so that later windows can start."""
-        is_news = self.heard_language != self.policy.heard_language
-        self.heard_language = self.policy.heard_language
+        is_news = self.detected_language != self.policy.detected_language
+        self.detected_language = self.policy.detected_language
         return End() if is_last else Progress() if is_news else None
 
     def result(self) -> list[Segment | Window]:

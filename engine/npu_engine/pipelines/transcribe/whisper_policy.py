@@ -20,8 +20,8 @@ FALLBACK_TEMPERATURES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 class WhisperPolicy(SamplingPolicy):
     """An attempt's first sample, after the start token, tells the language and if anyone speaks.
 
-    The language and task tokens are then forced, and the rest is sampled. A restart keeps the
-    sequence's slot, so the encoder does not run again.
+    The language and task tokens are then forced, and the rest is sampled. A restart that fits the
+    free blocks keeps the sequence's slot, so the encoder does not run again.
     """
 
     adjustment = MASKED
@@ -30,20 +30,20 @@ class WhisperPolicy(SamplingPolicy):
         self,
         vocabulary: WhisperVocabulary,
         window: Window,
-        wanted: TranscriptionParams,
+        options: TranscriptionParams,
         language: str | None,
         prompt: list[int],
         *,
         max_tokens: int,
         encoder_length: int,
     ) -> None:
-        self.heard_language: str | None = None
-        self._vocabulary, self._window, self._wanted = vocabulary, window, wanted
+        self.detected_language: str | None = None
+        self._vocabulary, self._window, self._options = vocabulary, window, options
         self._language, self._is_faint = language, window.is_faint
         self._max_tokens, self._encoder_length = max_tokens, encoder_length
         self._preamble = [vocabulary.previous, *prompt] if prompt else []
         self._temperatures = (
-            [wanted.temperature] if wanted.temperature else [*FALLBACK_TEMPERATURES]
+            [options.temperature] if options.temperature else [*FALLBACK_TEMPERATURES]
         )
         self._best: Attempt | None = None
         self._conclusive_language: str | None = None
@@ -66,13 +66,13 @@ class WhisperPolicy(SamplingPolicy):
         self._num_decided += 1
         if index == 0:
             self._detect_language(sample.outputs["logits"])
-            self.wanted_outputs = (ATTENTION_WEIGHTS,) if self._wanted.word_times else ()
+            self.wanted_outputs = (ATTENTION_WEIGHTS,) if self._options.word_times else ()
             if self._lacks_preamble:
                 return Restart(self.begin_attempt())
-        forced = self._vocabulary.lead_in(self._language, self._wanted.translate)
+        forced = self._vocabulary.lead_in(self._language, self._options.translate)
         if index < len(forced):
             return Continue(forced[index])
-        if attempt.tokens and self._wanted.word_times:
+        if attempt.tokens and self._options.word_times:
             heads = np.concatenate(list(sample.outputs.values())).reshape(-1, self._encoder_length)
             frames = len(self._window.samples) // FRAME
             attempt.attention[len(attempt.tokens) - 1] = heads[:, :frames].copy()
@@ -85,7 +85,7 @@ class WhisperPolicy(SamplingPolicy):
 
     def read(self) -> list[Segment | Window]:
         assert self._best is not None
-        return self._best.read(self._window, self._language, self._wanted.translate)
+        return self._best.read(self._window, self._language, self._options.translate)
 
     def _detect_language(self, logits: Array) -> None:
         weights = np.exp(logits - logits.max())
@@ -97,7 +97,7 @@ class WhisperPolicy(SamplingPolicy):
             if is_conclusive(self._window, float(1 / np.exp(scores - scores.max()).sum())):
                 self._conclusive_language = self._language
             if self.attempt.no_speech_prob <= PROBABLY_SILENT:
-                self.heard_language = self._conclusive_language
+                self.detected_language = self._conclusive_language
 
     def _accept(self, attempt: Attempt) -> bool:
         """Whether the best attempt so far will do."""
@@ -107,5 +107,5 @@ class WhisperPolicy(SamplingPolicy):
         if not attempt.is_good and self._temperatures:
             return False
         if not self._best.is_silent:
-            self.heard_language = self._conclusive_language
+            self.detected_language = self._conclusive_language
         return True

@@ -10,7 +10,7 @@ from llguidance import LLMatcher
 
 from npu_engine.errors import InvalidRequestError, OverloadedError, summarize
 from npu_engine.text.grammars import trial
-from npu_engine.text.grammars.guide import Guide
+from npu_engine.text.grammars.matcher import GrammarMatcher
 from npu_engine.text.grammars.schemas import Grammar
 from npu_engine.text.grammars.vocabulary import GrammarVocabulary
 from npu_engine.text.tokenizer import Tokenizer
@@ -36,7 +36,7 @@ class GrammarCompiler:
         self._locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._compiled = lru_cache(CACHED_GRAMMARS)(self._compile)
 
-    def guide(self, grammars: Sequence[Grammar], param: str) -> Guide:
+    def matcher(self, grammars: Sequence[Grammar], param: str) -> GrammarMatcher:
         """The first grammar may refer to the others by name. `param` is the field they are from."""
         if not self._end_tokens:
             raise InvalidRequestError("This model has no end token, which a grammar needs.", param)
@@ -52,7 +52,9 @@ class GrammarCompiler:
             raise InvalidRequestError(f"{param} {compiled}.", param)
         return compiled
 
-    def _compile(self, source: str, vocabulary: GrammarVocabulary, param: str) -> Guide | str:
+    def _compile(
+        self, source: str, vocabulary: GrammarVocabulary, param: str
+    ) -> GrammarMatcher | str:
         """A refusal is returned, so that it too is cached."""
         if not self._trials.acquire(blocking=False):
             raise OverloadedError("Too many new grammars are being compiled.")
@@ -61,10 +63,10 @@ class GrammarCompiler:
                 return problem
         finally:
             self._trials.release()
-        matcher = LLMatcher(vocabulary.native, source, log_level=0, limits=trial.LIMITS)
-        guide = Guide(matcher, vocabulary.not_ends, param)
-        if matcher.is_error():
-            error = summarize(matcher.get_error())
+        native = LLMatcher(vocabulary.native, source, log_level=0, limits=trial.LIMITS)
+        matcher = GrammarMatcher(native, vocabulary.not_ends, param)
+        if native.is_error():
+            error = summarize(native.get_error())
             cause = "".join(cause for opening, cause in _CAUSES.items() if opening in error)
             return f"cannot be enforced: {cause}{error}"
-        return guide
+        return matcher

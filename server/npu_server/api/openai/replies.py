@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
 from npu_engine import Completion, InvalidRequestError, Job, Request, TextModel
-from npu_server.api.bridge import Bridge, Parts, Terms
+from npu_server.api.bridge import Bridge, Parts, QueueOptions
 from npu_server.api.openai.schemas.common import Envelope, Usage
 from npu_server.api.openai.schemas.generation import GenerationBody
 from npu_server.http.sending import (
@@ -75,7 +75,7 @@ class Answer(ABC):
 
 
 class Reply(CancellableResponse):
-    def __init__(self, bridge: Bridge, terms: Terms, answer: Answer) -> None:
+    def __init__(self, bridge: Bridge, queueing: QueueOptions, answer: Answer) -> None:
         super().__init__()
         if (count := sum(map(_most_logprobs, answer.requests))) > MAX_LOGPROBS:
             raise InvalidRequestError(
@@ -83,11 +83,11 @@ class Reply(CancellableResponse):
                 "ask for fewer alternatives, choices or tokens.",
                 "logprobs",
             )
-        self._bridge, self._terms, self._answer = bridge, terms, answer
+        self._bridge, self._queueing, self._answer = bridge, queueing, answer
 
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self._answer
-        with self._bridge.running(answer.requests, self._terms) as parts:
+        with self._bridge.running(answer.requests, self._queueing) as parts:
             if answer.options.stream:
                 return await send_events(
                     self._events(parts), send, last=answer.stream_end, on_error=answer.frame_error
@@ -114,12 +114,14 @@ class Reply(CancellableResponse):
 class JobReply(CancellableResponse):
     """Waits for one job that makes no tokens, and then sends what `render` gives."""
 
-    def __init__(self, bridge: Bridge, terms: Terms, job: Job, render: Callable[[], Json]) -> None:
+    def __init__(
+        self, bridge: Bridge, queueing: QueueOptions, job: Job, render: Callable[[], Json]
+    ) -> None:
         super().__init__()
-        self._bridge, self._terms, self._job, self._render = bridge, terms, job, render
+        self._bridge, self._queueing, self._job, self._render = bridge, queueing, job, render
 
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._bridge.running([self._job], self._terms) as parts:
+        with self._bridge.running([self._job], self._queueing) as parts:
             await anext(parts)
         response = await json_response(self._render)
         await response(scope, receive, send)

@@ -30,6 +30,9 @@ Upload = Annotated[AudioForm, File()]
 @router.post("/transcriptions", response_model=TranscriptionReply)
 async def create_transcription(form: Upload, bridge: BridgeWithRoom) -> Response:
     """A recording's text, in its own language."""
+    if form.to_language:
+        message = "A transcription keeps the spoken language; use /v1/audio/translations."
+        raise InvalidRequestError(message, "to_language")
     return AudioReply(bridge, form, translate=False)
 
 
@@ -43,7 +46,7 @@ class AudioReply(CancellableResponse):
     def __init__(self, bridge: Bridge, form: AudioForm, translate: bool) -> None:
         super().__init__()
         _check_options(form)
-        self._bridge, self._form, self._terms = bridge, form, form.terms(bridge.limits)
+        self._bridge, self._form, self._queueing = bridge, form, form.queueing(bridge.limits)
         self._params = TranscriptionParams(
             language=form.language,
             multilingual=form.multilingual,
@@ -58,7 +61,7 @@ class AudioReply(CancellableResponse):
 
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            with self._bridge.running([self._job], self._terms) as parts:
+            with self._bridge.running([self._job], self._queueing) as parts:
                 _, first = await anext(parts)  # A bad file fails here, before the first byte.
                 if self._form.stream:
                     return await send_events(self._events(first, parts), send)
@@ -70,7 +73,7 @@ class AudioReply(CancellableResponse):
         return await response(scope, receive, send)
 
     def _finish(self) -> Transcript:
-        transcript, seconds = self._job.result(), time.monotonic() - self._terms.arrival
+        transcript, seconds = self._job.result(), time.monotonic() - self._queueing.arrival
         self._bridge.metrics.record_audio(self._job.model, seconds, transcript.duration)
         return transcript
 

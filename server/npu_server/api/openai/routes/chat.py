@@ -33,10 +33,10 @@ router = APIRouter()
 @router.post("/v1/chat/completions", response_model=ChatReply, responses=EVENT_STREAM)
 def create_chat_completion(body: ChatBody, bridge: BridgeWithRoom) -> Reply:
     """Answer a conversation."""
-    terms = body.terms(bridge.limits)
+    queueing = body.queueing(bridge.limits)
     with naming({"prompt": "messages", **body.field_names}):
         return Reply(
-            bridge, terms, ChatAnswer(body, bridge.engine.model(body.model), bridge.limits)
+            bridge, queueing, ChatAnswer(body, bridge.engine.model(body.model), bridge.limits)
         )
 
 

@@ -56,7 +56,7 @@ class ClassifyReply(ListFields):
 @router.post("/classify", response_model=ClassifyReply)
 def classify(body: ClassifyBody, bridge: BridgeWithRoom) -> JobReply:
     """Labels for each text, its tokens, or the image or sound at a URL; or tokens for masks."""
-    terms = body.terms(bridge.limits)
+    queueing = body.queueing(bridge.limits)
     texts = [body.input] if isinstance(body.input, str) else body.input
     model = bridge.engine.any_model(body.model, "classify")
     if isinstance(model, MediaEncoder):
@@ -69,7 +69,7 @@ def classify(body: ClassifyBody, bridge: BridgeWithRoom) -> JobReply:
         data = [_entry(*numbered) for numbered in enumerate(job.results())]
         return {**list_fields(job, "classify"), "data": data}
 
-    return JobReply(bridge, terms, job, render)
+    return JobReply(bridge, queueing, job, render)
 
 
 def _classify_files(

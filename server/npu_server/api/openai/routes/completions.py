@@ -26,9 +26,9 @@ router = APIRouter()
 @router.post("/v1/completions", response_model=CompletionReply, responses=EVENT_STREAM)
 def create_completion(body: CompletionBody, bridge: BridgeWithRoom) -> Reply:
     """Continue one or more prompts."""
-    terms = body.terms(bridge.limits)
+    queueing = body.queueing(bridge.limits)
     with naming(body.field_names):
-        return Reply(bridge, terms, CompletionAnswer(body, bridge.engine.model(body.model)))
+        return Reply(bridge, queueing, CompletionAnswer(body, bridge.engine.model(body.model)))
 
 
 @dataclass(frozen=True)

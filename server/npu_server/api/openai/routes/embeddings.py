@@ -60,7 +60,7 @@ class PoolingReply(ListFields):
 @router.post("/v1/embeddings", response_model=EmbeddingReply)
 def create_embedding(body: EmbeddingBody, bridge: BridgeWithRoom) -> JobReply:
     """A vector for each input."""
-    terms = body.terms(bridge.limits)
+    queueing = body.queueing(bridge.limits)
     model = bridge.engine.any_model(body.model, "embed")
     if isinstance(model, MediaEncoder):
         job = _embed_mixed(model, body, Media(bridge.limits, "input"))
@@ -79,13 +79,13 @@ def create_embedding(body: EmbeddingBody, bridge: BridgeWithRoom) -> JobReply:
         ]
         return {**list_fields(job, "embd"), "data": data}
 
-    return JobReply(bridge, terms, job, render)
+    return JobReply(bridge, queueing, job, render)
 
 
 @router.post("/pooling", response_model=PoolingReply)
 def create_pooling(body: PoolingBody, bridge: BridgeWithRoom) -> JobReply:
     """A vector for each token of each input."""
-    terms = body.terms(bridge.limits)
+    queueing = body.queueing(bridge.limits)
     job = bridge.engine.encoder(body.model, "pool").pool(
         body.inputs,
         hidden_states=bool(body.output_hidden_states),
@@ -109,7 +109,7 @@ def create_pooling(body: PoolingBody, bridge: BridgeWithRoom) -> JobReply:
     def render() -> PoolingReply:
         return {**list_fields(job, "pool"), "data": [entry(*e) for e in enumerate(job.results())]}
 
-    return JobReply(bridge, terms, job, render)
+    return JobReply(bridge, queueing, job, render)
 
 
 def _embed_mixed(model: MediaEncoder, body: EmbeddingBody, media: Media) -> EncoderJob[Any]:

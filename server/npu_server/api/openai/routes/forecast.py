@@ -45,7 +45,7 @@ class ForecastReply(Envelope):
 @router.post("/v1/forecast", response_model=ForecastReply)
 def create_forecast(body: ForecastBody, bridge: BridgeWithRoom) -> JobReply:
     """Sample paths that continue a time series, with their mean and quantiles."""
-    terms, model = body.terms(bridge.limits), bridge.engine.forecaster(body.model)
+    queueing, model = body.queueing(bridge.limits), bridge.engine.forecaster(body.model)
     series = Series(**{field.name: getattr(body, field.name) for field in fields(Series)})
     job = model.forecast(series, body.num_samples, body.seed)
 
@@ -62,4 +62,4 @@ def create_forecast(body: ForecastBody, bridge: BridgeWithRoom) -> JobReply:
             "quantiles": {str(q): np.quantile(samples, q, axis=0).tolist() for q in shares},
         }
 
-    return JobReply(bridge, terms, job, render)
+    return JobReply(bridge, queueing, job, render)

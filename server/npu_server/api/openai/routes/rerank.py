@@ -62,7 +62,7 @@ class RerankReply(ListFields):
 @router.post("/v1/rerank", response_model=RerankReply, name="rerank_v1")
 def rerank(body: RerankBody, bridge: BridgeWithRoom) -> JobReply:
     """Documents in order of their relevance to a query."""
-    terms = body.terms(bridge.limits)
+    queueing = body.queueing(bridge.limits)
     texts = [each if isinstance(each, str) else each["text"] for each in body.documents]
     model = bridge.engine.encoder(body.model, "rerank")
     job = model.rerank(
@@ -83,7 +83,7 @@ def rerank(body: RerankBody, bridge: BridgeWithRoom) -> JobReply:
             result["document"] = {"text": texts[result["index"]]}
         return {**list_fields(job, "rerank"), "results": results}
 
-    return JobReply(bridge, terms, job, render)
+    return JobReply(bridge, queueing, job, render)
 
 
 @router.post("/v2/rerank", response_model=RerankReply)

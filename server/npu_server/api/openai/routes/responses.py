@@ -29,10 +29,10 @@ router = APIRouter()
 @router.post("/v1/responses", response_model=ResponseReply, responses=EVENT_STREAM)
 def create_response(body: ResponsesBody, bridge: BridgeWithRoom) -> Reply:
     """Answer a conversation of items."""
-    terms = body.terms(bridge.limits)
+    queueing = body.queueing(bridge.limits)
     with naming(FIELD_NAMES):
         return Reply(
-            bridge, terms, ResponseAnswer(body, bridge.engine.model(body.model), bridge.limits)
+            bridge, queueing, ResponseAnswer(body, bridge.engine.model(body.model), bridge.limits)
         )
 
 

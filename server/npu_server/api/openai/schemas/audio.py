@@ -23,7 +23,6 @@ class AudioForm(QueuedBody):
         "chunking_strategy[type]": (),
         "n": ("1",),
         "seed": (),
-        "to_language": ("en",),
         **{
             name + brackets: ()
             for name in ("include", "keywords", "known_speaker_names", "languages")
@@ -34,6 +33,7 @@ class AudioForm(QueuedBody):
     file: UploadFile
     model: str | None = Field(None, description="By default, the first speech model served.")
     language: str | None = Field(None, description="A code or a name; by default, `auto`.")
+    to_language: Literal["en"] | None = Field(None, description="For translations alone.")
     multilingual: bool = Field(False, description="Detect the language of each stretch of speech.")
     prompt: str | None = None
     hotwords: list[str] = Field([], description="Names and terms to expect.")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pydantic import Field
 
 from npu_engine import InvalidRequestError
-from npu_server.api.bridge import Terms
+from npu_server.api.bridge import QueueOptions
 from npu_server.api.openai.schemas.common import Body
 from npu_server.settings import Limits
 
@@ -18,13 +18,13 @@ class QueuedBody(Body):
     priority: int | None = Field(None, description="Lower goes first; 0 by default.")
     deadline_seconds: float | None = Field(None, gt=0, description="Shortens the server's own.")
 
-    def terms(self, limits: Limits) -> Terms:
+    def queueing(self, limits: Limits) -> QueueOptions:
         """Routes call this first, so that a request past a limit costs nothing more."""
         for name, count, limit in self.counts(limits):
             if count > limit:
                 raise InvalidRequestError(f"{name} takes at most {limit}, not {count}.", name)
         seconds = min(limits.request_timeout, self.deadline_seconds or limits.request_timeout)
-        return Terms(time.monotonic(), self.priority or 0, seconds)
+        return QueueOptions(time.monotonic(), self.priority or 0, seconds)
 
     def counts(self, limits: Limits) -> Iterator[Count]:
         yield from ()

@@ -25,7 +25,7 @@ class _TimeBudget:
         return left >= 0
 
 
-class Guide:
+class GrammarMatcher:
     """The compiler's is shared and never advanced; each request takes a `copy`."""
 
     def __init__(self, matcher: LLMatcher, not_ends: np.ndarray, param: str) -> None:
