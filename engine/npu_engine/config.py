@@ -14,6 +14,7 @@ NpuName = Literal["host", "atom", "rebel"]
 DEVICE_COUNTS = (1, 2, 4, 8, 16, 32)
 Dtype = Literal["auto", "bfloat16", "float32"]
 Quantization = Literal["int8", "int4"]
+ModelImpl = Literal["auto", "native", "transformers"]
 
 _LARGEST = {
     "max_model_len": 2**31 - 1,
@@ -30,7 +31,7 @@ _LARGEST = {
 COMPILED_SETTINGS = (
     *("npu", "tensor_parallel_size", "dtype", "quantization", "max_model_len", "max_num_seqs"),
     *("block_size", "prefill_chunk_size", "enable_lora", "max_loras", "max_lora_rank"),
-    *("output_hidden_states", "output_attentions"),
+    *("output_hidden_states", "output_attentions", "model_impl"),
 )
 
 
@@ -45,6 +46,7 @@ class ModelConfig:
     model: str | os.PathLike[str]  # A hub id, a folder or a compiled artifact.
     _: KW_ONLY
     name: str | None = None  # What requests call it; by default, `model` as it was given.
+    model_impl: ModelImpl = "auto"
     dtype: Dtype = "auto"
     quantization: Quantization | None = None
     max_model_len: int | None = None
@@ -74,6 +76,7 @@ class ModelConfig:
         if self.block_size % PAGE:
             raise LoadError(f"--block-size must be a multiple of {PAGE}, not {self.block_size}.")
         choices = {
+            "model_impl": get_args(ModelImpl),
             "dtype": get_args(Dtype),
             "quantization": get_args(Quantization),
             "npu": get_args(NpuName),

@@ -73,6 +73,84 @@ struct Stack {
 };
 
 // A pair is one row with one of its experts. Pairs are worked on in order of expert.
+// out[pair] = combine(in[pair / pairs_per_row] · each stack's matrix for the pair's expert)
+template <int Count, class Combine>
+void multiply_pairs(const Step& step, const Buckets& by_expert, const Stack* (&stacks)[Count],
+                    Matrix<float> in, int64_t pairs_per_row, Matrix<float> out,
+                    const Combine& combine) {
+  const int64_t groups = stacks[0]->weight.groups, panels = stacks[0]->panels;
+  std::byte* inputs = nullptr;
+  int64_t row_bytes = 0;
+  with_format(stacks[0]->weight.dtype, [&]<class Format>() {
+    auto* narrowed = step.allocate<InputsFor<Format>>(out.rows * groups);
+    inputs = reinterpret_cast<std::byte*>(narrowed);
+    row_bytes = groups * sizeof *narrowed;
+    step.parallel(by_expert.count, [&](int64_t index, int) {
+      const auto& bucket = by_expert.buckets[index];
+      const RowTiles tiles(bucket.size);
+      for (int64_t member = 0; member < bucket.size; ++member) {
+        const int64_t tile = member / tiles.height, row = member % tiles.height;
+        const float* x = in[by_expert.items[bucket.first + member] / pairs_per_row];
+        narrow_row(narrowed + (bucket.first + tiles.first_row(tile)) * groups + row,
+                   tiles.rows_in(tile), groups,
+                   [&](int64_t i) { return load_first(x + i, in.width - i); });
+      }
+    });
+  });
+
+  step.parallel(by_expert.count * panels, [&](int64_t task, int) {
+    const auto& bucket = by_expert.buckets[task / panels];
+    const int64_t panel = task % panels;
+    const RowTiles tiles(bucket.size);
+    for (int64_t tile = 0; tile < tiles.count; ++tile) {
+      alignas(kCacheLine) TileSums sums[Count];
+      for (int i = 0; i < Count; ++i) {
+        multiply_tile(stacks[i]->weight, bucket.key * panels + panel,
+                      inputs + bucket.first * row_bytes, tiles, tile, tiles.count, sums[i]);
+      }
+      for (int row = 0; row < tiles.rows_in(tile); ++row) {
+        float* to = out[by_expert.items[bucket.first + tiles.first_row(tile) + row]];
+        for (int offset = 0; offset < kPanel; offset += kLanes) {
+          const int64_t column = panel * kPanel + offset;
+          Vec values[Count];
+          for (int i = 0; i < Count; ++i)
+            values[i] = stacks[i]->biased(bucket.key, column, &sums[i][row][offset]);
+          store_first(to + column, combine(values), out.width - column);
+        }
+      }
+    }
+  });
+}
+
+class ExpertLinear final : public Kernel {
+ public:
+  explicit ExpertLinear(const Operands& operands)
+      : Kernel(operands.tensor("ids").rows),
+        ids_(operands.matrix<int32_t>("ids")),
+        x_(by_pair(operands, "x")),
+        out_(by_pair(operands, "out")),
+        stack_(operands, "weight", "bias", out_.width, x_.width) {}
+
+  void run(const Step& step) const override {
+    const int64_t pairs = step.rows * ids_.width;
+    const Buckets by_expert(step, "expert id", ids_.data, pairs, stack_.experts);
+    const Stack* stacks[] = {&stack_};
+    multiply_pairs(step, by_expert, stacks, x_, 1, {out_.data, pairs, out_.width},
+                   [](const Vec(&only)[1]) { return only[0]; });
+  }
+
+ private:
+  Matrix<float> by_pair(const Operands& operands, const char* name) const {
+    const Matrix<float> rows = operands.matrix<float>(name, capacity);
+    operands.require(rows.width % ids_.width == 0, "the chosen experts must divide the width");
+    return {rows.data, rows.rows * ids_.width, rows.width / ids_.width};
+  }
+
+  Matrix<int32_t> ids_;
+  Matrix<float> x_, out_;
+  Stack stack_;
+};
+
 class Experts final : public Kernel {
  public:
   explicit Experts(const Operands& operands)
@@ -100,11 +178,11 @@ class Experts final : public Kernel {
     const Matrix<float> results{step.allocate<float>(pairs * x_.width), pairs, x_.width};
 
     const Stack* first[] = {&gate_, &up_};
-    multiply(step, by_expert, first, x_, chosen, hidden,
-             [&](const Vec(&both)[2]) { return gated(both[0], both[1]); });
+    multiply_pairs(step, by_expert, first, x_, chosen, hidden,
+                   [&](const Vec(&both)[2]) { return gated(both[0], both[1]); });
     const Stack* second[] = {&down_};
-    multiply(step, by_expert, second, hidden, 1, results,
-             [](const Vec(&only)[1]) { return only[0]; });
+    multiply_pairs(step, by_expert, second, hidden, 1, results,
+                   [](const Vec(&only)[1]) { return only[0]; });
 
     step.for_each_row(chosen * x_.width, [&](int64_t row) {
       for (int64_t i = 0; i < x_.width; i += kLanes) {
@@ -125,55 +203,6 @@ class Experts final : public Kernel {
     return gate * sigmoid(alpha_ * gate) * (min(splat(limit_), max(splat(-limit_), up)) + 1);
   }
 
-  // out[pair] = combine(in[pair / pairs_per_row] · each stack's matrix for the pair's expert)
-  template <int Count, class Combine>
-  static void multiply(const Step& step, const Buckets& by_expert, const Stack* (&stacks)[Count],
-                       Matrix<float> in, int64_t pairs_per_row, Matrix<float> out,
-                       const Combine& combine) {
-    const int64_t groups = stacks[0]->weight.groups, panels = stacks[0]->panels;
-    std::byte* inputs = nullptr;
-    int64_t row_bytes = 0;
-    with_format(stacks[0]->weight.dtype, [&]<class Format>() {
-      auto* narrowed = step.allocate<InputsFor<Format>>(out.rows * groups);
-      inputs = reinterpret_cast<std::byte*>(narrowed);
-      row_bytes = groups * sizeof *narrowed;
-      step.parallel(by_expert.count, [&](int64_t index, int) {
-        const auto& bucket = by_expert.buckets[index];
-        const RowTiles tiles(bucket.size);
-        for (int64_t member = 0; member < bucket.size; ++member) {
-          const int64_t tile = member / tiles.height, row = member % tiles.height;
-          const float* x = in[by_expert.items[bucket.first + member] / pairs_per_row];
-          narrow_row(narrowed + (bucket.first + tiles.first_row(tile)) * groups + row,
-                     tiles.rows_in(tile), groups,
-                     [&](int64_t i) { return load_first(x + i, in.width - i); });
-        }
-      });
-    });
-
-    step.parallel(by_expert.count * panels, [&](int64_t task, int) {
-      const auto& bucket = by_expert.buckets[task / panels];
-      const int64_t panel = task % panels;
-      const RowTiles tiles(bucket.size);
-      for (int64_t tile = 0; tile < tiles.count; ++tile) {
-        alignas(kCacheLine) TileSums sums[Count];
-        for (int i = 0; i < Count; ++i) {
-          multiply_tile(stacks[i]->weight, bucket.key * panels + panel,
-                        inputs + bucket.first * row_bytes, tiles, tile, tiles.count, sums[i]);
-        }
-        for (int row = 0; row < tiles.rows_in(tile); ++row) {
-          float* to = out[by_expert.items[bucket.first + tiles.first_row(tile) + row]];
-          for (int offset = 0; offset < kPanel; offset += kLanes) {
-            const int64_t column = panel * kPanel + offset;
-            Vec values[Count];
-            for (int i = 0; i < Count; ++i)
-              values[i] = stacks[i]->biased(bucket.key, column, &sums[i][row][offset]);
-            store_first(to + column, combine(values), out.width - column);
-          }
-        }
-      }
-    });
-  }
-
   Matrix<float> x_, out_;
   Matrix<int32_t> ids_;
   Matrix<float> shares_;
@@ -185,6 +214,7 @@ class Experts final : public Kernel {
 
 }  // namespace
 
+Kernel* make_expert_linear(const Operands& operands) { return new ExpertLinear(operands); }
 Kernel* make_experts(const Operands& operands) { return new Experts(operands); }
 Kernel* make_route(const Operands& operands) { return new Route(operands); }
 

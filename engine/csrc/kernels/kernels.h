@@ -9,8 +9,12 @@
   X(attention)         \
   X(attention_weights) \
   X(cache_update)      \
+  X(causal_conv)       \
   X(embedding)         \
+  X(expert_linear)     \
   X(experts)           \
+  X(formula)           \
+  X(linear_attention)  \
   X(logprobs)          \
   X(norm)              \
   X(project)           \

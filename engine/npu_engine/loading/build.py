@@ -10,6 +10,7 @@ from npu_engine.device.program import Program
 from npu_engine.device.runtime import LoadedProgram
 from npu_engine.loading.compiled import CompiledNetwork
 from npu_engine.loading.source import ModelSource
+from npu_engine.models.parameters import ParameterReader
 from npu_engine.models.stack import Network
 from npu_engine.npu.kv_layout import KvLayout
 from npu_engine.npu.memory import adapter_memory, weight_memory
@@ -54,9 +55,15 @@ class Build:
     create_model: Callable[["Build", DeviceState], ServedModel]
     create_worker: Callable[["Build", DeviceState, Mapping[str, LoadedProgram]], Worker]
 
+    parameters: ParameterReader | None = None  # By default, they go by its family's names.
+    # Given an idle worker and the context, it raises LoadError unless the answers are right.
+    check: Callable[["Build", Worker, int], None] | None = None
+
     @cached_property
     def compiled(self) -> CompiledNetwork:
-        return CompiledNetwork(self.source, self.config, self.network)
+        source = self.source
+        reader = self.parameters or ParameterReader(source.checkpoint, source.family, self.network)
+        return CompiledNetwork(source, self.config, reader)
 
     def memory(self, num_blocks: int) -> Memory:
         """What each of its devices needs."""

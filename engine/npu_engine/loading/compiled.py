@@ -1,6 +1,7 @@
 """A network's weights and programs on their way to the device, whatever its task."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,7 +18,6 @@ from npu_engine.errors import DeviceError
 from npu_engine.loading.source import ModelSource
 from npu_engine.models.parameters import ParameterReader
 from npu_engine.models.precision import matrix_formats
-from npu_engine.models.stack import Network
 from npu_engine.weights.artifact import CACHE, WEIGHTS
 from npu_engine.weights.cache import NO_BYTES, CompileCache
 from npu_engine.weights.convert import Weight, convert_weights
@@ -31,11 +31,13 @@ _STORED_FORMATS: dict[str, WeightFormat] = {
 
 
 class CompiledNetwork:
-    def __init__(self, source: ModelSource, config: ModelConfig, network: Network) -> None:
+    def __init__(
+        self, source: ModelSource, config: ModelConfig, parameters: ParameterReader
+    ) -> None:
         """Reads no weight yet."""
-        self._source, self._config, self.network = source, config, network
-        self.parameters = ParameterReader(source.checkpoint, source.family, network)
-        self._formats = matrix_formats(network, config.weight_format)
+        self._source, self._config, self.network = source, config, parameters.network
+        self.parameters = parameters
+        self._formats = matrix_formats(self.network, config.weight_format)
         self.weights = self._weights()
         self.weight_bytes = sum(weight.nbytes for weight in self.weights.values())
         self.summary = f"{config.weight_format} weights of {format_bytes(self.weight_bytes)}"
@@ -77,15 +79,13 @@ class CompiledNetwork:
                 self._formats = {n: _STORED_FORMATS[artifact.stored[n][1]] for n in self._matrices}
             self.weights = self._weights()
             cache = cache.behind(artifact.folder / CACHE)
+        origin = [artifact.checksum if artifact else checkpoint.folder, executor.name, self.weights]
+        sources = None if artifact else checkpoint.fingerprint()
         self._places, self._slab = cache.fetch(
             dict[str, Buffer],
             lambda: convert_weights(self.weights, self.read, executor),
-            settings=[
-                artifact.checksum if artifact else checkpoint.folder,
-                executor.name,
-                self.weights,
-            ],
-            sources=None if artifact else checkpoint.fingerprint(),
+            settings=origin,
+            sources=sources,
         )
         shapes = [self._config.compiled_settings, self._config.speculative_ngram]
         self.programs, _ = cache.fetch(
@@ -93,6 +93,11 @@ class CompiledNetwork:
             lambda: (compile_programs(), NO_BYTES),
             settings=[checkpoint.settings_read, shapes, program_key],
         )
+        self._remember = partial(cache.fetch, settings=[origin, shapes], sources=sources)
+
+    def check_once(self, check: Callable[[], None]) -> None:
+        """A check that these weights and programs have passed before is not run again."""
+        self._remember(type(None), lambda: (check(), NO_BYTES))
 
     def load(
         self,

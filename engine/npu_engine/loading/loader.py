@@ -8,7 +8,7 @@ from typing import NamedTuple
 from npu_engine.config import ModelConfig
 from npu_engine.device.executors import Executor
 from npu_engine.device.ledger import Ledger, format_bytes
-from npu_engine.device.runtime import LoadedProgram
+from npu_engine.device.runtime import LoadedProgram, ProgramStats
 from npu_engine.errors import DeviceError, LoadError, OutOfMemoryError
 from npu_engine.loading.build import Build, DeviceState
 from npu_engine.loading.planner import Plan, Planner
@@ -80,6 +80,11 @@ def load_model(
             kv.call_rules(num_blocks) if kv else None,
             Roofline(build.network, config, npu.peak).seconds if npu else None,
         )
+        if check := build.check:
+            worker = build.create_worker(build, state, programs)
+            compiled.check_once(lambda: check(build, worker, state.context))
+            for program in programs.values():
+                program.stats = ProgramStats()
         logger.info(_summary(build, state))
         return LoadedModel(model, build.create_worker(build, state, programs), programs)
 

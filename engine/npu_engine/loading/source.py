@@ -14,6 +14,7 @@ from npu_engine.config import COMPILED_SETTINGS, ModelConfig, flag
 from npu_engine.errors import LoadError
 from npu_engine.models.config_keys import apply_shared_keys
 from npu_engine.models.families import family_of
+from npu_engine.models.families.traced import TRACED
 from npu_engine.models.family import Pipeline
 from npu_engine.models.spec import StackSpec
 from npu_engine.text.tokenizer import Tokenizer
@@ -24,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 Spec = TypeVar("Spec", bound=StackSpec)
 _ADAPTER_SETTINGS = ("enable_lora", "max_loras", "max_lora_rank")
+_FIRST_SETTINGS = {"model_impl": "native"}  # What artifacts mean by leaving a later setting out.
 
 
 class ModelSource:
@@ -33,7 +35,8 @@ class ModelSource:
         folder = Path(name).expanduser()
         self.artifact = artifact.Artifact(folder) if artifact.is_artifact(folder) else None
         self.checkpoint = Checkpoint(name, folder / artifact.MODEL if self.artifact else None)
-        self.family = family_of(self.checkpoint)
+        stored = _FIRST_SETTINGS | self.artifact.settings if self.artifact else {}
+        self.family = family_of(self.checkpoint, stored.get("model_impl", config.model_impl))
         self.model_config: Any = self.checkpoint.config(self.family.config_type)
         if paired := self.family.by_text_model:
             if (kind := self.model_config.text_config.model_type) not in paired:
@@ -49,7 +52,11 @@ class ModelSource:
         is_embedder = is_encoder and self.family.pipeline == "generate"
         self.pipeline: Pipeline = "encode_text" if is_embedder else self.family.pipeline
         if self.artifact:
-            self.config = self._as_compiled(self.artifact)
+            self.config = self._as_compiled(self.artifact, stored)
+        # So that an artifact keeps its kind, whatever families a later release has.
+        self.config = replace(
+            self.config, model_impl="transformers" if self.family is TRACED else "native"
+        )
 
     def changed(self, **settings: Any) -> Self:
         """The same model with other settings, which only a plan may give an artifact."""
@@ -61,7 +68,7 @@ class ModelSource:
         """Its spec, which is of the kind that its pipeline takes. `limit` caps its context."""
         assert self.family.describe is not None
         with self.checkpoint.reading("config.json"):
-            context = self._context(self.config.max_model_len, limit)
+            context = self.context(limit)
             spec = self.family.describe(self.model_config, context)
             try:
                 spec = apply_shared_keys(self.model_config, spec)
@@ -77,13 +84,16 @@ class ModelSource:
     def tokenizer(self) -> Tokenizer:
         return Tokenizer(self.checkpoint, self.model_config, self.family.vision)
 
-    def meta_model(self) -> Any:
-        """For the families that have a tower."""
+    def context(self, limit: int | None = None) -> int:
+        return self._context(self.config.max_model_len, limit)
+
+    def meta_model(self, **options: Any) -> Any:
+        """For a tower, or a decoder that is traced."""
         # Imported here since it takes a second, which other families need not wait.
         from npu_engine.models.towers.meta_model import meta_model
 
         with self.checkpoint.reading("config.json"):
-            return meta_model(self.checkpoint, self.model_config)
+            return meta_model(self.checkpoint, self.model_config, **options)
 
     def processor(self, *, for_audio: bool = False) -> Any:
         """Images take its Pillow path: torchvision does not import beside a CPU build of torch."""
@@ -99,13 +109,13 @@ class ModelSource:
     def _context(self, *caps: int | None) -> int:
         return min(each for each in (self.family.context(self.model_config), *caps) if each)
 
-    def _as_compiled(self, stored: artifact.Artifact) -> ModelConfig:
+    def _as_compiled(self, stored: artifact.Artifact, settings: dict[str, Any]) -> ModelConfig:
         asked = self.config
         with stored.reading(artifact.MANIFEST):
-            compiled = replace(asked, **{name: stored.settings[name] for name in COMPILED_SETTINGS})
-            blocks = asked.num_kv_blocks or stored.settings["num_kv_blocks"]
+            compiled = replace(asked, **{name: settings[name] for name in COMPILED_SETTINGS})
+            blocks = asked.num_kv_blocks or settings["num_kv_blocks"]
             compiled = replace(compiled, num_kv_blocks=blocks)
-        takes_adapters = self.pipeline in ("generate", "generate_from_images")
+        takes_adapters = self.pipeline.startswith("generate")
         for name in filter(asked.states, COMPILED_SETTINGS):
             wanted, actual = getattr(asked, name), getattr(compiled, name)
             if name == "max_model_len":  # It is a cap.

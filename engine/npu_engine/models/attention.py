@@ -13,6 +13,9 @@ from npu_engine.models.spec import AttentionSpec, Rope, StackSpec
 # The program inputs that hold block tables: for all of a sequence, for its sliding window, and
 # for the one block, its slot, that holds what its encoder wrote.
 GLOBAL_TABLE, LOCAL_TABLE, CROSS_TABLE = "block_table", "local_table", "cross_table"
+STATE_TABLE = (
+    "state_slots"  # For recurrences. It holds two slots for each token: see `ops.recurrence`.
+)
 
 
 @dataclass(frozen=True)
@@ -30,20 +33,25 @@ class AttentionMetadata:
     attention_weights: list[Tensor] = field(default_factory=list)  # Layers add to it.
 
 
-class AttentionBase(nn.Module):
+class KvLayer(nn.Module):
     """Its state is `cache`, whose blocks a sequence finds through the input named `table`."""
 
     table: str
     window = 0
 
-    def __init__(self, spec: AttentionSpec, stack: StackSpec, attended: StackSpec) -> None:
+    def __init__(self, spec: AttentionSpec, kv_context: int) -> None:
         super().__init__()
-        self.spec, self.kv_context = spec, attended.context
+        self.spec, self.kv_context = spec, kv_context
+        self.cache = state()
+
+
+class AttentionBase(KvLayer):
+    def __init__(self, spec: AttentionSpec, stack: StackSpec, attended: StackSpec) -> None:
+        super().__init__(spec, attended.context)
         self.query = Linear(stack.width, spec.heads * spec.head_dim, spec.qkv_bias)
         self.key = Linear(attended.width, spec.kv_heads * spec.head_dim, spec.qkv_bias)
         self.value = Linear(attended.width, spec.kv_heads * spec.head_dim, spec.qkv_bias)
         self.output = Linear(spec.heads * spec.head_dim, stack.width, spec.output_bias)
-        self.cache = state()
         if spec.output_heads:
             self.output_heads = nn.Buffer(torch.tensor(spec.output_heads, dtype=torch.int32))
 

@@ -30,14 +30,16 @@ class SamplingHead(nn.Module):
     def forward(
         self, hidden: Tensor, scored: Tensor, adapters: Tensor | None = None, **sampling: Tensor
     ) -> tuple[Tensor, ...]:
-        logits = self.logits(self.narrow(hidden, adapters) if self.narrow else hidden, adapters)
-        if self.softcap:
-            logits = ops.softcap(logits, self.softcap)
-        offered = logits
+        offered = logits = self.compute_logits(hidden, sampling["positions"], adapters)
         if self.first_timestamp:
             offered = ops.timestamp_filter(logits, sampling["allowed"], self.first_timestamp)
         tokens, is_finite = ops.sample(offered, **sampling)
         return logits, tokens, is_finite, *ops.logprobs(offered, tokens, scored, self.top_count)
+
+    def compute_logits(self, hidden: Tensor, positions: Tensor, adapters: Tensor | None) -> Tensor:
+        narrowed = self.narrow(hidden, adapters) if self.narrow else hidden
+        logits: Tensor = self.logits(narrowed, adapters)
+        return ops.softcap(logits, self.softcap) if self.softcap else logits
 
 
 class CrossKv(nn.Module):
@@ -55,6 +57,7 @@ class CrossKv(nn.Module):
 
 class Decoder(Stack):
     spec: DecoderSpec
+    body_takes_tokens = False  # Besides their embeddings.
 
     def __init__(
         self, spec: DecoderSpec, takes_adapters: bool = False, head: nn.Module | None = None

@@ -26,6 +26,7 @@ _ACTIVATIONS = {
 T = TypeVar("T")
 Pipeline = Literal[
     "generate",
+    "generate_traced",
     "generate_from_images",
     "seq2seq",
     "encode_text",

@@ -36,15 +36,21 @@ class Affine(nn.Module):
 class ExpertStack(Affine):
     """One matrix of each expert: [experts, columns, depth]."""
 
+    def __init__(
+        self, experts: int, columns: int, depth: int, top_k: int, bias: bool = False
+    ) -> None:
+        super().__init__(experts, columns, depth, bias=bias)
+        self.share = top_k / experts  # That a row uses.
+
 
 class Experts(nn.Module):
     def __init__(self, spec: ExpertsSpec, width: int) -> None:
         super().__init__()
         self.spec, inner, bias = spec, spec.expert.width, spec.expert.bias
         self.router = Affine(spec.num_experts, width, bias=bias)
-        self.gates = ExpertStack(spec.num_experts, inner, width, bias=bias)
-        self.ups = ExpertStack(spec.num_experts, inner, width, bias=bias)
-        self.downs = ExpertStack(spec.num_experts, width, inner, bias=bias)
+        self.gates = ExpertStack(spec.num_experts, inner, width, spec.top_k, bias)
+        self.ups = ExpertStack(spec.num_experts, inner, width, spec.top_k, bias)
+        self.downs = ExpertStack(spec.num_experts, width, inner, spec.top_k, bias)
         self.shared = spec.shared and Mlp(spec.shared, width)
         self.shared_gate = spec.shared and Linear(width, 1)
 

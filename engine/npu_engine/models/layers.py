@@ -17,6 +17,7 @@ def state() -> Tensor:
 
 
 class Linear(nn.Module):
+    keeps_float32 = False  # Whatever format the other matrices have.
     lora_a: Tensor | None
     lora_b: Tensor | None
     lora_ranks: Tensor | None
@@ -73,6 +74,14 @@ class Convolution(nn.Module):
 
     def forward(self, x: Tensor, padding: int = 0) -> Tensor:
         return torch.conv1d(x, self.weight, self.bias, [self.stride], [padding], [1], self.groups)
+
+
+class Recurrence(nn.Module):
+    """A mixer whose state is one float32 matrix [depth, columns] for each head."""
+
+    def __init__(self, heads: int, depth: int, columns: int) -> None:
+        super().__init__()
+        self.sizes, self.state = (heads, depth, columns), state()
 
 
 class RotaryAngles(nn.Module):

@@ -20,11 +20,12 @@ _NUMBER = re.compile(r"\d+")
 
 
 class ParameterReader:
+    _is_checked = False
+
     def __init__(self, checkpoint: Checkpoint, family: Family, network: Network) -> None:
         self.checkpoint = checkpoint
         self.network = network
         self._family, self._readers = family, family.readers
-        self._is_checked = False
         self._names = dict(family.modules)
         for index, dense in enumerate(
             network.readout.specs if isinstance(network, Encoder) else ()
@@ -37,11 +38,12 @@ class ParameterReader:
     def read(self, parameter: str) -> Tensor:
         """The first call accounts for every tensor, so a refusal comes before the long work."""
         if not self._is_checked:
-            heads = [TASK_HEADS] if isinstance(self.network, Encoder) else []
-            unused = [*self._family.unused, *heads]
-            check_tensors(self.checkpoint, self._read_all, self._tied_names(), unused)
+            check_tensors(self.checkpoint, self._read_all, self._tied_names(), self._unused())
             self._is_checked = True
         return self._read(self.checkpoint, parameter)
+
+    def _unused(self) -> list[str]:
+        return [*self._family.unused, *([TASK_HEADS] if isinstance(self.network, Encoder) else [])]
 
     def _read_all(self, checkpoint: Checkpoint) -> None:
         for parameter, _ in self.network.named_parameters():

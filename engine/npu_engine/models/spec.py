@@ -200,6 +200,9 @@ class StackSpec:
 
     def __post_init__(self) -> None:
         _check_sizes(width=self.width, context=self.context)
+        self._check_layers()
+
+    def _check_layers(self) -> None:
         if not self.layers:
             raise ValueError("it has no layers")
 

@@ -26,6 +26,10 @@ class Network(nn.Module):
         self.tower: Tower | None = None
 
     @cached_property
+    def layers(self) -> list[nn.Module]:
+        return [each for each in self.modules() if isinstance(each, Layer)]
+
+    @cached_property
     def linears(self) -> dict[str, Linear]:
         return {name: each for name, each in self.named_modules() if isinstance(each, Linear)}
 

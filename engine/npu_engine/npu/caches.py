@@ -7,7 +7,7 @@ from torch import nn
 from npu_engine.config import ModelConfig
 from npu_engine.device import ops
 from npu_engine.device.arrays import Array, Buffer, allocate, dtype_name, round_up
-from npu_engine.models.attention import AttentionBase
+from npu_engine.models.attention import KvLayer
 from npu_engine.models.encoder import Encoder
 from npu_engine.models.spec import AttentionSpec
 
@@ -18,7 +18,7 @@ def cache_buffer(spec: AttentionSpec, config: ModelConfig, blocks: int, position
     return Buffer(shape, dtype_name(config.float_dtype))
 
 
-def caching_layers(module: nn.Module, prefix: str) -> dict[str, AttentionBase]:
+def caching_layers(module: nn.Module, prefix: str) -> dict[str, KvLayer]:
     """By the name of the cache. Of layers that share one, only the first is given."""
     layers = dict(module.named_modules(prefix=prefix))
     owners = {
@@ -26,7 +26,7 @@ def caching_layers(module: nn.Module, prefix: str) -> dict[str, AttentionBase]:
         for name, _ in module.named_buffers(prefix)
         if name.endswith(".cache")
     }
-    return {name: each for name, each in owners.items() if isinstance(each, AttentionBase)}
+    return {name: each for name, each in owners.items() if isinstance(each, KvLayer)}
 
 
 def encoder_caches(

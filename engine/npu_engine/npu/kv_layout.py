@@ -1,26 +1,27 @@
 """A decoder's KV caches: which layers use which block table, and what a pool of blocks costs."""
 
 from bisect import bisect_right
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from npu_engine.config import ModelConfig
 from npu_engine.device.arrays import Array, Buffer
 from npu_engine.device.call_rules import CallRules
-from npu_engine.models.attention import (
-    CROSS_TABLE,
-    GLOBAL_TABLE,
-    LOCAL_TABLE,
-)
+from npu_engine.device.ops import state_shape
+from npu_engine.models.attention import CROSS_TABLE, GLOBAL_TABLE, LOCAL_TABLE, STATE_TABLE
 from npu_engine.models.decoder import Decoder
+from npu_engine.models.layers import Recurrence
 from npu_engine.npu.caches import cache_buffer, caching_layers, encoder_caches
 from npu_engine.scheduling.cache_groups import CacheGroup, PagedCache
 from npu_engine.scheduling.drafts import MAX_DRAFT
 from npu_engine.scheduling.slots import Slots
+from npu_engine.scheduling.windows import StateCache, WindowCache
 
 # Of the memory that the weights leave: what the pools take by default, since the prefix cache
 # fills them in time, and what they may take so that one full context fits.
 _USUAL_SHARE = 0.25
 _LARGEST_SHARE = 0.75
+_SNAPSHOT_TOKENS = 256  # A recurrence's state is kept this often, for the prefix cache.
+_HISTORY_TOKENS = 8192  # What the groups that forget can keep at least, if the pool is that large.
 
 
 class KvLayout:
@@ -31,26 +32,33 @@ class KvLayout:
     def __init__(self, decoder: Decoder, config: ModelConfig) -> None:
         self._spec, self._config = decoder.spec, config
         self._layers = caching_layers(decoder.body, "body")
+        modules = decoder.body.named_modules(prefix="body")
+        self._states = {f"{n}.state": m.sizes for n, m in modules if isinstance(m, Recurrence)}
         self._encoder, self.has_encoder = decoder.encoder, decoder.encoder is not None
         self._window = self._spec.longest_window
         self._block_sizes = {
             GLOBAL_TABLE: config.block_size,
             LOCAL_TABLE: config.block_size if config.on_host else config.prefill_chunk_size,
             CROSS_TABLE: (self._spec.encoder or self._spec).context,
+            STATE_TABLE: _SNAPSHOT_TOKENS // config.block_size * config.block_size
+            or _SNAPSHOT_TOKENS,
         }
 
         widths = {table: -(-self._spec.context // n) for table, n in self._block_sizes.items()}
         longest_write = max(config.prefill_chunk_size, 1 + MAX_DRAFT)
-        # One block more, so that a step never writes to a block whose old content it still reads.
-        ring = -(-(self._window + longest_write) // self._block_sizes[LOCAL_TABLE]) + 1
-        widths |= {LOCAL_TABLE: min(ring, widths[LOCAL_TABLE]), CROSS_TABLE: 1}
+        for table, reach in {LOCAL_TABLE: self._window, STATE_TABLE: 0}.items():
+            # One block more, so that a step never writes to a block that it still reads.
+            ring = -(-(reach + longest_write) // self._block_sizes[table]) + 1
+            widths[table] = min(ring, widths[table])
+        widths[CROSS_TABLE] = 1
         used = {layer.table for layer in self._layers.values()}
+        used |= {STATE_TABLE} if self._states else set()
         self.table_widths = {table: width for table, width in widths.items() if table in used}
 
     @property
     def blocks_per_sequence(self) -> int:
         """The smallest pool that holds one full context."""
-        return max(self.table_widths.values())
+        return max(width * self._blocks_in(table) for table, width in self.table_widths.items())
 
     @property
     def largest_pool(self) -> int:
@@ -72,11 +80,19 @@ class KvLayout:
         return min(self._usable(num_blocks) // self.blocks_per_sequence, self._config.max_num_seqs)
 
     def blocks(self, num_blocks: int) -> dict[str, int]:
-        """By table. No more than a ring, or a slot, is of use to each running sequence."""
+        """By table. A running sequence has use for no more than a ring, or a slot."""
         seqs = self._config.max_num_seqs
+
+        def rings(table: str) -> int:
+            ring = self.table_widths.get(table, 0)
+            history = ring + _HISTORY_TOKENS // self._block_sizes[table]
+            useful = max(seqs * ring, history if self._caches_prefixes else 0)
+            return min(-(-num_blocks // self._blocks_in(table)), useful)
+
         counts = {
             GLOBAL_TABLE: num_blocks,
-            LOCAL_TABLE: min(num_blocks, seqs * self.table_widths.get(LOCAL_TABLE, 0)),
+            LOCAL_TABLE: rings(LOCAL_TABLE),
+            STATE_TABLE: rings(STATE_TABLE),
             # Few answers fill half their context.
             CROSS_TABLE: min(seqs, -(-2 * num_blocks // self.blocks_per_sequence)),
         }
@@ -84,7 +100,10 @@ class KvLayout:
 
     def stored_blocks(self, num_blocks: int) -> dict[str, int]:
         """With those that no sequence can hold."""
-        return self.blocks(num_blocks)
+        blocks = self.blocks(num_blocks)
+        if self._states and self._config.speculative_ngram:
+            blocks[STATE_TABLE] += MAX_DRAFT
+        return blocks
 
     def call_rules(self, num_blocks: int) -> CallRules | None:
         return None
@@ -105,28 +124,60 @@ class KvLayout:
             name: cache_buffer(layer.spec, self._config, blocks[layer.table], sizes[layer.table])
             for name, layer in self._layers.items()
         }
+        for name, matrices in self._states.items():
+            buffers[name] = Buffer(state_shape(blocks[STATE_TABLE], *matrices), "float32")
         if self._encoder:
             frames = self._block_sizes[CROSS_TABLE]
             buffers |= encoder_caches(self._encoder, self._config, 1, frames, prefix="encoder")
         return buffers
 
-    def cache_groups(self, num_blocks: int, caches: Collection[Array]) -> list[CacheGroup]:
+    def cache_groups(self, num_blocks: int, caches: Mapping[str, Array]) -> list[CacheGroup]:
         """For the scheduler. `caches` are the arrays that `buffers` describes."""
-        # A ring forgets, so a prefix's blocks would not hold all that continuing it needs. Behind
-        # an encoder, a prefix is a token or two.
-        prefix_caching = self._config.enable_prefix_caching and list(self.table_widths) == [
-            GLOBAL_TABLE
-        ]
+
+        def copy_state(source: int, target: int) -> None:
+            for name in self._states:
+                caches[name][target] = caches[name][source]
+
         groups: list[CacheGroup] = []
         for table, blocks in self.blocks(num_blocks).items():
+            size, ring, reuse = (
+                self._block_sizes[table],
+                self.table_widths[table],
+                self._caches_prefixes,
+            )
             if table == CROSS_TABLE:
                 groups.append(Slots(table, blocks, idle_first=True))
             elif table == LOCAL_TABLE:
-                size, ring = self._block_sizes[table], self.table_widths[table]
-                groups.append(PagedCache(blocks, size, name=table, prefix_caching=False, ring=ring))
+                groups.append(
+                    WindowCache(
+                        blocks,
+                        size,
+                        ring=ring,
+                        lookback=self._window - 1,
+                        name=table,
+                        prefix_caching=reuse,
+                    )
+                )
+            elif table == STATE_TABLE:
+                groups.append(
+                    StateCache(
+                        blocks, size, copy_state, ring=ring, name=table, prefix_caching=reuse
+                    )
+                )
             else:
-                groups.append(self._global_cache(blocks, prefix_caching, caches))
+                groups.append(self._global_cache(blocks, reuse, caches.values()))
         return groups
+
+    @property
+    def _caches_prefixes(self) -> bool:
+        # Behind an encoder, a prefix is a token or two. An NPU has no room for what is forgotten.
+        is_possible = self._config.on_host or list(self.table_widths) == [GLOBAL_TABLE]
+        return self._config.enable_prefix_caching and is_possible and not self.has_encoder
+
+    def _blocks_in(self, table: str) -> int:
+        """How many of the pool's blocks one of this table's stands for."""
+        tokens = min(self._block_sizes[table], self._spec.context)
+        return -(-tokens // self._config.block_size) if table == STATE_TABLE else 1
 
     def _global_cache(
         self, blocks: int, prefix_caching: bool, caches: Collection[Array]

@@ -9,7 +9,7 @@ from npu_engine.device.arrays import round_up
 from npu_engine.models.decoder import Decoder
 from npu_engine.models.layers import Linear
 from npu_engine.models.spec import AttentionSpec
-from npu_engine.models.stack import Layer, Network
+from npu_engine.models.stack import Network
 from npu_engine.npu.profiles import ALIGNMENT, LANES
 
 BITS = {"float32": 32, "bfloat16": 16, "int8": 8, "int4": 4}
@@ -28,7 +28,7 @@ def head_parameters(network: Network) -> int:
 
 def weight_memory(network: Network, config: ModelConfig) -> dict[str, int]:
     """A layer counts as one tensor. Embedding tables and convolutions stay on the host."""
-    layers = map(count_parameters, _layers(network))
+    layers = map(count_parameters, network.layers)
     return {
         "layers": _sharded(layers, BITS[config.weight_format], config),
         "head": _sharded([head_parameters(network)], BITS[config.float_format], config),
@@ -46,7 +46,7 @@ def adapter_memory(network: Network, config: ModelConfig) -> int:
         return 0
     edges = (
         sum(sum(each.weight.shape) for each in part.modules() if isinstance(each, Linear))
-        for part in (*_layers(network), network.get_submodule("head"))
+        for part in (*network.layers, network.get_submodule("head"))
     )
     stacked = config.max_loras * config.max_lora_rank
     return _sharded((stacked * edge for edge in edges), BITS[config.float_format], config)
@@ -60,10 +60,6 @@ def kv_token_bytes(spec: AttentionSpec, config: ModelConfig) -> int:
 
 def kv_layer_memory(spec: AttentionSpec, config: ModelConfig, tokens: int) -> int:
     return 2 * round_up(tokens * kv_token_bytes(spec, config), ALIGNMENT)
-
-
-def _layers(network: Network) -> list[Layer]:
-    return [module for module in network.modules() if isinstance(module, Layer)]
 
 
 def _sharded(tensors: Iterable[int], bits: int, config: ModelConfig) -> int:

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Collection
 
 from npu_engine.config import ModelConfig
-from npu_engine.device.arrays import Array
+from npu_engine.device.arrays import Array, round_up
 from npu_engine.device.call_rules import CallRules
 from npu_engine.errors import LoadError
 from npu_engine.models.attention import CROSS_TABLE, GLOBAL_TABLE, LOCAL_TABLE
 from npu_engine.models.decoder import Decoder
 from npu_engine.npu.kv_layout import KvLayout
 from npu_engine.npu.memory import kv_layer_memory
+from npu_engine.npu.profiles import ALIGNMENT
 from npu_engine.scheduling.big_blocks import BigBlockCache
 from npu_engine.scheduling.cache_groups import PagedCache
 
@@ -49,10 +50,12 @@ class NpuKvLayout(KvLayout):
         }
 
     def stored_blocks(self, num_blocks: int) -> dict[str, int]:
-        return {table: blocks + 1 for table, blocks in self.blocks(num_blocks).items()}
+        return {table: blocks + 1 for table, blocks in super().stored_blocks(num_blocks).items()}
 
     def call_rules(self, num_blocks: int) -> CallRules:
-        written = {t: self._block_sizes[t] for t in self.table_widths if t != CROSS_TABLE}
+        written = {
+            t: self._block_sizes[t] for t in self.table_widths if t in (GLOBAL_TABLE, LOCAL_TABLE)
+        }
         return CallRules(written, scratch_blocks=self.blocks(num_blocks))
 
     def device_memory(self, num_blocks: int) -> dict[str, int]:
@@ -66,6 +69,11 @@ class NpuKvLayout(KvLayout):
         for layer in self._layers.values():
             memory[_PURPOSES[layer.table]] += kv_layer_memory(
                 layer.spec, config, tokens[layer.table]
+            )
+        buffers = self.buffers(num_blocks) if self._states else {}
+        for name in self._states:
+            memory["states"] += round_up(
+                -(-buffers[name].nbytes // config.tensor_parallel_size), ALIGNMENT
             )
         return dict(memory)
 

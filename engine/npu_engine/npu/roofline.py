@@ -8,9 +8,9 @@ from torch import nn
 from npu_engine.config import ModelConfig
 from npu_engine.device.arrays import Array
 from npu_engine.device.formats import GROUP, GROUP_BYTES
-from npu_engine.models.attention import AttentionBase, CrossAttention
+from npu_engine.models.attention import CrossAttention, KvLayer
 from npu_engine.models.decoder import Decoder
-from npu_engine.models.feed_forward import Experts
+from npu_engine.models.feed_forward import ExpertStack
 from npu_engine.models.stack import Network
 from npu_engine.npu.memory import (
     BITS,
@@ -36,12 +36,9 @@ class Roofline:
         self._config, self._peak = config, peak
         self._head = head_parameters(network)
         body, self._tower = getattr(network, "body", nn.Identity()), tower_parameters(network)
-        # For each layer with experts: their parameters, and the share of those that a row uses.
-        self._experts = Counter(
-            (sum(map(count_parameters, (m.gates, m.ups, m.downs))), m.spec.top_k / m.spec.num_experts)
-            for m in body.modules()
-            if isinstance(m, Experts)
-        )
+        # For each stack of experts: its parameters, and the share of those that a row uses.
+        stacks = (each for each in body.modules() if isinstance(each, ExpertStack))
+        self._experts = Counter((count_parameters(each), each.share) for each in stacks)
         self._dense = count_parameters(body) - sum(size for size, _ in self._experts.elements())
         self._attentions = Counter(
             _AttentionCost(
@@ -51,7 +48,7 @@ class Roofline:
                 most=m.window or m.kv_context,
             )
             for m in body.modules()
-            if isinstance(m, AttentionBase)
+            if isinstance(m, KvLayer)
         )
         encoder = network.encoder if isinstance(network, Decoder) else None
         self._encoder = encoder and Roofline(encoder, config, peak)

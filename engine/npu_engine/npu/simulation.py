@@ -100,7 +100,7 @@ class Simulation:
 
     def run(self, rate: float, requests: int) -> Estimate:
         config, traffic = self._config, self._traffic
-        groups = self._kv.cache_groups(self._pool, caches=())
+        groups = self._kv.cache_groups(self._pool, caches={})
         scheduler: Scheduler[_Arrival] = Scheduler(
             groups, config.max_num_seqs, config.prefill_chunk_size, mixed_batches=config.on_host
         )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import torch
 
 from npu_engine.compiler.trace import Input, TracedModule
+from npu_engine.models.attention import STATE_TABLE
 from npu_engine.models.stack import Network, Stack
 
 ROWS = ("batch", "tokens")
@@ -33,4 +34,6 @@ def trace_body(
         **(others or {}),
         **{name: Input(("batch", width), torch.int32) for name, width in table_widths.items()},
     }
+    if STATE_TABLE in inputs:
+        inputs[STATE_TABLE] = Input((*ROWS, 2), torch.int32)
     return TracedModule(network, path, inputs, ["hidden", *body.states, *body.weights])

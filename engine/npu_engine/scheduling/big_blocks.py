@@ -27,9 +27,9 @@ class BigBlockCache(PagedCache):
         self._tokens_per_hash = chunk_size
         self._spare_blocks = 0  # A sequence seldom needs another.
 
-    def cached_prefix(self, sequence: Sequence) -> int:
-        whole, chunk = super().cached_prefix(sequence), self._tokens_per_hash
-        longest = min(sequence.num_skippable, whole + self._block_size) // chunk * chunk
+    def cached_prefix(self, sequence: Sequence, limit: int) -> int:
+        whole, chunk = super().cached_prefix(sequence, limit), self._tokens_per_hash
+        longest = min(limit, whole + self._block_size) // chunk * chunk
         ends = range(longest, whole, -chunk)
         return next((end for end in ends if self._find(sequence, end) is not None), whole)
 

@@ -13,9 +13,9 @@ from npu_engine.scheduling.sequence import Sequence
 class CacheGroup(ABC):
     """The defaults are those of a state that does not grow with the tokens."""
 
-    def cached_prefix(self, sequence: Sequence) -> int:
-        """How many leading tokens could be skipped, as far as this group is concerned."""
-        return len(sequence.tokens)
+    def cached_prefix(self, sequence: Sequence, limit: int) -> int:
+        """The most leading tokens, up to `limit`, that this group would let it skip."""
+        return limit
 
     def will_cache(self, other: Sequence, sequence: Sequence, prefix: int) -> bool:
         """Whether `other` is about to compute the block that follows `sequence`'s prefix."""
@@ -43,10 +43,7 @@ class CacheGroup(ABC):
 
 
 class PagedCache(CacheGroup):
-    """Blocks for a sequence's tokens. Sequences with a common prefix share the full ones.
-
-    For sliding-window layers, a sequence holds at most `ring` blocks, and writes round them.
-    """
+    """Blocks for a sequence's tokens. Sequences with a common prefix share the full ones."""
 
     def __init__(
         self,
@@ -55,20 +52,17 @@ class PagedCache(CacheGroup):
         *,
         name: str = "paged",
         prefix_caching: bool = True,
-        ring: int | None = None,
     ) -> None:
         self.name = name
         self.pool = BlockPool(blocks)
-        self._ring = ring
         self._block_size = block_size
         self._prefix_caching = prefix_caching
         self._tokens_per_hash = block_size
         # A spare block for each running sequence, or their next step would undo an admission.
-        # Rings stop growing, and their pool has none to spare.
-        self._spare_blocks = 0 if ring else 1
+        self._spare_blocks = 1
 
-    def cached_prefix(self, sequence: Sequence) -> int:
-        return len(self._cached_blocks(sequence, sequence.num_skippable)) * self._block_size
+    def cached_prefix(self, sequence: Sequence, limit: int) -> int:
+        return len(self._cached_blocks(sequence, limit)) * self._block_size
 
     def will_cache(self, other: Sequence, sequence: Sequence, prefix: int) -> bool:
         index, end = prefix // self._tokens_per_hash, prefix + self._tokens_per_hash
@@ -106,15 +100,17 @@ class PagedCache(CacheGroup):
         if self._prefix_caching:
             for index in range(start // self._block_size, end // self._block_size):
                 if self.pool.find(block_hash := self._hash(sequence, index)) is None:
-                    self.pool.publish(sequence.block_tables[self.name][index], block_hash)
+                    self.pool.publish(self._block(sequence, index), block_hash)
 
     def release(self, sequence: Sequence) -> None:
         # Tail first: a block is of no use once one before it has been evicted.
         self.pool.release(reversed(sequence.block_tables.pop(self.name)))
 
+    def _block(self, sequence: Sequence, index: int) -> int:
+        return sequence.block_tables[self.name][index]
+
     def _blocks_for(self, tokens: int) -> int:
-        blocks = -(-tokens // self._block_size)
-        return min(blocks, self._ring or blocks)
+        return -(-tokens // self._block_size)
 
     def _cached_blocks(self, sequence: Sequence, limit: int) -> list[int]:
         """The full blocks that hold its leading tokens, up to `limit` of those."""
@@ -132,7 +128,7 @@ class PagedCache(CacheGroup):
 
     def _hash(self, sequence: Sequence, index: int) -> bytes:
         """Covers one run of tokens, all that came before them, and the sequence's keys."""
-        hashes, size = sequence.block_hashes, self._tokens_per_hash
+        hashes = sequence.block_hashes.setdefault(size := self._tokens_per_hash, [])
         while len(hashes) <= index:
             parent = hashes[-1] if hashes else _digest(repr(sequence.cache_keys).encode())
             run = range(len(hashes) * size, (len(hashes) + 1) * size)

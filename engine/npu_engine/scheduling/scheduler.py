@@ -67,7 +67,7 @@ class Scheduler(Generic[S]):
     def restart(self, sequence: S, tokens: Iterable[int]) -> None:
         """Begin a running sequence again with other tokens. If they fit, it keeps its slots."""
         self._requeue(sequence)
-        sequence.tokens, sequence.block_hashes = list(tokens), []
+        sequence.tokens, sequence.block_hashes = list(tokens), {}
         if self._caches_fit(sequence, 0, []):
             self._admit(sequence, 0)
 
@@ -132,7 +132,7 @@ class Scheduler(Generic[S]):
         while keys := [key for key in self._queues if key in eligible]:
             key = min(keys, key=self._rank)
             sequence = self._queues[key][0]
-            prefix = min(cache.cached_prefix(sequence) for cache in self._caches)
+            prefix = self._common_prefix(sequence)
             if self._is_being_computed(sequence, prefix):
                 eligible.remove(key)
             elif self._make_room(sequence, prefix):
@@ -142,6 +142,13 @@ class Scheduler(Generic[S]):
                 # It blocks the line, or it might starve. Only owners just admitted may add more.
                 eligible &= admitted - {key}
         self._may_admit = False
+
+    def _common_prefix(self, sequence: S) -> int:
+        """A group that forgets may lack a shorter prefix, so all are asked until they agree."""
+        prefix = sequence.num_skippable
+        while (least := min(c.cached_prefix(sequence, prefix) for c in self._caches)) < prefix:
+            prefix = least
+        return prefix
 
     def _is_being_computed(self, sequence: S, prefix: int) -> bool:
         """Whether a running prompt will soon cache more of it, so that it should wait for that."""

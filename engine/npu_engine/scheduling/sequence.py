@@ -28,7 +28,7 @@ class Sequence:
         self.num_cached: int | None = None  # What the prefix cache supplied when it first ran.
         self.is_decoding = False  # Whether its prefill has ended, since it was last admitted.
         self.block_tables: dict[str, list[int]] = {}  # By cache group. A slot is one block.
-        self.block_hashes: list[bytes] = []  # As far as they have been needed.
+        self.block_hashes: dict[int, list[bytes]] = {}  # By the size of a block, as far as needed.
 
     @property
     def num_skippable(self) -> int:

@@ -103,7 +103,9 @@ class Checkpoint:
             parts = [fields, *(fields.get(name) or {} for name in ("text_config", "vision_config"))]
             if max(part.get(n) or 1 for part in parts for n in _LAYER_COUNTS) > MAX_LAYERS:
                 raise ValueError(f"it has more than {MAX_LAYERS} layers")
-            config: PreTrainedConfig = AutoConfig.for_model(**fields)
+            config: PreTrainedConfig = AutoConfig.for_model(
+                **PreTrainedConfig._decode_special_floats(fields)
+            )
         return config
 
     @cached_property

@@ -64,6 +64,9 @@ class CompileSettings(BaseModel):
 
     npu: Literal["host", "atom", "rebel"] = Field("host", description="whose rules to keep to")
     tensor_parallel_size: int = Field(1, description="devices of that NPU to divide a model over")
+    model_impl: Literal["auto", "native", "transformers"] = Field(
+        "auto", description="a hand-written family, or transformers' module; auto prefers the first"
+    )
     dtype: Literal["auto", "bfloat16", "float32"] = Field(
         "auto", description="precision of weights and KV; auto is bfloat16"
     )

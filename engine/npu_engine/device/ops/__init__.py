@@ -12,8 +12,10 @@ from npu_engine.device.ops.attention import (
     rotary,
     rotary_angles,
 )
-from npu_engine.device.ops.experts import experts, route
+from npu_engine.device.ops.experts import expert_linear, experts, route
+from npu_engine.device.ops.formula import formula
 from npu_engine.device.ops.matrices import embedding, linear, lora_shapes, project
+from npu_engine.device.ops.recurrence import causal_conv, linear_attention, state_shape
 from npu_engine.device.ops.registry import NAMESPACE, OPS
 from npu_engine.device.ops.rowwise import activate, add, norm, sigmoid_gate, softcap
 from npu_engine.device.ops.sampling import logprobs, sample, timestamp_filter
@@ -28,9 +30,13 @@ __all__ = [
     "attention_weights",
     "cache_shape",
     "cache_update",
+    "causal_conv",
     "embedding",
+    "expert_linear",
     "experts",
+    "formula",
     "linear",
+    "linear_attention",
     "logprobs",
     "lora_shapes",
     "norm",
@@ -41,5 +47,6 @@ __all__ = [
     "sample",
     "sigmoid_gate",
     "softcap",
+    "state_shape",
     "timestamp_filter",
 ]

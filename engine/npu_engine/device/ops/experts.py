@@ -41,21 +41,35 @@ def experts(
     alpha: float,
 ) -> Tensor:
     """Gated units of `inner` width. A `limit` other than 0 selects gpt-oss's clamped unit."""
-
-    def layer(rows: Tensor, stack: Tensor, biases: Tensor | None, expert: int) -> Tensor:
-        bias = None if biases is None else biases[expert]
-        return linear(rows, stack[expert], bias, None, None, None, None)
-
     total = torch.zeros_like(x)
     for expert in ids.unique().tolist():
         chosen = ids == expert
         rows = chosen.any(-1)
-        gates, ups = layer(x[rows], gate, gate_bias, expert), layer(x[rows], up, up_bias, expert)
+        gates, ups = _apply(x[rows], gate, gate_bias, expert), _apply(x[rows], up, up_bias, expert)
         if limit:
             gates = gates.clamp(max=limit)
             hidden = gates * (alpha * gates).sigmoid() * (ups.clamp(-limit, limit) + 1)
         else:
             hidden = activate(gates, activation, ups)
         share = (shares * chosen).sum(-1, keepdim=True)[rows]
-        total[rows] += share * layer(hidden, down, down_bias, expert)
+        total[rows] += share * _apply(hidden, down, down_bias, expert)
     return total
+
+
+@device_op(
+    lambda x, ids, weight, *_: rows_of(x, ids.shape[-1] * weight.shape[1]),
+    matrices=("weight",),
+    shared=("bias",),
+)
+def expert_linear(x: Tensor, ids: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A row of `x` holds an input for each of its experts, end to end, as does the result."""
+    inputs = x.unflatten(-1, (ids.shape[-1], -1))
+    result = x.new_empty(*ids.shape, weight.shape[1])
+    for expert in ids.unique().tolist():
+        result[ids == expert] = _apply(inputs[ids == expert], weight, bias, expert)
+    return result.flatten(-2)
+
+
+def _apply(rows: Tensor, stack: Tensor, biases: Tensor | None, expert: int) -> Tensor:
+    bias = None if biases is None else biases[expert]
+    return linear(rows, stack[expert], bias, None, None, None, None)

@@ -21,7 +21,7 @@ def lora_shapes(slots: int, rank: int, columns: int, depth: int) -> list[tuple[i
 
 @device_op(lambda ids, weight, width, _: rows_of(ids, width), matrices=("weight",))
 def embedding(ids: Tensor, weight: Tensor, width: int, scale: float) -> Tensor:
-    return widen(weight[ids.long()], width) * scale
+    return widen(weight[ids.reshape(ids.shape[:2]).long()], width) * scale
 
 
 @device_op(
@@ -62,7 +62,11 @@ def _projected(x: Tensor, weights: list[Tensor], gated: bool, *_: object) -> lis
     return [rows_of(x, len(weight)) for weight in (weights[:1] if gated else weights)]
 
 
-@device_op(_projected, matrices=("weights",), shared=("norm_weight", "norm_bias"))
+@device_op(
+    _projected,
+    matrices=("weights",),
+    shared=("biases", "lora_a", "lora_b", "lora_ranks", "norm_weight", "norm_bias"),
+)
 def project(
     x: Tensor,
     weights: Sequence[Tensor],

@@ -24,12 +24,14 @@ class Op:
         self, arguments: dict[str, Any], outputs: list[Tensor], rows: int
     ) -> tuple[dict[str, Any], list[Tensor]]:
         """Cut [batch, tokens, ...] tensors down to the real rows. One of the two sizes is 1."""
-        real = {
-            name: value[:rows, :rows]
-            for name, value in arguments.items()
-            if isinstance(value, Tensor) and name not in self.matrices + self.shared
-        }
-        return arguments | real, [output[:rows, :rows] for output in outputs]
+
+        def cut(value: Any) -> Any:
+            if isinstance(value, list):
+                return list(map(cut, value))
+            return value[:rows, :rows] if isinstance(value, Tensor) else value
+
+        whole = self.matrices + self.shared
+        return {n: v if n in whole else cut(v) for n, v in arguments.items()}, cut(outputs)
 
 
 OPS: dict[str, Op] = {}

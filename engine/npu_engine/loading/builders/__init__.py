@@ -7,8 +7,17 @@ from npu_engine.loading.builders import encode, forecast, generate, transcribe
 from npu_engine.loading.source import ModelSource
 from npu_engine.models.family import Pipeline
 
+
+def _build_traced(source: ModelSource) -> Build:
+    # Imported here since it takes a second, which other families need not wait.
+    from npu_engine.loading.builders.traced import build_traced
+
+    return build_traced(source)
+
+
 _BUILDERS: dict[Pipeline, Callable[[ModelSource], Build]] = {
     "generate": generate.build_text,
+    "generate_traced": _build_traced,
     "generate_from_images": generate.build_vision,
     "seq2seq": generate.build_seq2seq,
     "encode_text": encode.build_text,

@@ -22,6 +22,7 @@ from npu_engine.pipelines.decoding.worker import DecodeWorker, EncoderStage
 from npu_engine.pipelines.encode.runner import BATCH_ROWS
 from npu_engine.pipelines.served import ServedModel
 from npu_engine.runtime.batching import BatchRunner, BatchWorker
+from npu_engine.scheduling.windows import StateCache
 
 Programs = Mapping[str, LoadedProgram]
 ModelFactory = Callable[[Build, DeviceState], ServedModel]
@@ -79,11 +80,13 @@ def decode_worker(
     kv, config = build.kv, build.config
     assert kv is not None
     scratch = rules.scratch_blocks if (rules := kv.call_rules(state.num_blocks)) else {}
+    groups = kv.cache_groups(state.num_blocks, state.caches)
+    states = next((each for each in groups if isinstance(each, StateCache)), None)
     return DecodeWorker(
-        Runner(programs, write_inputs, head or Sampler(), state.adapters, scratch),
+        Runner(programs, write_inputs, head or Sampler(), state.adapters, scratch, states),
         CrossEncoder(programs["encode"]).work_for if kv.has_encoder else stage,
         config,
-        kv.cache_groups(state.num_blocks, state.caches.values()),
+        groups,
         adapter_slots=config.max_loras if state.adapters else 0,
     )
 

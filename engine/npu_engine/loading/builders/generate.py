@@ -34,7 +34,11 @@ _PROMPT_ALLOWANCE = 256  # For the text beside an image, where the two must shar
 
 def build_text(source: ModelSource) -> Build:
     decoder = Decoder(source.describe(DecoderSpec), source.config.enable_lora)
-    return decoder_build(source, decoder, lambda *both: TextModel(*_text_arguments(*both)))
+    return decoder_build(source, decoder, text_model)
+
+
+def text_model(build: Build, state: DeviceState) -> TextModel:
+    return TextModel(*_text_arguments(build, state))
 
 
 def build_seq2seq(source: ModelSource) -> Build:

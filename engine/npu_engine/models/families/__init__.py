@@ -1,5 +1,8 @@
 """The supported families, by the `model_type` in config.json."""
 
+from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
+
+from npu_engine.config import ModelImpl
 from npu_engine.errors import LoadError
 from npu_engine.models.config_keys import check_storage
 from npu_engine.models.families import (
@@ -23,6 +26,7 @@ from npu_engine.models.families import (
     roberta,
     t5,
     time_series,
+    traced,
     wav2vec2,
     whisper,
 )
@@ -66,17 +70,14 @@ FAMILIES = {
 }
 
 
-def family_of(checkpoint: Checkpoint) -> Family:
-    config = checkpoint.raw_config
+def family_of(checkpoint: Checkpoint, model_impl: ModelImpl = "auto") -> Family:
     with checkpoint.reading("config.json"):
-        family = FAMILIES.get(config.get("model_type", ""))
-        architecture = checkpoint.architecture
-    if family is None:
-        raise LoadError(
-            f"{checkpoint.name} has the unsupported architecture "
-            f"{architecture or config.get('model_type')!r}; "
-            f"use a model of type {', '.join(FAMILIES)}."
+        model_type, architecture = (
+            checkpoint.raw_config.get("model_type", ""),
+            checkpoint.architecture,
         )
+        family = None if model_impl == "transformers" else FAMILIES.get(model_type)
+    family = family or _traced_family(checkpoint, model_type, model_impl)
     if family is t5.T5 and (checkpoint.has_modules or architecture.endswith("EncoderModel")):
         family = t5.T5_ENCODER
     # sentence-transformers takes any architecture's hidden states.
@@ -88,3 +89,22 @@ def family_of(checkpoint: Checkpoint) -> Family:
         )
     check_storage(checkpoint, family.reads_quantized)
     return family
+
+
+def _traced_family(checkpoint: Checkpoint, model_type: str, model_impl: ModelImpl) -> Family:
+    name, config = f"{checkpoint.name} ({model_type!r:.100})", checkpoint.raw_config
+    if model_type not in CONFIG_MAPPING_NAMES:
+        raise LoadError(
+            f"{name} is of a type that transformers does not know, and a model's own code is never "
+            "run; upgrade transformers, or use a copy that was converted for it."
+        )
+    architecture = checkpoint.architecture
+    is_decoder = not architecture or architecture.endswith(traced.TRACED.architectures)
+    if not is_decoder or checkpoint.has_modules or config.get("is_encoder_decoder"):
+        raise LoadError(
+            f"{name} has the unsupported architecture {architecture!r:.100}, and only decoders "
+            "that write text are compiled from transformers; docs/models.md lists the others."
+        )
+    if model_impl == "native":
+        raise LoadError(f"{name} has no hand-written family; use --model-impl auto.")
+    return traced.TRACED

@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming, rename_source_key
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from npu_engine.models.layers import placeholder
 from npu_engine.models.towers.lowering import attend
@@ -17,17 +18,21 @@ ATTENTION = "npuserve"
 transformers.AttentionInterface.register(ATTENTION, attend)
 
 
-def meta_model(checkpoint: Checkpoint, config: Any) -> Any:
+def meta_model(checkpoint: Checkpoint, config: Any, attention: str = ATTENTION) -> Any:
     """Its parameters have only a shape, but the buffers that it computes for itself are real.
 
     From then on, the checkpoint's tensors answer to this model's names for them.
     """
-    kind = getattr(transformers, checkpoint.architecture)
+    name = checkpoint.architecture or MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[config.model_type]
+    kind = getattr(transformers, name)
     if not issubclass(kind, transformers.PreTrainedModel):
         raise ValueError(f"{checkpoint.architecture} is not a model")
     with register_module_parameter_registration_hook(_without_values):  # type: ignore[arg-type]
         model = kind._from_config(
-            copy.deepcopy(config), attn_implementation=ATTENTION, dtype="float32"
+            copy.deepcopy(config),
+            attn_implementation=attention,
+            experts_implementation="eager",
+            dtype="float32",
         )
     renamings = [r for r in get_model_conversion_mapping(model) if isinstance(r, WeightRenaming)]
     prefix, state = model.base_model_prefix, model.state_dict()

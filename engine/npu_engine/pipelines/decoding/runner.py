@@ -7,11 +7,13 @@ import numpy as np
 
 from npu_engine.device.arrays import Array
 from npu_engine.device.runtime import LoadedProgram
+from npu_engine.models.attention import STATE_TABLE
 from npu_engine.models.stack import ATTENTION_WEIGHTS
 from npu_engine.pipelines.decoding.adapters import AdapterStore
 from npu_engine.pipelines.decoding.policy import Sample
 from npu_engine.pipelines.decoding.sampler import HeadIO
 from npu_engine.pipelines.decoding.sequence import DecodeSequence, DecodeSpan, Row
+from npu_engine.scheduling.windows import StateCache
 
 # Gives a program what stands at each row: a token, an embedding or a vector of features.
 InputWriter = Callable[[LoadedProgram, Sequence[Row]], None]
@@ -37,13 +39,14 @@ class Runner:
         head: HeadIO,
         adapters: AdapterStore | None,
         scratch_blocks: Mapping[str, int],
+        states: StateCache | None,
     ) -> None:
         self.before_running: Callable[[], None] = lambda: None  # Called once inputs are written.
         self._prefill, self._head_program = programs["prefill"], programs["head"]
         buckets = [program for name, program in programs.items() if name.startswith("decode")]
         self._decode_buckets = sorted(buckets, key=lambda program: program.rows)
         self._write_inputs, self._head = write_inputs, head
-        self._adapters, self._scratch_blocks = adapters, scratch_blocks
+        self._adapters, self._scratch_blocks, self._states = adapters, scratch_blocks, states
         # What the last decode step wrote. Most steps have the same, and each write saved counts:
         # Python runs slowly after the weights have swept through the caches.
         self._last_sequences: list[DecodeSequence[Any]] = []
@@ -95,6 +98,8 @@ class Runner:
         for name, value_of in _ROW_INPUTS.items():
             if name in program.inputs:
                 program.write(name, np.array([value_of(row) for row in rows], np.int32))
+        if self._states and STATE_TABLE in program.inputs:
+            program.write(STATE_TABLE, np.array(self._states.route(rows), np.int32))
         self.before_running()
         program.run(len(rows))
 

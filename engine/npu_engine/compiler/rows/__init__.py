@@ -1,0 +1,1 @@
+"""Compiles a module that was not written for the device, by following one token through it."""

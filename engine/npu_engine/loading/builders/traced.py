@@ -1,0 +1,68 @@
+"""A decoder that is compiled from transformers' own module, and then checked against it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from statistics import median
+
+import numpy as np
+
+from npu_engine.compiler.rows.graph import UntraceableError
+from npu_engine.device.arrays import Array
+from npu_engine.errors import LoadError, summarize
+from npu_engine.loading.build import Build
+from npu_engine.loading.builders.common import decoder_build
+from npu_engine.loading.builders.generate import text_model
+from npu_engine.loading.source import ModelSource
+from npu_engine.models.traced.decoder import TracedDecoder
+from npu_engine.models.traced.parameters import TracedReader
+from npu_engine.models.traced.reference import reference_logits
+from npu_engine.pipelines.decoding.forced import forced_logits
+from npu_engine.runtime.job import Worker
+
+_PROMPT_TOKENS, _CHECKED_TOKENS = 4, 12
+# How far the logits may be from the module's, as a share of their spread. Both sides have the same
+# rounded weights, so this allows only for the rounding of matrix inputs and of the KV cache.
+_TOLERANCES = {"float32": 0.002, "bfloat16": 0.1, "int8": 0.2, "int4": 0.2}
+
+
+def build_traced(source: ModelSource) -> Build:
+    model = source.meta_model(attention="eager")
+    with _refusing(source):
+        decoder = TracedDecoder(model, source.context(), source.config.enable_lora)
+
+    def check(build: Build, worker: Worker, context: int) -> None:
+        seeded = np.random.default_rng(0)
+        tokens = seeded.integers(decoder.spec.head.outputs, size=min(_CHECKED_TOKENS, context))
+        with _refusing(source):
+            module = source.meta_model(attention="eager")
+            expected = reference_logits(module, decoder, build.compiled.read, tokens.tolist())
+            actual = forced_logits(worker, tokens.tolist(), _PROMPT_TOKENS)
+            # The median, since rounding may send one token to another expert.
+            error = median(map(_distance, actual[::-1], expected.numpy()[::-1]))
+            if not error <= _TOLERANCES[build.config.weight_format]:
+                raise UntraceableError(f"its logits differ from transformers' by {error:.1%}")
+
+    build = decoder_build(source, decoder, text_model)
+    return replace(build, parameters=TracedReader(source.checkpoint, model, decoder), check=check)
+
+
+def _distance(actual: Array, expected: Array) -> float:
+    is_offered = expected > -1e30  # A model may rule some tokens out.
+    return float((actual - expected)[is_offered].std() / (expected[is_offered].std() + 1e-12))
+
+
+@contextmanager
+def _refusing(source: ModelSource) -> Iterator[None]:
+    """The module may fail in any way on tensors that hold no values."""
+    try:
+        yield
+    except LoadError:
+        raise
+    except Exception as error:
+        reason = str(error) if isinstance(error, UntraceableError) else ""
+        raise LoadError(
+            f"{source.checkpoint.name} ({source.model_config.model_type}) cannot be compiled, "
+            f"since {reason or f'its code fails when traced ({summarize(error)})'}; "
+            "docs/models.md lists the types that can."
+        ) from error

@@ -1,0 +1,1 @@
+"""Decoders that no family describes: transformers' own modules, traced onto the op set."""

@@ -1,0 +1,39 @@
+"""Finds a traced decoder's parameters in a checkpoint, by transformers' own conversions."""
+
+import re
+from typing import Any
+
+from torch import Tensor
+
+from npu_engine.models.parameters import ParameterReader
+from npu_engine.models.traced.decoder import STORED, TracedDecoder
+from npu_engine.weights.checkpoint import Checkpoint
+from npu_engine.weights.conversions import Conversions
+
+
+class TracedReader(ParameterReader):
+    network: TracedDecoder
+
+    def __init__(self, checkpoint: Checkpoint, model: Any, network: TracedDecoder) -> None:
+        self.checkpoint, self.network = checkpoint, network
+        self._conversions = Conversions(checkpoint, model)
+        self.linears = {}
+        for name, linear in network.linears.items():
+            # A tied head has the table's name first, and its own last.
+            source = network.aliases[network.sources[linear.weight]][-1].removesuffix(".weight")  # type: ignore[index]
+            source = source if name == "head.logits" else name.removeprefix(f"{STORED}.")
+            self.linears[source] = {name: slice(0, len(linear.weight))}
+
+    def _unused(self) -> list[str]:
+        return [re.escape(name) for name in self._conversions.known_to_the_model]
+
+    def _tied_names(self) -> list[str]:
+        head = self.network.sources[self.network.get_parameter("head.logits.weight")]
+        return self.network.aliases[head]
+
+    def _read(self, checkpoint: Checkpoint, parameter: str) -> Tensor:
+        network, ours = self.network, self.network.get_parameter(parameter)
+        source = network.sources[ours]
+        tensor = self._conversions.read(checkpoint, network.aliases[source])
+        self._check(source, tensor, list(network.stored_shapes[source]))
+        return (tensor.mT if source in network.transposed else tensor).reshape(ours.shape)
