@@ -3,12 +3,25 @@
 import torch
 import transformers
 from transformers import AutoConfig
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from transformers.models.auto.modeling_auto import (
+    MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    MODEL_FOR_MASKED_LM_MAPPING_NAMES,
+    MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
+)
 
 from tests.support import tokenizers
 from tests.support.checkpoints import VOCAB_SIZE, randomize
 
-CLASSES = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+# transformers also lists encoders that can be masked, halves of encoder-decoders, and draft heads.
+_NOT_DECODER_ONLY = {
+    *MODEL_FOR_MASKED_LM_MAPPING_NAMES,
+    *MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
+    *("bert-generation", "musicgen", "musicgen_melody", "trocr", "whisper", "xlnet"),
+    *("gemma4_assistant", "gemma4_unified_assistant"),
+}
+CLASSES = {
+    t: name for t, name in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.items() if t not in _NOT_DECODER_ONLY
+}
 _MOST_PARAMETERS = 30_000_000
 
 # Each size, with the names that configs give it. A config gets those that it has.
@@ -43,19 +56,65 @@ _TOKENS = {
 _LATENT = {"num_key_value_heads": 4, "head_dim": 8}
 
 # What a type needs besides. `...` leaves a size at its default.
-_OWN = {}
+_LINEAR = {"layer_types": ["linear_attention", "full_attention"] * 2}
+_CONV = {"layer_types": ["conv", "full_attention"] * 2}
+_GEMMA4 = {
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "global_head_dim": 32,
+    "num_kv_shared_layers": 2,
+}
+_INDEXER = {"indexer_kv_heads": 1, "indexer_budget": 640, "indexer_compress_ratio": 4}
+_OWN = {
+    "bailing_hybrid": {"layer_group_size": 2, "num_expert_group": 2},
+    "bamba": {"attn_layer_indices": [1]},
+    "cohere_compass_text": {
+        "rope_parameters": {"full_attention": {"rope_type": "default", "rope_theta": 1e4}}
+    },
+    "dbrx": {
+        "attn_config": {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 8.0},
+        "ffn_config": {"ffn_hidden_size": 64, "moe_num_experts": 4, "moe_top_k": 2},
+    },
+    "dory": {
+        "num_hidden_layers": 8,
+        "n_input_layers": 2,
+        "n_recurrent_layers": 4,
+        "n_output_layers": 2,
+        "use_cache": False,
+    },
+    "dots1": {"n_shared_experts": 1},
+    "falcon_h1": {"mamba_d_ssm": 128},
+    "gemma3n_text": _GEMMA4 | {"global_head_dim": ...},
+    "gemma4_text": _GEMMA4 | {"enable_moe_block": True},
+    "gpt_neo": {"attention_types": [[["global", "local"], 2]]},
+    "granitemoehybrid": _LINEAR,
+    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
+    "kimi_linear": _LINEAR,
+    "kolibri1_1": {
+        "index_num_heads": 2,
+        "num_hidden_layers": 5,
+        "index_layers": [4],
+        "kv_source_layers": [0, 1, 2, 3, 4],
+    },
+    "lfm2": _CONV,
+    "lfm2_moe": _CONV,
+    "mamba2": {"num_heads": 8},
+    "qwen4_exp_text": _INDEXER,
+    "zamba": {"num_hidden_layers": 6, "attn_layer_period": 2, "attn_layer_offset": 0},
+    "zamba2": {"layers_block_type": ["linear_attention", "hybrid"] * 2},
+    "zaya": {"num_experts_per_tok": 1},
+}
 
 
 def small_config(model_type, **changes):
     default = AutoConfig.for_model(model_type)
     own = _OWN.get(model_type, {}) | changes
-    if "text_config" not in default.sub_configs:
-        return AutoConfig.for_model(model_type, **_shrunk(default, own))
     parts = {
         name: {"model_type": part.model_type, **_shrunk(part, {})}
         for name in default.sub_configs
         if (part := getattr(default, name))
     }
+    if "text_config" not in parts:
+        return AutoConfig.for_model(model_type, **parts | _shrunk(default, own))
     text = default.text_config
     parts["text_config"] |= _shrunk(text, _OWN.get(text.model_type, {}) | changes)
     return AutoConfig.for_model(model_type, **parts, **_OWN.get(model_type, {}))

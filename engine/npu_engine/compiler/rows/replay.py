@@ -25,7 +25,8 @@ class Replay(nn.Module):
         nodes, done = graph.nodes, set(self._given.values())
         live = graph.ancestors(result, stop=done.__contains__)
         self.calls = [nodes[n].payload for n in live if nodes[n].kind == "call" and n not in done]
-        self.weights = {nodes[n].payload: nodes[n].size for n in live if nodes[n].kind == "weight"}
+        self._weight_nodes = {n: nodes[n].payload for n in live if nodes[n].kind == "weight"}
+        self.weights = {name: nodes[index].size for index, name in self._weight_nodes.items()}
         self.widest = max(nodes[index].size for index in live)
         readers = defaultdict(set, {self._result: {-1}})
         for index in set(live) - done:
@@ -56,6 +57,7 @@ class Replay(nn.Module):
     ) -> Tensor:
         """Each call gets `metadata`, and then its operands."""
         tensors = {index: given[name] for name, index in self._given.items()}
+        tensors |= {index: weight_named(name) for index, name in self._weight_nodes.items()}
         for number, stage in enumerate(self._stages):
             if isinstance(stage, Formula):
                 shared = [*map(weight_named, stage.weights), getattr(self, f"constants_{number}")]

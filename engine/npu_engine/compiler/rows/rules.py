@@ -114,6 +114,8 @@ def _mean(graph: RowGraph, x: Array, *arguments: Any, **options: Any) -> Array:
 
 
 def _norm(graph: RowGraph, x: Array, ord: float = 2, *arguments: Any, **options: Any) -> Array:
+    if ord == 1:
+        return _reduce("sum", graph, ELEMENTWISE["abs"](graph, x), *arguments, **options)
     if ord != 2:
         raise UntraceableError(f"it takes a norm of order {ord}")
     squares = graph.apply("mul", x, x)
@@ -196,6 +198,13 @@ def _scatter(graph: RowGraph, x: Array, dim: int, index: Array, values: Operand)
     return np.moveaxis(x, -1, dim)
 
 
+def _index_put(graph: RowGraph, x: Array, indices: list[Array], value: Array) -> Array:
+    """Only `x[mask] = number`, which is the one whose shapes do not depend on the mask."""
+    if len(indices) != 1 or indices[0].shape != x.shape or value.size != 1:
+        raise UntraceableError("it writes to places that depend on a token's values")
+    return graph.apply("where", indices[0], value.reshape(()), x)
+
+
 def _check_terms(count: int) -> None:
     if count > _MOST_TERMS:
         raise UntraceableError("it multiplies or searches large tensors outside a linear layer")
@@ -205,6 +214,7 @@ def _check_terms(count: int) -> None:
 OTHERS: dict[str, Rule] = {
     "sum": partial(_reduce, "sum"),
     "amax": partial(_reduce, "amax"),
+    "any": partial(_reduce, "amax"),
     "mean": _mean,
     "linalg_vector_norm": _norm,
     "layer_norm": lambda graph, x, shape, weight=None, bias=None, eps=1e-5, *_: _normalize(
@@ -222,5 +232,6 @@ OTHERS: dict[str, Rule] = {
     "one_hot": one_hot,
     "gather": gather,
     "index": _index,
+    "index_put": _index_put,
     "scatter": _scatter,
 }

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from npu_engine.compiler.rows import rules
 from npu_engine.compiler.rows.formulas import evaluate
 from npu_engine.compiler.rows.graph import CONSTANTS, Node, RowGraph, UntraceableError, node_of
+from npu_engine.compiler.rows.patterns import as_device_op
 from npu_engine.device.arrays import Array
 
 # Ops that only move values, so PyTorch can run them on the addresses.
@@ -118,19 +119,26 @@ class RowTracer(TorchDispatchMode):
         if name == "constant_pad_nd":
             filler = int(self.graph.constant(args[2] if args[2:] else 0))
             return self._move(op, (*args[:2], filler), {})
+        if name in ("mm", "bmm") and not all(map(self._depends_on_the_row, args)):
+            raise UntraceableError("it multiplies by a matrix outside a linear layer")
         if name == "_to_copy":
             return self._cast(args[0], kwargs.get("dtype") or args[0].dtype)
+        if name in ("index", "index_put") and (args[1][-1].dtype == torch.bool) == (
+            name == "index"
+        ):
+            raise UntraceableError("its shapes depend on a token's values")
         if name == "_local_scalar_dense":
             return self._item(args[0])
         is_logical = name in rules.LOGICAL and args[0].dtype == torch.bool
         if rule := rules.LOGICAL[name] if is_logical else rules.ELEMENTWISE.get(name):
             ones = tree_map_only(Tensor, _one_like, (args, kwargs))
-            return self.symbol(self._follow(rule, args, kwargs), op(*ones[0], **ones[1]).dtype)
+            result = as_device_op(self.graph, self._follow(rule, args, kwargs))
+            return self.symbol(result, op(*ones[0], **ones[1]).dtype)
         if rule := rules.OTHERS.get(name):
-            if isinstance(result := self._follow(rule, args, kwargs), tuple):
-                return self.symbol(result[0]), self.symbol(result[1], torch.int64)
+            if isinstance(found := self._follow(rule, args, kwargs), tuple):
+                return self.symbol(found[0]), self.symbol(found[1], torch.int64)
             is_count = name == "argmax" or (name == "sum" and not args[0].is_floating_point())
-            return self.symbol(result, torch.int64 if is_count else args[0].dtype)
+            return self.symbol(found, torch.int64 if is_count else args[0].dtype)
         if op in _decompositions():
             with self:
                 return _decompositions()[op](*args, **kwargs)
@@ -202,6 +210,11 @@ class RowTracer(TorchDispatchMode):
         if isinstance(tensor, Symbol):
             return bool((node_of(tensor.addresses.numpy()) == CONSTANTS).all())
         return not isinstance(tensor, Weight)
+
+    def _depends_on_the_row(self, tensor: Tensor) -> bool:
+        nodes = self.graph.nodes
+        near = self.graph.ancestors(self.addresses(tensor), lambda n: nodes[n].kind == "call")
+        return self._is_constant(tensor) or any(nodes[n].kind in ("call", "input") for n in near)
 
     def _as_values(self, tree: Any) -> Any:
         return tree_map_only(Symbol, lambda x: torch.tensor(self.values(x)).to(x.dtype), tree)

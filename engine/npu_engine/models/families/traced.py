@@ -6,8 +6,9 @@ from npu_engine.device.ops.formula import LARGEST_INTEGER
 from npu_engine.models.family import Family
 
 _UNSTATED_CONTEXT = 1 << 17  # As for a model that has only recurrences.
+INDEXER_BUDGETS = ("indexer_budget", "index_topk")
 # Up to these lengths, attention by chunks or over an indexer's picks is plain causal attention.
-_DENSE_UP_TO = ("attention_chunk_size", "indexer_budget", "index_topk")
+_DENSE_UP_TO = ("attention_chunk_size", *INDEXER_BUDGETS)
 
 
 def _context(config: Any) -> int:

@@ -49,7 +49,7 @@ class Part(nn.Module):
     def __init__(self, recorder: Recorder, result: Array, **given: Array) -> None:
         super().__init__()
         self.replay = replay = Replay(recorder.graph, given, result)
-        self.layers = nn.ModuleList(dict.fromkeys(_layer_of(run) for run in replay.calls))
+        self.layers = nn.ModuleList(dict.fromkeys(filter(None, map(_layer_of, replay.calls))))
         self.vectors = nn.ParameterList(recorder.vector(*each) for each in replay.weights.items())
         self._places = {path: place for place, path in enumerate(replay.weights)}
 

@@ -18,6 +18,7 @@ from transformers.integrations.moe import ExpertsInterface
 
 from npu_engine.compiler.rows.graph import UntraceableError
 from npu_engine.device.ops.recurrence import MAX_TAPS
+from npu_engine.models.families.traced import INDEXER_BUDGETS
 from npu_engine.models.family import activation_named
 from npu_engine.models.spec import AttentionSpec
 from npu_engine.models.traced.layers import CausalConv, LinearAttention, PagedAttention
@@ -32,6 +33,8 @@ class Mixers:
     """It is also the model's cache, for one token at `position`."""
 
     is_compileable = False
+    is_initialized = True
+    is_sliding = layers = ()
 
     def __init__(self, recorder: Recorder, position: Tensor, context: int) -> None:
         self._recorder, self._position, self._context = recorder, position, context
@@ -50,7 +53,6 @@ class Mixers:
             "torch_chunk_gated_delta_rule": self._delta_rule,
             "chunk_kimi_delta_attention": self._delta_rule,
             "mamba2_scan_forward": self._mamba2,
-            # The context is cut to where an indexer would still pick every token.
             "create_compression_mask": lambda **_: None,
             "build_attention_mask_from_topk": lambda *_, **__: None,
         }
@@ -59,8 +61,10 @@ class Mixers:
                 for name in functions.keys() & vars(source):
                     stack.enter_context(patch.object(source, name, functions[name]))
             for module in model.modules():
-                if type(module).__name__.endswith("Indexer"):
+                if type(module).__name__.endswith("Indexer") and self._picks_all(model):
                     module.forward = lambda *_, **__: torch.zeros(1, 1, 1, dtype=torch.int32)
+                if hasattr(module, "warn_if_padding_and_no_attention_mask"):
+                    module.warn_if_padding_and_no_attention_mask = lambda *_: None
                 if hasattr(getattr(module, "config", None), "_attn_implementation"):
                     module.config._attn_implementation = _IMPLEMENTATION
                     module.config._experts_implementation = _IMPLEMENTATION
@@ -78,7 +82,7 @@ class Mixers:
     get_query_offset = get_seq_length
 
     def get_mask_sizes(self, *_: Any) -> tuple[int, int]:
-        return 1, 0
+        return self._context, 0
 
     def get_recurrent_state(self, *_: Any, **__: Any) -> None:
         return None
@@ -90,11 +94,13 @@ class Mixers:
         if state is not None:
             raise UntraceableError("it has a kind of recurrence that the device lacks")
 
-    is_sliding: tuple[bool, ...] = ()
-    layers = ()
-
     def __getattr__(self, name: str) -> NoReturn:
         raise _UnknownStateError(f"it keeps a kind of state that the device lacks ({name})")
+
+    def _picks_all(self, model: Any) -> bool:
+        """Whether the context is so short that an indexer, which picks tokens, need not run."""
+        text = model.config.get_text_config(decoder=True)
+        return any(self._context <= (getattr(text, name, None) or 0) for name in INDEXER_BUDGETS)
 
     def _check_attended(self) -> None:
         if self._awaits_attention:
@@ -131,7 +137,9 @@ class Mixers:
             raise UntraceableError(f"its attention takes a {extra[0]}")
         if (query.shape[0], query.shape[2], key.shape[2]) != (1, 1, 1):
             raise UntraceableError("its attention sees more than the sequence's tokens")
-        window = self._window_of(attention_mask)
+        if indices is not None and recorder.values(indices) is None:
+            raise UntraceableError("its attention is sparse")
+        window = self._window_of(attention_mask, others.get("sliding_window") or 0)
         dim = max(query.shape[-1], value.shape[-1])
         spec = AttentionSpec(
             heads=query.shape[1],
@@ -149,9 +157,9 @@ class Mixers:
         mixed = recorder.call(layer.run, (1, 1, spec.heads, dim), *operands)
         return mixed[..., : value.shape[-1]].contiguous(), None
 
-    def _window_of(self, mask: Tensor | None) -> int:
+    def _window_of(self, mask: Tensor | None, stated: int) -> int:
         if mask is None:
-            return 0
+            return stated if stated < self._context else 0
         if (window := self._windows.get(self._recorder.addresses(mask).flat[0])) is None:
             raise UntraceableError("it adds a bias of its own to attention's scores")
         return window

@@ -29,12 +29,17 @@ def without_values(model: nn.Module) -> dict[str, list[str]]:
         path, _, leaf = name.rpartition(".")
         owner = model.get_submodule(path)
         (owner._parameters if leaf in owner._parameters else owner._buffers)[leaf] = weight  # type: ignore[assignment]
+    for module in model.modules():  # Outside inference mode, a tensor's views are tracked.
+        for leaf, buffer in module.named_buffers(recurse=False):
+            module._buffers[leaf] = buffer if isinstance(buffer, Weight) else buffer.clone()
     return names
 
 
 class Recorder(RowTracer):
     def __init__(self, context: int) -> None:
-        super().__init__(context, {"linear": self.linear, "embedding": self.embedding})
+        super().__init__(
+            context, {"linear": self._linear, "addmm": self._addmm, "embedding": self._embedding}
+        )
         self.parameters: dict[str, nn.Parameter] = {}  # By the module's name for each.
         self.transposed: set[str] = set()  # Those that it stores as [..., depth, columns].
         self._layers_made: dict[tuple[type, str], Any] = {}
@@ -67,8 +72,12 @@ class Recorder(RowTracer):
         wholes = (self.graph.whole(self.addresses(x), not x.is_floating_point()) for x in operands)
         return self.symbol(self.graph.call(run, int(np.prod(shape)), *wholes).reshape(shape))
 
-    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        columns, depth = weight.shape
+    def _addmm(self, bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+        self._store_transposed(weight)
+        return self._linear(x, weight, bias)
+
+    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        columns, depth = self._matrix(weight).shape
         layer = self._layer(Projection, weight, bias, depth, columns)
         rows = self.addresses(x).reshape(-1, depth)
         if len(rows) > _MOST_USES:
@@ -76,7 +85,7 @@ class Recorder(RowTracer):
         results = [self.graph.call(layer.run, columns, self.graph.whole(row)) for row in rows]
         return self.symbol(np.reshape(results, (*x.shape[:-1], columns)))
 
-    def embedding(self, weight: Tensor, ids: Tensor, *_: Any) -> Tensor:
+    def _embedding(self, weight: Tensor, ids: Tensor, *_: Any) -> Tensor:
         layer, width = self._layer(Lookup, weight, None, *weight.shape), weight.shape[1]
         each_id = (self.graph.whole(one, True) for one in self.addresses(ids).reshape(-1, 1))
         results = [self.graph.call(layer.run, width, one) for one in each_id]
@@ -86,13 +95,22 @@ class Recorder(RowTracer):
         self, x: Tensor, ids: Tensor, weight: Tensor, bias: Tensor | None, is_transposed: bool
     ) -> Tensor:
         """`x` is [chosen experts, depth]."""
-        experts, *sizes = weight.shape
-        columns, depth = sizes[::-1] if is_transposed else sizes
-        if is_transposed and isinstance(weight, Weight):
-            self.transposed.add(weight.path)
-            self.parameter(weight.path, experts, columns, depth)
+        if is_transposed:
+            self._store_transposed(weight)
+        experts, columns, depth = self._matrix(weight).shape
         layer = self._layer(ExpertProjection, weight, bias, experts, columns, depth, len(x))
         return self.call(layer.run, (len(x), columns), x, ids)
+
+    def _matrix(self, weight: Tensor) -> nn.Parameter:
+        matrix = self.stored(weight)
+        assert matrix is not None
+        return matrix
+
+    def _store_transposed(self, weight: Tensor) -> None:
+        if isinstance(weight, Weight):
+            *stack, depth, columns = weight.shape
+            self.transposed.add(weight.path)
+            self.parameter(weight.path, *stack, columns, depth)
 
     def _layer(self, kind: type[Layer], weight: Any, bias: Tensor | None, *sizes: int) -> Layer:
         matrix, offsets = self.stored(weight), self.stored(bias)

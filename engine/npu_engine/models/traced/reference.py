@@ -55,5 +55,5 @@ class _ReadingWeights(TorchDispatchMode):
         stored, shape = self._read(name), self._network.get_parameter(name).shape
         if stored.is_floating_point() and weight.path not in self._network.transposed:
             return stored.view(weight.shape)[rows].float() if weight.ndim else stored.view(())
-        values = widen(stored[rows], shape[-1])
+        values = widen(stored[rows], shape[-1])  # Of a transposed one, only experts are picked.
         return values.mT if weight.path in self._network.transposed else values
