@@ -12,7 +12,7 @@ SOURCES := $(shell find engine/csrc -type f)
 CORE := CMakeLists.txt $(SOURCES)
 MEMORY_SANITIZERS := address,undefined,float-cast-overflow
 
-.PHONY: serve test lint openapi sanitize sanitize-address sanitize-thread
+.PHONY: serve test census lint openapi sanitize sanitize-address sanitize-thread
 
 serve: .venv/installed
 	$(BIN)/npuserve serve $(ARGS)
@@ -20,6 +20,10 @@ serve: .venv/installed
 # Most of a test's time is in Python, so two run at once.
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+# Tries every decoder type in transformers, and rewrites the list of them.
+census: .venv/installed-dev
+	$(BIN)/python -m tests.census docs/decoders.md
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

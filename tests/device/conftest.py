@@ -29,7 +29,7 @@ class Kernels:
             if name in ("lora_a", "lora_b"):
                 value = torch.stack([pack_strips(slot) for slot in value])
             elif name in OPS[op].matrices:
-                value = torch.stack(list(map(pack, value))) if op == "experts" else pack(value)
+                value = torch.stack(list(map(pack, value))) if "expert" in op else pack(value)
             arrays[key] = as_array(value)
             return Ref(key)
 

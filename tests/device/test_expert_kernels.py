@@ -46,6 +46,13 @@ def test_experts_match_and_a_row_is_the_same_alone(kernels, one_thread, weight_f
     assert torch.equal(one_thread.compare("experts", **last)[0][0], together[-1:])
 
 
+@pytest.mark.parametrize("weight_format", ["float32", "bfloat16", "int8", "int4"])
+def test_expert_linear(kernels, weight_format):
+    given = mixture(50, weight_format, limit=1.0)
+    arguments = {"ids": given["ids"], "weight": given["up"], "bias": given["up_bias"]}
+    kernels.check("expert_linear", x=torch.randn(50, 1, 3 * WIDTH), **arguments)
+
+
 def test_only_routed_experts_are_computed(kernels):
     arguments = mixture(1, "bfloat16")
     idle = [expert for expert in range(EXPERTS) if expert not in arguments["ids"]]

@@ -32,7 +32,8 @@ def test_every_family_is_tested():
     decoders = {kind for kind, _ in FAMILIES.values()} | {"midm-bitext-S"}
     # tests/pipelines makes these by their classes.
     others = {"audio-spectrogram-transformer", "clip", "resnet", "time_series_transformer", "vit"}
-    assert decoders | encoders.SIZES.keys() | vision.FAMILIES.keys() | others == SUPPORTED.keys()
+    with_towers = vision.FAMILIES.keys() - vision.TRACED.keys()
+    assert decoders | encoders.SIZES.keys() | with_towers | others == SUPPORTED.keys()
 
 
 @pytest.mark.parametrize("executor", ["native", "reference"])

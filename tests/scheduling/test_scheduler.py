@@ -5,6 +5,7 @@ from npu_engine.scheduling.cache_groups import PagedCache
 from npu_engine.scheduling.scheduler import Scheduler
 from npu_engine.scheduling.sequence import Sequence
 from npu_engine.scheduling.slots import Slots
+from npu_engine.scheduling.windows import StateCache, WindowCache
 
 on_both_devices = pytest.mark.parametrize("mixed", [True, False], ids=["host", "npu"])
 
@@ -121,9 +122,15 @@ def test_prompts_that_arrive_together_compute_their_shared_prefix_once(cache, mi
 
 
 def test_cache_groups_agree_on_the_prefix_that_all_can_supply():
-    ring = PagedCache(99, 4, name="ring", prefix_caching=False, ring=3)
-    scheduler = Scheduler([PagedCache(99, 4), ring], 8, chunk_size=8, mixed_batches=True)
-    assert [cached_tokens(scheduler, range(12)) for _ in range(2)] == [0, 0]
+    window, states = WindowCache(99, 4, ring=4, lookback=3), StateCache(99, 8, print, ring=2)
+    scheduler = Scheduler([PagedCache(99, 4), window, states], 8, chunk_size=8, mixed_batches=True)
+    sequence = add(scheduler, range(30))
+    steps_to_first_token(scheduler, sequence)
+    scheduler.remove(sequence)
+    assert [cached_tokens(scheduler, range(length)) for length in (30, 23, 8)] == [24, 16, 0]
+    # The window now lacks the block before 24, and a state exists only at 16.
+    del window.pool._block_of[sequence.block_hashes[4][5]]
+    assert cached_tokens(scheduler, range(30)) == 16
 
 
 def test_eviction_takes_the_tail_of_the_least_recently_used():
@@ -135,11 +142,11 @@ def test_eviction_takes_the_tail_of_the_least_recently_used():
 
 
 def test_a_ring_stops_growing():
-    scheduler = make(blocks=3, prefix_caching=False, ring=3)
+    scheduler = Scheduler([WindowCache(3, 4, ring=3, lookback=1)], 8, 8, mixed_batches=True)
     sequence = add(scheduler, range(30))
     for _ in range(100):
         step(scheduler)
-    assert (len(sequence.block_tables["paged"]), scheduler.preemptions) == (3, 0)
+    assert (len(sequence.block_tables["window"]), scheduler.preemptions) == (3, 0)
     assert sequence.num_computed > 100
 
 

@@ -15,8 +15,10 @@ from npu_engine.scheduling.cache_groups import PagedCache
 from npu_engine.scheduling.scheduler import Scheduler
 from npu_engine.scheduling.sequence import Sequence
 from npu_engine.scheduling.slots import Slots
+from npu_engine.scheduling.windows import StateCache, WindowCache
 
 LONGEST = 14
+LOOKBACK, SNAPSHOT, MOST_DRAFTED = 3, 4, 3
 
 
 class SchedulerMachine(RuleBasedStateMachine):
@@ -25,15 +27,24 @@ class SchedulerMachine(RuleBasedStateMachine):
         chunk=st.integers(1, 5),
         on_host=st.booleans(),
         pool=st.sampled_from([1, 1, 2, 5]),
+        forgets=st.booleans(),
     )
-    def start(self, max_running, chunk, on_host, pool):
+    def start(self, max_running, chunk, on_host, pool, forgets):
         self.block = 2 if on_host else 2 * chunk
         blocks = pool * -(-LONGEST // self.block)
         if on_host:
             self.cache = PagedCache(blocks, self.block)
         else:
             self.cache = BigBlockCache(blocks, self.block, chunk, self.copy)
-        self.scheduler = Scheduler([self.cache, Slots("adapter", 2)], max_running, chunk, on_host)
+        groups = [self.cache, Slots("adapter", 2)]
+        self.forgets, self.window_slots, self.states = forgets and on_host, {}, {}
+        if self.forgets:
+            step = max(chunk, 1 + MOST_DRAFTED)
+            self.ring, ring = -(-(LOOKBACK + step) // 2) + 1, -(-step // SNAPSHOT) + 1
+            self.window = WindowCache(pool * self.ring, 2, ring=self.ring, lookback=LOOKBACK)
+            self.recurrence = StateCache(pool * ring, SNAPSHOT, self.copy_state, ring=ring)
+            groups += [self.window, self.recurrence]
+        self.scheduler = Scheduler(groups, max_running, chunk, on_host)
         self.max_running, self.chunk, self.on_host = max_running, chunk, on_host
         self.final_length = {}  # Of each unfinished sequence.
         self.slots = {}
@@ -41,6 +52,9 @@ class SchedulerMachine(RuleBasedStateMachine):
 
     def copy(self, source, target, tokens):
         self.slots |= {(target, n): self.slots[source, n] for n in range(tokens)}
+
+    def copy_state(self, source, target):
+        self.states[target] = self.states[source]
 
     @rule(
         prompt=st.lists(st.integers(0, 1), min_size=1, max_size=LONGEST - 1),
@@ -68,12 +82,16 @@ class SchedulerMachine(RuleBasedStateMachine):
         self.scheduler.restart(data.draw(st.sampled_from(self.scheduler.running)), [token])
         self.best = None
 
-    @rule(steps=st.integers(1, 6), token=st.integers(0, 1), draft=st.integers(0, 3))
+    @rule(
+        steps=st.integers(1, 6),
+        token=st.integers(0, 1),
+        draft=st.lists(st.integers(0, 1), max_size=MOST_DRAFTED),
+    )
     def run(self, steps, token, draft):
         for _ in range(steps):
             self.step(token, draft)
 
-    def step(self, token=0, draft=0):
+    def step(self, token=0, draft=()):
         scheduler, before = self.scheduler, list(self.scheduler.running)
         spans = scheduler.schedule()
         assert bool(spans) == bool(self.final_length)
@@ -81,23 +99,45 @@ class SchedulerMachine(RuleBasedStateMachine):
             return
         self.check_shape(spans)
         self.check_progress(before, [span.sequence for span in spans])
+        rows = {}  # The tokens up to each position that is computed.
         for sequence, start, end in spans:
-            written = sequence.tokens[:end]
-            if sequence.is_decoding and scheduler.reserve(sequence, end + draft):
-                written = written + ["rejected draft"] * draft
-            for position in range(start, len(written)):
-                slot = self.slot(sequence, position)
-                assert self.cache.pool.holders(slot[0]) == 1
-                self.slots[slot] = (sequence.cache_keys, written[: position + 1])
+            has_room = sequence.is_decoding and scheduler.reserve(sequence, end + len(draft))
+            written = [*sequence.tokens[:end], *(draft if has_room else ())]
+            rows |= {(sequence, at): written[: at + 1] for at in range(start, len(written))}
+        for (sequence, position), tokens in rows.items():
+            slot = self.slot(sequence, position)
+            assert self.cache.pool.holders(slot[0]) == 1
+            self.slots[slot] = (sequence.cache_keys, tokens)
+        if self.forgets:
+            self.run_what_forgets(rows)
         for sequence, start, end in spans:
             scheduler.advance(sequence, end - start)
             for position in range(end):
                 own = (sequence.cache_keys, sequence.tokens[: position + 1])
                 assert self.slots[self.slot(sequence, position)] == own
-            if end == len(sequence.tokens):
+            while sequence.num_computed == len(sequence.tokens):
                 sequence.tokens.append(token)
                 if len(sequence.tokens) == self.final_length[sequence]:
                     self.finish(sequence)
+                elif rows.get((sequence, sequence.num_computed)) == sequence.tokens:
+                    scheduler.advance(sequence, 1)  # The draft was right.
+
+    def run_what_forgets(self, rows):
+        def place(sequence, position):
+            return sequence.block_tables["window"][position // 2 % self.ring], position % 2
+
+        for (sequence, position), tokens in rows.items():
+            assert self.window.pool.holders(place(sequence, position)[0]) == 1
+            self.window_slots[place(sequence, position)] = (sequence.cache_keys, tokens)
+        routes = self.recurrence.route(rows)
+        for ((sequence, position), tokens), (source, target) in zip(
+            rows.items(), routes, strict=True
+        ):
+            for seen in range(max(position - LOOKBACK, 0), position):
+                own = (sequence.cache_keys, tokens[: seen + 1])
+                assert self.window_slots[place(sequence, seen)] == own
+            assert position == 0 or self.states[source] == (sequence.cache_keys, tokens[:-1])
+            self.states[target] = (sequence.cache_keys, tokens)
 
     def check_shape(self, spans):
         assert len({span.sequence for span in spans}) == len(spans)
@@ -157,8 +197,9 @@ class SchedulerMachine(RuleBasedStateMachine):
         for _ in range(2 * LONGEST * len(self.final_length)):
             self.step()
         assert not self.final_length
-        pool = self.cache.pool
-        assert sorted(pool.allocate() for _ in range(pool.size)) == list(range(pool.size))
+        for group in [self.cache, self.window, self.recurrence] if self.forgets else [self.cache]:
+            pool = group.pool
+            assert sorted(pool.allocate() for _ in range(pool.size)) == list(range(pool.size))
 
 
 TestScheduler = SchedulerMachine.TestCase

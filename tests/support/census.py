@@ -10,7 +10,7 @@ from transformers.models.auto.modeling_auto import (
 )
 
 from tests.support import tokenizers
-from tests.support.checkpoints import VOCAB_SIZE, randomize
+from tests.support.checkpoints import VOCAB_SIZE, randomize, randomize_buffers
 
 # transformers also lists encoders that can be masked, halves of encoder-decoders, and draft heads.
 _NOT_DECODER_ONLY = {
@@ -135,6 +135,8 @@ def save_decoder(folder, model_type, architecture=None, **changes):
     with torch.device("meta"):
         if (count := kind._from_config(config).num_parameters()) > _MOST_PARAMETERS:
             raise ValueError(f"it still has {count:,} parameters")
-    randomize(kind._from_config(config, dtype=torch.float32)).save_pretrained(folder)
+    randomize_buffers(randomize(kind._from_config(config, dtype=torch.float32))).save_pretrained(
+        folder
+    )
     tokenizers.byte_level().save_pretrained(folder)
     return folder

@@ -57,5 +57,14 @@ def randomize(model):
     return model.eval()
 
 
+def randomize_buffers(model):
+    """Those that are stored, such as a router's bias or a layer's clipping bounds."""
+    stored = model.state_dict()
+    for name, buffer in model.named_buffers():
+        if name in stored and buffer.is_floating_point():
+            buffer.clamp_(-2, 2).add_(0.1 * torch.randn_like(buffer))
+    return model
+
+
 def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))

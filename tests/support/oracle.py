@@ -3,7 +3,7 @@
 import random
 
 import torch
-from transformers import AutoModelForCausalLM
+import transformers
 
 from npu_engine import SamplingParams
 from tests.support.checkpoints import VOCAB_SIZE
@@ -12,9 +12,14 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def load_oracle(model):
-    return AutoModelForCausalLM.from_pretrained(
-        model, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
-    ).eval()
+    (architecture,) = transformers.AutoConfig.from_pretrained(model).architectures
+    return (
+        getattr(transformers, architecture)
+        .from_pretrained(
+            model, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
+        )
+        .eval()
+    )
 
 
 def oracle_logprobs(oracle, tokens):

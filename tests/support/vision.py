@@ -11,7 +11,7 @@ from PIL import Image
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForImageTextToText
 
 from tests.support import tokenizers
-from tests.support.checkpoints import randomize
+from tests.support.checkpoints import randomize, randomize_buffers
 
 TEXT = {
     "vocab_size": 400,
@@ -90,7 +90,68 @@ FAMILIES = {
         _QWEN_MARKS,
     ),
 }
-_WRITTEN = {"gemma3": "<start_of_image>", "qwen": "<|vision_start|><|image_pad|><|vision_end|>"}
+_QWEN3_TOWER = _QWEN_TOWER | {
+    "hidden_size": 40,
+    "intermediate_size": 50,
+    "out_hidden_size": 64,
+    "num_position_embeddings": 25,
+}
+_QWEN3_5_TEXT = _QWEN_TEXT | {
+    "head_dim": 64,
+    "layer_types": ["linear_attention", "full_attention"],
+    **dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim"), 16),
+    **dict.fromkeys(("linear_num_key_heads", "linear_num_value_heads"), 2),
+}
+_GEMMA4_TEXT = (
+    _GEMMA
+    | _SLIDING
+    | {
+        "global_head_dim": 32,
+        "pad_token_id": 0,
+        "hidden_size_per_layer_input": 8,
+        "vocab_size_per_layer_input": 400,
+        "use_bidirectional_attention": "vision",
+    }
+)
+_GEMMA4_TOWER = TOWER | {
+    "num_key_value_heads": 2,
+    "head_dim": 20,
+    "patch_size": 4,
+    "pooling_kernel_size": 2,
+    "position_embedding_size": 160,
+    "use_clipped_linears": True,
+    "standardize": True,
+}
+TRACED = {
+    "qwen3_vl": (
+        {
+            "text_config": _QWEN_TEXT | {"head_dim": 16},
+            "vision_config": _QWEN3_TOWER | {"deepstack_visual_indexes": [0, 1]},
+        },
+        ("Qwen2VL", _ANY_SIZE),
+        _QWEN_MARKS,
+    ),
+    "qwen3_5": (
+        {"text_config": _QWEN3_5_TEXT, "vision_config": _QWEN3_TOWER},
+        ("Qwen2VL", _ANY_SIZE),
+        _QWEN_MARKS,
+    ),
+    "gemma4": (
+        {
+            "text_config": _GEMMA4_TEXT,
+            "vision_config": _GEMMA4_TOWER,
+            "vision_soft_tokens_per_image": 70,
+        },
+        ("Gemma4", {"patch_size": 4, "pooling_kernel_size": 2, "max_soft_tokens": 70}),
+        {"image_token": "<|image|>", "boi_token": "<|image>", "eoi_token": "<image|>"},
+    ),
+}
+FAMILIES |= TRACED
+_WRITTEN = {
+    "gemma3": "<start_of_image>",
+    "gemma4": "<|image|>",
+    "qwen": "<|vision_start|><|image_pad|><|vision_end|>",
+}
 _TEMPLATE = (
     "{{ bos_token }}{% for message in messages %}{{ message.role }}: "
     "{% for part in message.content %}{{ part.text if part.type == 'text' else 'IMAGE' }}"
@@ -123,9 +184,11 @@ def save_vision_model(folder, kind):
         tokenizer.chat_template = _TEMPLATE.replace("IMAGE", written)
     tokenizer.save_pretrained(folder)
     getattr(transformers, f"{processor}ImageProcessorPil")(**settings).save_pretrained(folder)
-    name = "image_token_index" if "gemma" in kind else "image_token_id"
+    name = "image_token_index" if kind in ("gemma3", "paligemma") else "image_token_id"
     config = AutoConfig.for_model(kind, **copy.deepcopy(config), **{name: tokenizer.image_token_id})
-    randomize(AutoModelForImageTextToText.from_config(config)).save_pretrained(folder)
+    randomize_buffers(randomize(AutoModelForImageTextToText.from_config(config))).save_pretrained(
+        folder
+    )
     return folder
 
 
@@ -144,12 +207,15 @@ def oracle_inputs(folder, kind, messages):
     if kind == "gemma3":
         processor = transformers.Gemma3Processor(images, tokenizer, image_seq_length=16)
         return processor([shown], [text], **options)
-    if "qwen" not in kind:
+    if "qwen" not in kind and kind != "gemma4":
         processor = transformers.Idefics3Processor(images, tokenizer, image_seq_len=16)
         return processor([shown], [text], **options)
     made = images(shown, return_tensors="pt")
-    first, *others = text.split("<|image_pad|>")
-    runs = ("<|image_pad|>" * (int(grid.prod()) // 4) for grid in made["image_grid_thw"])
+    first, *others = text.split(mark := tokenizer.image_token)
+    if kind == "gemma4":
+        runs = (f"<|image>{mark * n}<image|>" for n in made.pop("num_soft_tokens_per_image"))
+    else:
+        runs = (mark * (int(grid.prod()) // 4) for grid in made["image_grid_thw"])
     ids = tokenizer(first + "".join(map(str.__add__, runs, others)), **options)["input_ids"]
     return {"input_ids": ids, "mm_token_type_ids": (ids == tokenizer.image_token_id).int(), **made}
 

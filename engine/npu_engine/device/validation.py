@@ -21,6 +21,7 @@ _HOST_OPS = {
     *("adaptive_avg_pool2d", "argmax", "avg_pool2d", "batch_norm", "bucketize", "cat", "clone"),
     *("contiguous", "conv2d", "embedding", "expand", "flatten", "full", "index", "max_pool2d"),
     *("mean", "ones", "permute", "reshape", "squeeze", "to", "type_as", "view", "zeros"),
+    "split_with_sizes",
     # What functionalizing makes of writes in place, and of the ops above that may return a view.
     *("alias", "copy", "fill", "index_put", "masked_fill", "select_scatter", "slice_scatter"),
     *("scalar_tensor", "split", "zero"),

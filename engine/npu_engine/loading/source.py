@@ -14,7 +14,6 @@ from npu_engine.config import COMPILED_SETTINGS, ModelConfig, flag
 from npu_engine.errors import LoadError
 from npu_engine.models.config_keys import apply_shared_keys
 from npu_engine.models.families import family_of
-from npu_engine.models.families.traced import TRACED
 from npu_engine.models.family import Pipeline
 from npu_engine.models.spec import StackSpec
 from npu_engine.text.tokenizer import Tokenizer
@@ -55,7 +54,8 @@ class ModelSource:
             self.config = self._as_compiled(self.artifact, stored)
         # So that an artifact keeps its kind, whatever families a later release has.
         self.config = replace(
-            self.config, model_impl="transformers" if self.family is TRACED else "native"
+            self.config,
+            model_impl="transformers" if self.pipeline == "generate_traced" else "native",
         )
 
     def changed(self, **settings: Any) -> Self:

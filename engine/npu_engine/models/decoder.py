@@ -1,5 +1,7 @@
 """The generic decoder, alone or behind an encoder."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import cast
 
 from torch import Tensor, nn
@@ -57,7 +59,8 @@ class CrossKv(nn.Module):
 
 class Decoder(Stack):
     spec: DecoderSpec
-    body_takes_tokens = False  # Besides their embeddings.
+    # More integers that the body takes for each row, and their shapes.
+    body_inputs: Mapping[str, tuple[int, ...]] = MappingProxyType({})
 
     def __init__(
         self, spec: DecoderSpec, takes_adapters: bool = False, head: nn.Module | None = None

@@ -233,6 +233,7 @@ class StackSpec:
 class DecoderSpec(StackSpec):
     head: HeadSpec
     encoder: StackSpec | None = None
+    embedding_width: int | None = None  # Of what its layers are given, if that is not `width`.
     causal: bool = True
     # For one that takes images: whether some of a prompt's tokens attend to later ones, and for
     # each rotary frequency whether it follows time (0), height (1) or width (2).

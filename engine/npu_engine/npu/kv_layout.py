@@ -62,8 +62,10 @@ class KvLayout:
 
     @property
     def largest_pool(self) -> int:
-        """That running sequences can fill."""
-        return self._config.max_num_seqs * self.blocks_per_sequence
+        """That running sequences can fill, with what they leave to the prefix cache."""
+        seqs = self._config.max_num_seqs
+        history = min(seqs * self._spec.context, _HISTORY_TOKENS) if self._caches_prefixes else 0
+        return max(seqs * self.blocks_per_sequence, history // self._config.block_size)
 
     def default_pool(self, budget: int) -> int:
         def fitting(most: int, share: float) -> int:

@@ -41,7 +41,7 @@ TWO = chat("the quick brown fox " * 3, picture(1), " and the dog", picture(2, (1
 def family(request, tmp_path_factory):
     kind = request.param
     folder = save_vision_model(tmp_path_factory.mktemp(kind), kind)
-    chunk = 200 if kind == "paligemma" else 24
+    chunk = {"paligemma": 400, "gemma4": 80}.get(kind, 24)
     config = ModelConfig(
         folder, dtype="float32", enable_lora=True, max_num_seqs=2, prefill_chunk_size=chunk
     )
@@ -78,13 +78,13 @@ def test_an_adapter_on_the_language_model(family, tmp_path):
 
 
 def test_different_images_never_share_kv(family):
-    kind, _, engine = family
+    *_, engine = family
     model = engine.model()
 
     def run(*seeds, salt):
         params = SamplingParams(**vars(PARAMS) | {"cache_salt": salt})
         chats = [
-            model.conversation(chat("hello " * 20, picture(n), "the fox " * 20)) for n in seeds
+            model.conversation(chat("hello " * 20, picture(n), "the fox " * 90)) for n in seeds
         ]
         requests = [model.request(each, params) for each in chats]
         return run_together(engine, requests), requests
@@ -94,7 +94,7 @@ def test_different_images_never_share_kv(family):
     assert first.logprobs != second.logprobs
     image_start = requests[1].sequences[0].images.tiles[0].span.start
     assert requests[1].cached_tokens <= image_start
-    assert (requests[2].cached_tokens > image_start) == (kind != "gemma3")  # It has a window.
+    assert requests[2].cached_tokens > image_start
 
 
 @pytest.fixture(scope="module")

@@ -73,9 +73,9 @@ class RowTracer(TorchDispatchMode):
         self._context, self._layers = context, layers
         self._weights: dict[str, Array] = {}
 
-    def input(self, name: str) -> Array:
-        """An integer for each row."""
-        return self.graph.add(Node("input", 1, payload=name, is_integer=True))
+    def input(self, name: str, size: int = 1) -> Array:
+        """Integers that each row has."""
+        return self.graph.add(Node("input", size, payload=name, is_integer=True))
 
     def symbol(self, addresses: Array, dtype: torch.dtype = torch.float32) -> Symbol:
         with torch._C._DisableTorchDispatch():

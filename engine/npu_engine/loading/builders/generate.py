@@ -1,6 +1,7 @@
 """Models that write text: a decoder alone, behind a vision tower, or behind a text encoder."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -47,11 +48,18 @@ def build_seq2seq(source: ModelSource) -> Build:
     )
 
 
-def build_vision(source: ModelSource) -> Build:
+def _described_decoder(source: ModelSource, _: Vision) -> Decoder:
+    return Decoder(source.describe(DecoderSpec), source.config.enable_lora)
+
+
+def build_vision(
+    source: ModelSource,
+    create_decoder: Callable[[ModelSource, Vision], Decoder] = _described_decoder,
+) -> Build:
     assert source.family.vision is not None
     vision, config = source.family.vision(source.model_config), source.config
     source = source.changed(prefill_chunk_size=_chunk_size(config, vision))
-    decoder = Decoder(source.describe(DecoderSpec), config.enable_lora)
+    decoder = create_decoder(source, vision)
     passes, buckets = {"image": vision.encode}, vision.programs()
     decoder.tower = Tower(source.meta_model(), passes, config.float_dtype, vision.language_modules)
     text = decoder_build(source, decoder, partial(_vision_model, vision))
@@ -62,7 +70,8 @@ def build_vision(source: ModelSource) -> Build:
         return [*text.compile_programs(), *towers]
 
     def create_worker(build: Build, state: DeviceState, programs: Programs) -> Worker:
-        images = ImageEncoder(programs, decoder.spec.layers[0].mixer.rope, decoder.spec.rope_axes)
+        axes = decoder.spec.rope_axes
+        images = ImageEncoder(programs, decoder.spec.layers[0].mixer.rope if axes else None, axes)
         return decode_worker(build, state, programs, images.write_inputs, stage=images.work_for)
 
     return replace(

@@ -12,8 +12,9 @@ from npu_engine.device.arrays import Array
 from npu_engine.errors import LoadError, summarize
 from npu_engine.loading.build import Build
 from npu_engine.loading.builders.common import decoder_build
-from npu_engine.loading.builders.generate import text_model
+from npu_engine.loading.builders.generate import build_vision, text_model
 from npu_engine.loading.source import ModelSource
+from npu_engine.models.towers.vision import Vision
 from npu_engine.models.traced.decoder import TracedDecoder
 from npu_engine.models.traced.parameters import TracedReader
 from npu_engine.models.traced.reference import reference_logits
@@ -28,8 +29,17 @@ _TOLERANCES = {"float32": 0.002, "bfloat16": 0.1, "int8": 0.2, "int4": 0.2}
 
 def build_traced(source: ModelSource) -> Build:
     model = source.meta_model(attention="eager")
-    with _refusing(source):
-        decoder = TracedDecoder(model, source.context(), source.config.enable_lora)
+
+    def trace(source: ModelSource, vision: Vision | None = None) -> TracedDecoder:
+        with _refusing(source):
+            return TracedDecoder(model, source.context(), source.config.enable_lora, vision)
+
+    if source.family.vision:
+        build = build_vision(source, trace)
+    else:
+        build = decoder_build(source, trace(source), text_model)
+    decoder = build.network
+    assert isinstance(decoder, TracedDecoder)
 
     def check(build: Build, worker: Worker, context: int) -> None:
         seeded = np.random.default_rng(0)
@@ -43,7 +53,6 @@ def build_traced(source: ModelSource) -> Build:
             if not error <= _TOLERANCES[build.config.weight_format]:
                 raise UntraceableError(f"its logits differ from transformers' by {error:.1%}")
 
-    build = decoder_build(source, decoder, text_model)
     return replace(build, parameters=TracedReader(source.checkpoint, model, decoder), check=check)
 
 

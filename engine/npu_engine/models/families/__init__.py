@@ -107,4 +107,4 @@ def _traced_family(checkpoint: Checkpoint, model_type: str, model_impl: ModelImp
         )
     if model_impl == "native":
         raise LoadError(f"{name} has no hand-written family; use --model-impl auto.")
-    return traced.TRACED
+    return traced.with_images(checkpoint)

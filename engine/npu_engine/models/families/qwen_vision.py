@@ -59,7 +59,7 @@ class QwenVision(Vision):
         visual, dim, rows = model.model.visual, self._head_dim, len(inputs["patches"])
         windows = rows // (self._merged * (self._window or 1)) + 1
         sizes = {"whole": (1, rows), "window": (windows, self._merged * self._window**2)}
-        x = visual.patch_embed(inputs["patches"]).view(rows, 1, -1)
+        x, states = self._embed(visual, inputs), []
         for index, block in enumerate(visual.blocks):
             is_whole = not self._window or index in self._tower.fullatt_block_indexes
             kind = "whole" if is_whole else "window"
@@ -77,8 +77,16 @@ class QwenVision(Vision):
             ops.cache_update(cache, keys, values, *where)
             scoring: tuple[Any, ...] = (dim**-0.5, 0.0, None, inputs[f"{kind}_end"], None)
             x = x + block.attn.proj(ops.attention(queries, cache, *where, *scoring))
-            x = x + block.mlp(block.norm2(x))
-        features: Tensor = visual.merger(x)[None]
+            states.append(x := x + block.mlp(block.norm2(x)))
+        return self._merge(visual, states)[None]
+
+    def _embed(self, visual: Any, inputs: dict[str, Tensor]) -> Tensor:
+        x: Tensor = visual.patch_embed(inputs["patches"])
+        return x.view(len(x), 1, -1)
+
+    def _merge(self, visual: Any, states: list[Tensor]) -> Tensor:
+        """From each block's output to the tokens' features."""
+        features: Tensor = visual.merger(states[-1])
         return features
 
     def prepare(self, processor: Any, image: Image, low_detail: bool) -> tuple[str, list[Tile]]:

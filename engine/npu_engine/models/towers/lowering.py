@@ -75,6 +75,7 @@ def lower(module: nn.Module) -> nn.Module:
         return DevicePatches(module)
     # The RMS norms with that attribute are the plain ones, with no offset to their weight.
     is_plain_rms = type(module).__name__.endswith("RMSNorm") and hasattr(module, "variance_epsilon")
+    is_plain_rms &= hasattr(module, "weight")
     if is_plain_rms or (type(module) is nn.LayerNorm and len(module.normalized_shape) == 1):
         return DeviceNorm(module)
     if isinstance(module, nn.GELU) and module.approximate == "tanh":
@@ -139,9 +140,13 @@ def attend(
     attention_mask: Tensor | None,
     scaling: float | None = None,
     is_causal: bool | None = None,
+    kv_end: Tensor | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    """Takes [1, heads, tokens, head_dim], and gives [1, tokens, heads, head_dim]."""
+    """Takes [1, heads, tokens, head_dim], and gives [1, tokens, heads, head_dim].
+
+    `kv_end` is the last position that each token attends to, if the others are padding.
+    """
     batch, heads, length, head_dim = key.shape
     if attention_mask is not None or batch != 1 or query.shape[2] != length:
         raise ValueError("its attention is not over one whole sequence")
@@ -151,6 +156,7 @@ def attend(
     queries, keys, values = (x.transpose(1, 2).flatten(2) for x in (query, key, value))
     cache = workspace.get().cache(1, heads, length, head_dim)
     positions, ends, table = workspace.get().places(length)
+    ends = ends if kv_end is None else kv_end
     ops.cache_update(cache, keys, values, positions, table, head_dim, 0)
     causal = getattr(module, "is_causal", False) if is_causal is None else is_causal
     scoring = (scaling or head_dim**-0.5, 0.0, None, None if causal else ends, None)

@@ -28,7 +28,8 @@ class Tower(nn.Module):
         """`dtype` is that of its keys and values. The modules in `without` are dropped."""
         super().__init__()
         for name in without:
-            model.set_submodule(name, nn.Identity())
+            path, _, leaf = name.rpartition(".")
+            setattr(model.get_submodule(path), leaf, nn.Identity())
         self.model = lower(model)
         self.constants: dict[str, Array] = {}
         stored = model.state_dict().keys()

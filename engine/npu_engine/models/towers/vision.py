@@ -37,7 +37,11 @@ class Vision(ABC):
     language_modules: ClassVar[tuple[str, ...]] = ("model.language_model", "lm_head")
     older_prefix: ClassVar[str] = "language_model.model"  # Of the first of them.
     # The tokens that attend to one another both ways.
-    bidirectional: ClassVar[Literal["image", "prompt"] | None] = None
+    bidirectional: Literal["image", "prompt"] | None = None
+    # These three are for a language model that is traced.
+    only_windows_look_ahead = False  # Whether its layers without a window stay causal.
+    has_coordinates = False  # Whether its rotary positions are a time, a height and a width.
+    deep_layers = 0  # After so many layers, more of a token's features are added to its state.
     template: ClassVar[str | None] = None  # For a family that has no chat template.
     # Keys of the language model's that transformers treats otherwise when it has a tower.
     text_requires: ClassVar[Mapping[str, object]] = {}

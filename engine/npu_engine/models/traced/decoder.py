@@ -3,9 +3,10 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,6 +18,7 @@ from npu_engine.models.decoder import Decoder, SamplingHead
 from npu_engine.models.layers import Linear, Recurrence
 from npu_engine.models.spec import DecoderSpec, HeadSpec, NormSpec, TokenEmbedSpec
 from npu_engine.models.stack import Network
+from npu_engine.models.towers.vision import Vision
 from npu_engine.models.traced.layers import ExpertProjection, Metadata, Projection
 from npu_engine.models.traced.mixers import Mixers
 from npu_engine.models.traced.recorder import Recorder, without_values
@@ -77,9 +79,10 @@ class TracedHead(SamplingHead):
 
 class TracedDecoder(Decoder):
     encoder = cross_kv = None
-    body_takes_tokens = True
 
-    def __init__(self, model: Any, context: int, takes_adapters: bool) -> None:
+    def __init__(
+        self, model: Any, context: int, takes_adapters: bool, vision: Vision | None
+    ) -> None:
         """`model` is of no use afterwards. Raises UntraceableError with what stands in the way."""
         Network.__init__(self)
         self.aliases = without_values(model)
@@ -89,13 +92,15 @@ class TracedDecoder(Decoder):
         recorder = Recorder(context)
         graph = recorder.graph
         rows = {"tokens": recorder.input("tokens"), "positions": recorder.input("positions")}
-        embeddings, logits = _trace(model, recorder, rows, context)
+        self.body_inputs = {"tokens": ()}
+        if vision and vision.has_coordinates:
+            self.body_inputs = {"tokens": (), "coordinates": (3,)}
+            rows["coordinates"] = recorder.input("coordinates", 3)
+        embeddings, logits = _trace(model, recorder, rows, context, vision)
         linear, hidden = _last_linear(graph, logits)
-        if len(hidden) != len(embeddings):
-            raise UntraceableError("its embeddings and its last hidden states differ in width")
         _keep_routers_wide(graph)
 
-        embed = Part(recorder, embeddings, **rows)
+        embed = Part(recorder, embeddings, tokens=rows["tokens"], positions=rows["positions"])
         body = TracedBody(recorder, hidden, embeddings=embeddings, **rows)
         head = Part(recorder, logits, hidden=hidden, positions=rows["positions"])
         mixers = [each for each in body.layers if isinstance(each, KvLayer | Recurrence)]
@@ -105,6 +110,8 @@ class TracedDecoder(Decoder):
             context=context,
             width=len(hidden),
             embed=TokenEmbedSpec(logits.size),
+            embedding_width=len(embeddings),
+            has_bidirectional_ranges=bool(vision and vision.bidirectional),
             layers=(),
             norm=NormSpec(0),
             head=HeadSpec(logits.size),
@@ -154,24 +161,40 @@ class TracedDecoder(Decoder):
 
 
 def _trace(
-    model: Any, recorder: Recorder, rows: Mapping[str, Array], context: int
+    model: Any, recorder: Recorder, rows: Mapping[str, Array], context: int, vision: Vision | None
 ) -> tuple[Array, Array]:
-    """The addresses of the embeddings and of the logits."""
+    """The addresses of the embeddings and of the logits.
+
+    The embeddings end with room for what an image adds to each of its tower's `deep_layers`.
+    """
+    graph, deep_layers = recorder.graph, vision.deep_layers if vision else 0
     embeddings: list[Array] = []
 
     def cut(_: nn.Module, __: Any, output: Tensor) -> Tensor | None:
-        if embeddings:
+        if embeddings:  # A later lookup belongs to the body.
             return None
-        embeddings.append(recorder.graph.whole(recorder.addresses(output)))
-        return recorder.symbol(embeddings[0].reshape(output.shape))
+        room = graph.constant(np.zeros(deep_layers * output.numel()))
+        whole = graph.whole(np.append(recorder.addresses(output), room))
+        embeddings.extend(whole.reshape(-1, *output.shape))
+        return recorder.symbol(embeddings[0])
+
+    def add_features(index: int, _: nn.Module, __: Any, output: Tensor) -> Tensor:
+        return output + recorder.symbol(embeddings[1 + index])
 
     model.get_input_embeddings().register_forward_hook(cut)
+    for index in range(deep_layers):
+        model.get_decoder().layers[index].register_forward_hook(partial(add_features, index))
     with torch.inference_mode(), recorder:
-        ids, positions = (recorder.symbol(rows[name][None], torch.int64) for name in rows)
-        mixers = Mixers(recorder, positions[0, 0], context)
+        given = {name: recorder.symbol(x[None], torch.int64) for name, x in rows.items()}
+        positions = (
+            given["coordinates"].view(3, 1, 1) if "coordinates" in rows else given["positions"]
+        )
+        mixers = Mixers(recorder, given["positions"][0, 0], context, vision)
         with mixers.standing_in(model):
-            outputs = model(input_ids=ids, position_ids=positions, cache=mixers, use_cache=True)
-        return embeddings[0], recorder.addresses(outputs.logits)
+            outputs = model(
+                input_ids=given["tokens"], position_ids=positions, cache=mixers, use_cache=True
+            )
+        return np.ravel(embeddings), recorder.addresses(outputs.logits)
 
 
 def _last_linear(graph: RowGraph, logits: Array) -> tuple[Projection, Array]:

@@ -37,11 +37,19 @@ class ExpertProjection(ExpertStack):
 
 class PagedAttention(KvLayer):
     def __init__(
-        self, spec: AttentionSpec, context: int, sinks: Tensor | None, writer: KvLayer | None
+        self,
+        spec: AttentionSpec,
+        context: int,
+        sinks: Tensor | None,
+        writer: KvLayer | None,
+        looks_ahead: bool,
     ) -> None:
-        """`writer` is an earlier layer that has already cached the same keys and values."""
+        """`writer` is an earlier layer that has already cached the same keys and values.
+
+        With `looks_ahead`, an image's tokens attend to one another both ways.
+        """
         super().__init__(spec, context)
-        self.window, self.sinks = spec.window or 0, sinks
+        self.window, self.sinks, self._looks_ahead = spec.window or 0, sinks, looks_ahead
         self.table = LOCAL_TABLE if self.window else GLOBAL_TABLE
         self.cache, self._writes = (writer or self).cache, writer is None
 
@@ -50,7 +58,8 @@ class PagedAttention(KvLayer):
         where = (metadata.positions, metadata.inputs[self.table], spec.head_dim, self.window)
         if self._writes:
             ops.cache_update(self.cache, keys, values, *where)
-        scoring = (spec.scale, spec.softcap, self.sinks, metadata.inputs.get("kv_end"))
+        kv_end = metadata.inputs.get("kv_end") if self._looks_ahead else None
+        scoring = (spec.scale, spec.softcap, self.sinks, kv_end)
         return ops.attention(queries, self.cache, *where, *scoring)
 
 

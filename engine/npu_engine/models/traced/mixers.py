@@ -21,6 +21,7 @@ from npu_engine.device.ops.recurrence import MAX_TAPS
 from npu_engine.models.families.traced import INDEXER_BUDGETS
 from npu_engine.models.family import activation_named
 from npu_engine.models.spec import AttentionSpec
+from npu_engine.models.towers.vision import Vision
 from npu_engine.models.traced.layers import CausalConv, LinearAttention, PagedAttention
 from npu_engine.models.traced.recorder import Recorder
 
@@ -34,12 +35,15 @@ class Mixers:
 
     is_compileable = False
     is_initialized = True
-    is_sliding = layers = ()
+    is_sliding = ()
 
-    def __init__(self, recorder: Recorder, position: Tensor, context: int) -> None:
+    def __init__(
+        self, recorder: Recorder, position: Tensor, context: int, vision: Vision | None
+    ) -> None:
         self._recorder, self._position, self._context = recorder, position, context
         self._windows: dict[int, int] = {}  # By the address of the mask that stands for each.
         self._writers: dict[tuple[bytes, int], PagedAttention] = {}
+        self._only_windows_look_ahead = bool(vision and vision.only_windows_look_ahead)
         self._awaits_attention = False
 
     @contextmanager
@@ -68,8 +72,10 @@ class Mixers:
                 if hasattr(getattr(module, "config", None), "_attn_implementation"):
                     module.config._attn_implementation = _IMPLEMENTATION
                     module.config._experts_implementation = _IMPLEMENTATION
-            yield
-        self._check_attended()
+            try:
+                yield
+            finally:  # Whatever failed after a cache update, this is the cause.
+                self._check_attended()
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         self._check_attended()
@@ -152,7 +158,8 @@ class Mixers:
         operands = [pad(x, (0, dim - x.shape[-1])) for x in (query, key, value)]
         kv = (recorder.addresses(key).tobytes() + recorder.addresses(value).tobytes(), window)
         sinks, writer = recorder.stored(s_aux), self._writers.get(kv)
-        layer = recorder.make(PagedAttention, spec, self._context, sinks, writer)
+        looks_ahead = bool(others.get("sliding_window")) or not self._only_windows_look_ahead
+        layer = recorder.make(PagedAttention, spec, self._context, sinks, writer, looks_ahead)
         self._writers.setdefault(kv, layer)
         mixed = recorder.call(layer.run, (1, 1, spec.heads, dim), *operands)
         return mixed[..., : value.shape[-1]].contiguous(), None

@@ -32,6 +32,8 @@ class TracedReader(ParameterReader):
         return self.network.aliases[head]
 
     def _read(self, checkpoint: Checkpoint, parameter: str) -> Tensor:
+        if parameter.startswith("tower."):
+            return super()._read(checkpoint, parameter)
         network, ours = self.network, self.network.get_parameter(parameter)
         source = network.sources[ours]
         tensor = self._conversions.read(checkpoint, network.aliases[source])

@@ -32,7 +32,7 @@ class _ReadingWeights(TorchDispatchMode):
     def __init__(self, network: TracedDecoder, read: Callable[[str], Tensor]) -> None:
         super().__init__()
         self._network, self._read = network, lru_cache(4)(read)
-        self._names = {network.sources[each]: name for name, each in network.named_parameters()}
+        self._names = {network.sources.get(each): name for name, each in network.named_parameters()}
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         match op.overloadpacket.__name__, args:

@@ -39,15 +39,18 @@ class ImageEncoder:
     def write_inputs(self, program: LoadedProgram, rows: Sequence[Row]) -> None:
         if "embeddings" in program.inputs:
             program.write("embeddings", self._embed(rows))
-        else:
+        if "tokens" in program.inputs:
             write_tokens(program, rows)
+        if "coordinates" in program.inputs:
+            places = [each.images.coordinates(at) for each, at in rows]
+            program.write("coordinates", np.array(places, np.int32))
         if "kv_end" in program.inputs:
             ends = [next((s[-1] for s in r.bidirectional_ranges if at in s), at) for r, at in rows]
             program.write("kv_end", np.array(ends, np.int32))
         if self._rope and self._rope_axes:
-            places = np.array([each.images.coordinates(at) for each, at in rows], np.float32)
+            points = np.array([each.images.coordinates(at) for each, at in rows], np.float32)
             # In doubles, so that a row's rounding cannot depend on its place in a vector.
-            angles = (places[:, self._rope_axes] * self._rope.frequencies.numpy()).astype(float)
+            angles = (points[:, self._rope_axes] * self._rope.frequencies.numpy()).astype(float)
             both = (
                 np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
                 * self._rope.attention_factor

@@ -44,10 +44,13 @@ def compile_decoder(
     """`inputs` are what stands at each position, such as TOKENS."""
     embed = TracedModule(decoder, "embed", {**inputs, **_row_inputs(decoder)}, ["embeddings"])
     spec, body_inputs = decoder.spec, _row_inputs(decoder)
-    body_inputs |= TOKENS if decoder.body_takes_tokens else {}
+    body_inputs |= {
+        n: Input((*ROWS, *each), torch.int32) for n, each in decoder.body_inputs.items()
+    }
     body_inputs |= {"encoder_end": INT} if spec.encoder else {}
     body_inputs |= {"kv_end": INT} if spec.has_bidirectional_ranges else {}
     body_inputs |= {"rope_angles": vectors(2 * len(spec.rope_axes))} if spec.rope_axes else {}
+    body_inputs |= {"embeddings": vectors(spec.embedding_width or spec.width)}
     body = trace_body(decoder, "body", table_widths, body_inputs)
     # With a tower, the host puts an image's embeddings between the two.
     prefill = {"embed": [embed], "prefill": [body]} if decoder.tower else {"prefill": [embed, body]}
