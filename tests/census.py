@@ -18,6 +18,7 @@ from pathlib import Path
 import transformers
 
 from npu_engine import Engine, LoadError, ModelConfig
+from npu_engine.models.families import FAMILIES
 from tests.support.census import CLASSES, save_decoder
 from tests.support.oracle import load_oracle, logprob_errors, oracle_logprobs, random_prompt
 
@@ -36,14 +37,20 @@ def outcome(kind):
             oracle_logprobs(oracle, random_prompt(30))
         except Exception:
             return UNTRIED
-        config = ModelConfig(folder, dtype="float32", prefill_chunk_size=16, max_num_seqs=1)
-        try:
-            with Engine(config, threads=1, cache_dir=scratch) as engine:
-                errors = logprob_errors(engine, oracle, random_prompt(40), new_tokens=12)
-        except LoadError as error:
-            return (
-                str(error).replace(str(folder), "it").rpartition(", since ")[2].rpartition("; ")[0]
-            )
+        traced = serve(folder, oracle, "transformers")
+        return serve(folder, oracle, "native") if traced != SERVED and kind in FAMILIES else traced
+
+
+def serve(folder, oracle, model_impl):
+    config = ModelConfig(
+        folder, model_impl=model_impl, dtype="float32", prefill_chunk_size=16, max_num_seqs=1
+    )
+    try:
+        with Engine(config, threads=1, cache_dir=folder.parent) as engine:
+            errors = logprob_errors(engine, oracle, random_prompt(40), new_tokens=12)
+    except LoadError as error:
+        reason = str(error).replace(str(folder), "it").rpartition(", since ")[2]
+        return reason.rpartition("; ")[0].partition(" (")[0]
     return SERVED if all(error < TOLERANCE for error in errors) else WRONG
 
 

@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from statistics import median
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -20,40 +23,51 @@ from npu_engine.models.traced.parameters import TracedReader
 from npu_engine.models.traced.reference import reference_logits
 from npu_engine.pipelines.decoding.forced import forced_logits
 from npu_engine.runtime.job import Worker
+from npu_engine.weights.checkpoint import Checkpoint
 
 _PROMPT_TOKENS, _CHECKED_TOKENS = 4, 12
 # How far the logits may be from the module's, as a share of their spread. Both sides have the same
 # rounded weights, so this allows only for the rounding of matrix inputs and of the KV cache.
 _TOLERANCES = {"float32": 0.002, "bfloat16": 0.1, "int8": 0.2, "int4": 0.2}
 
+_TRACES = WeakKeyDictionary[Checkpoint, dict[tuple[int, bool], TracedDecoder]]()
+
 
 def build_traced(source: ModelSource) -> Build:
-    model = source.meta_model(attention="eager")
-
-    def trace(source: ModelSource, vision: Vision | None = None) -> TracedDecoder:
-        with _refusing(source):
-            return TracedDecoder(model, source.context(), source.config.enable_lora, vision)
-
     if source.family.vision:
-        build = build_vision(source, trace)
+        build = build_vision(source, _trace)
     else:
-        build = decoder_build(source, trace(source), text_model)
-    decoder = build.network
-    assert isinstance(decoder, TracedDecoder)
+        build = decoder_build(source, _trace(source), text_model)
+    assert isinstance(build.network, TracedDecoder)
+    reader = TracedReader(source.checkpoint, build.network, partial(_module, source))
+    return replace(build, parameters=reader, check=_check)
 
-    def check(build: Build, worker: Worker, context: int) -> None:
-        seeded = np.random.default_rng(0)
-        tokens = seeded.integers(decoder.spec.head.outputs, size=min(_CHECKED_TOKENS, context))
+
+def _module(source: ModelSource) -> Any:
+    return source.meta_model(attention="eager")
+
+
+def _trace(source: ModelSource, vision: Vision | None = None) -> TracedDecoder:
+    """The planner tries many settings, and most of them leave the trace as it is."""
+    traces = _TRACES.setdefault(source.checkpoint, {})
+    if (settings := (source.context(), source.config.enable_lora)) not in traces:
         with _refusing(source):
-            module = source.meta_model(attention="eager")
-            expected = reference_logits(module, decoder, build.compiled.read, tokens.tolist())
-            actual = forced_logits(worker, tokens.tolist(), _PROMPT_TOKENS)
-            # The median, since rounding may send one token to another expert.
-            error = median(map(_distance, actual[::-1], expected.numpy()[::-1]))
-            if not error <= _TOLERANCES[build.config.weight_format]:
-                raise UntraceableError(f"its logits differ from transformers' by {error:.1%}")
+            traces[settings] = TracedDecoder(_module(source), *settings, vision)
+    return traces[settings]
 
-    return replace(build, parameters=TracedReader(source.checkpoint, model, decoder), check=check)
+
+def _check(build: Build, worker: Worker, context: int) -> None:
+    source, decoder = build.source, build.network
+    assert isinstance(decoder, TracedDecoder)
+    seeded = np.random.default_rng(0)
+    tokens = seeded.integers(decoder.spec.head.outputs, size=min(_CHECKED_TOKENS, context)).tolist()
+    with _refusing(source):
+        expected = reference_logits(_module(source), decoder, build.compiled.read, tokens).numpy()
+        actual = forced_logits(worker, tokens, _PROMPT_TOKENS)
+        # The median, since rounding may send one token to another expert.
+        error = median(map(_distance, actual, expected[-len(actual) :]))
+        if not error <= _TOLERANCES[build.config.weight_format]:
+            raise UntraceableError(f"its logits differ from transformers' by {error:.1%}")
 
 
 def _distance(actual: Array, expected: Array) -> float:

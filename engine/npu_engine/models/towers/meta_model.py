@@ -1,11 +1,14 @@
 """One of transformers' own models with no weights, and where a checkpoint keeps each of them."""
 
 import copy
+import math
 from typing import Any
 
+import torch
 import transformers
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.overrides import TorchFunctionMode
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming, rename_source_key
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
@@ -14,6 +17,7 @@ from npu_engine.models.layers import placeholder
 from npu_engine.models.towers.lowering import attend
 from npu_engine.weights.checkpoint import Checkpoint
 
+_LARGEST_BUFFER = 1 << 26
 ATTENTION = "npuserve"
 transformers.AttentionInterface.register(ATTENTION, attend)
 
@@ -27,7 +31,7 @@ def meta_model(checkpoint: Checkpoint, config: Any, attention: str = ATTENTION) 
     kind = getattr(transformers, name)
     if not issubclass(kind, transformers.PreTrainedModel):
         raise ValueError(f"{checkpoint.architecture} is not a model")
-    with register_module_parameter_registration_hook(_without_values):  # type: ignore[arg-type]
+    with _NoLargeTensors(), register_module_parameter_registration_hook(_without_values):  # type: ignore[arg-type]
         model = kind._from_config(
             copy.deepcopy(config),
             attn_implementation=attention,
@@ -38,6 +42,19 @@ def meta_model(checkpoint: Checkpoint, config: Any, attention: str = ATTENTION) 
     prefix, state = model.base_model_prefix, model.state_dict()
     checkpoint.rename = lambda name: rename_source_key(name, renamings, [], prefix, state)[0]
     return model.eval()
+
+
+class _NoLargeTensors(TorchFunctionMode):
+    """A parameter is allocated before it is registered, and a stack of experts may not fit."""
+
+    def __torch_function__(self, call: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        options = kwargs or {}
+        if call in (torch.empty, torch.zeros, torch.ones) and args:
+            shape = args if isinstance(args[0], int) else args[0]
+            options = (
+                options | {"device": "meta"} if math.prod(shape) > _LARGEST_BUFFER else options
+            )
+        return call(*args, **options)
 
 
 def _without_values(_: nn.Module, __: str, parameter: nn.Parameter) -> nn.Parameter:

@@ -74,8 +74,11 @@ class Mixers:
                     module.config._experts_implementation = _IMPLEMENTATION
             try:
                 yield
-            finally:  # Whatever failed after a cache update, this is the cause.
-                self._check_attended()
+            except UntraceableError as error:
+                if not isinstance(error, _UnknownStateError):
+                    self._check_attended()  # If so, that is the cause.
+                raise
+        self._check_attended()
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         self._check_attended()

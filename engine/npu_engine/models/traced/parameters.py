@@ -1,6 +1,8 @@
 """Finds a traced decoder's parameters in a checkpoint, by transformers' own conversions."""
 
 import re
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor
@@ -14,15 +16,21 @@ from npu_engine.weights.conversions import Conversions
 class TracedReader(ParameterReader):
     network: TracedDecoder
 
-    def __init__(self, checkpoint: Checkpoint, model: Any, network: TracedDecoder) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, network: TracedDecoder, create_model: Callable[[], Any]
+    ) -> None:
         self.checkpoint, self.network = checkpoint, network
-        self._conversions = Conversions(checkpoint, model)
+        self._create_model = create_model
         self.linears = {}
         for name, linear in network.linears.items():
             # A tied head has the table's name first, and its own last.
             source = network.aliases[network.sources[linear.weight]][-1].removesuffix(".weight")  # type: ignore[index]
             source = source if name == "head.logits" else name.removeprefix(f"{STORED}.")
             self.linears[source] = {name: slice(0, len(linear.weight))}
+
+    @cached_property
+    def _conversions(self) -> Conversions:
+        return Conversions(self.checkpoint, self._create_model())
 
     def _unused(self) -> list[str]:
         return [re.escape(name) for name in self._conversions.known_to_the_model]
