@@ -73,10 +73,10 @@ def tokenizer_of(family):
     return tokenizer
 
 
-def text_model(folder, tokenizer, **options):
+def text_model(folder, tokenizer, end_tokens=(), **options):
     """It has no weights, and can only make prompts."""
     tokenizer.save_pretrained(folder)
     (folder / "config.json").write_text('{"model_type": "llama"}')
     checkpoint = Checkpoint(str(folder))
     loaded = Tokenizer(checkpoint, checkpoint.config())
-    return TextModel("model", loaded, len(tokenizer), 4096, [], None, **options)
+    return TextModel("model", loaded, len(tokenizer), 4096, end_tokens, None, **options)

@@ -6,7 +6,7 @@ from npu_engine.pipelines.results import merge_pieces
 from npu_engine.text.chat.forms import CALL_MARKERS, HARMONY_MARKERS, OPENERS, THINKING
 from npu_engine.text.chat.reader import ReplyFormat, ReplyReader
 
-TOOLS = {"tools": {"add", "now"}, "openers": OPENERS, "bare_calls": True}
+TOOLS = {"tools": {"add": {}, "now": {}}, "openers": OPENERS, "bare_calls": True}
 TAGGED, HARMONY = ReplyFormat(thinking=THINKING[0], **TOOLS), ReplyFormat(harmony=True, **TOOLS)
 ADD = [("call", "add"), ("arguments", '{"a": "}"}')]
 NOW = [("call", "now"), ("arguments", "{}")]

@@ -11,12 +11,13 @@ from itertools import groupby
 from typing import Any
 
 from npu_engine.errors import InvalidRequestError
-from npu_engine.text.chat.forms import CALL_MARKERS, RESULT_MARKERS, THINKING
+from npu_engine.text.chat.forms import CALL_MARKERS, FORMS, RESULT_MARKERS, THINKING
 from npu_engine.text.chat.history import parse_arguments
 from npu_engine.text.tokenizer import IMAGE_PLACE, MARK, Message, Tokenizer
 
 _TRUSTED_ROLES = ("system", "developer", "assistant")
-_MARKERS = {*CALL_MARKERS, *RESULT_MARKERS, *(m for t in THINKING for m in (t.opener, t.closer))}
+_MARKERS = {*CALL_MARKERS, *RESULT_MARKERS, *(m for t in THINKING for m in t.markers)}
+_MARKERS |= {marker for form in FORMS for marker in form.markers}
 _BRACKETED = re.compile(r"[<\[].+[>\]]")
 
 

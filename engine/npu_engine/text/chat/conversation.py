@@ -35,17 +35,27 @@ class Conversation:
         if continues and use.required:
             message = "A call cannot be required with continue_final_message."
             raise InvalidRequestError(message, "tool_choice")
+        if use.callable and not use.required and template.tools.has_unknown_form:
+            message = (
+                "This model writes tool calls in a form that the server cannot read. Set "
+                "tool_choice to required or to a function, or serve it with another "
+                "--chat-template."
+            )
+            raise InvalidRequestError(message, "tools")
         self.marked_text = template.render(messages, use.tools, options)  # See `ControlTokens`.
         self._template, self._use = template, use
-        self._form = template.form or HERMES
+        self._form = form = template.tools.form or HERMES
         self.may_call = bool(use.callable)
-        self._constrains_calls = use.required or any(tool.strict for tool in use.callable)
+        self._constrains_calls = bool(use.enforced)
+        openers = filter(None, dict.fromkeys([*OPENERS, form.opener, form.bare_head]))
         self._expected = ReplyFormat(
             begins_in=self._left_off_in(str(messages[-1].get("content")) if continues else None),
-            harmony=self._form is HARMONY,
+            harmony=form is HARMONY,
             thinking=template.thinking,
-            tools={tool.name for tool in use.callable},
-            openers=OPENERS if use.callable else (),
+            form=form,
+            tools={tool.name: tool.schema for tool in use.callable},
+            enforced=use.enforced,
+            openers=list(openers) if use.callable else (),
             bare_calls=bool(use.callable) and not continues,
             parallel=use.parallel,
         )

@@ -39,11 +39,11 @@ class Cursor:
     def character(self) -> Reading[str]:
         return self._advance(len((yield from self.peek())))
 
-    def sees(self, literals: Collection[str]) -> Reading[str]:
-        """Whichever of them comes next, or ""."""
+    def sees(self, literals: Collection[str], distance: int = 0) -> Reading[str]:
+        """Whichever of them comes next, or that far ahead, or ""."""
         seen = ""
         while literals and seen not in literals:
-            character = yield from self.peek(len(seen))
+            character = yield from self.peek(distance + len(seen))
             seen += character
             literals = [each for each in literals if character and each.startswith(seen)]
         return seen if literals else ""
@@ -52,6 +52,10 @@ class Cursor:
         """The same, and it is read, with any spaces before it."""
         yield from self.spaces()
         return self._advance(len((yield from self.sees(literals))))
+
+    def skip(self, seen: str) -> None:
+        """Reads what `sees` has just returned."""
+        self._advance(len(seen))
 
     def spaces(self, kinds: str = " \n\r\t") -> Reading[str]:
         return (yield from self.run(kinds.__contains__))

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
 from npu_engine.errors import InvalidRequestError
-from npu_engine.text.chat.forms import HARMONY, HERMES, CallForm
+from npu_engine.text.chat.forms import HARMONY, HERMES, LFM, CallForm
+from npu_engine.text.chat.tool_support import ToolSupport
 from npu_engine.text.tokenizer import MARK, Message
 
 _INSTRUCTIONS = """\
@@ -16,26 +17,39 @@ You can call these functions:
 {tools}
 </tools>
 
-To call one, reply in exactly this form, once for each call:
+To call one, reply in exactly this form{repeats}:
 {example}
 
-Its result will come in <tool_response> tags. If no function is needed, answer in plain text."""
+{results}If no function is needed, answer in plain text."""
 
 
-def for_template(messages: Sequence[Message], form: CallForm) -> list[Message]:
-    """For a template that knows tools."""
+def for_template(messages: Sequence[Message], support: ToolSupport) -> list[Message]:
+    """For a template that has a form of its own."""
+    form = support.form or HERMES
     adapted: list[Message] = []
     for message in _with_names(messages):
         if message["role"] == "tool":
             message = {**message, "tool_call_id": _id(message["tool_call_id"], form)}
-        elif calls := message.get("tool_calls"):
-            message = {**message, "tool_calls": [_call(call, form) for call in calls]}
-            # Its template has one place, for the content or else for what it calls thinking.
-            thought = message.pop("reasoning_content", None) if form is HARMONY else None
-            if thought and not message.get("content"):
-                message |= {"thinking": thought, "reasoning_content": thought}
+        elif message.get("tool_calls"):
+            message = _with_calls(message, form, support)
         adapted.append(message)
     return list(_one_call_a_message(adapted)) if form.shows_one_call else adapted
+
+
+def _with_calls(message: Message, form: CallForm, support: ToolSupport) -> Message:
+    adapted = dict(message)
+    calls = [_call(call, form, support.arguments_as_text) for call in adapted.pop("tool_calls")]
+    if support.shows_calls:
+        adapted["tool_calls"] = calls
+    else:
+        written = form.write([(c["function"]["name"], c["function"]["arguments"]) for c in calls])
+        adapted["content"] = f"{message.get('content') or ''}\n{written}".lstrip()
+    thought = message.get("reasoning_content")
+    if form is HARMONY and message.get("content"):  # Its template has one place for the two.
+        adapted.pop("reasoning_content", None)
+    elif thought and form in (HARMONY, LFM):
+        adapted["thinking"] = thought  # Their templates' name for it.
+    return adapted
 
 
 def tool_for_template(tool: dict[str, Any], form: CallForm) -> dict[str, Any]:
@@ -69,16 +83,25 @@ def as_plain_text(messages: Sequence[Message], tools: Sequence[Message]) -> list
         else:
             plain.append(message)
         follows_result = role == "tool"
+    return with_instructions(plain, tools, HERMES)
+
+
+def with_instructions(
+    messages: list[Message], tools: Sequence[Message], form: CallForm
+) -> list[Message]:
+    """The system message describes the tools, and how to call them."""
     if not tools:
-        return plain
+        return messages
     instructions = _INSTRUCTIONS.format(
         tools="\n".join(_text(tool["function"]) for tool in tools),
-        example=HERMES.write([("function_name", '{"parameter": "value"}')]),
+        repeats=", once for each call" if form is HERMES else "",
+        example=form.write([("function_name", {"parameter": "value"})]),
+        results="Its result will come in <tool_response> tags. " if form is HERMES else "",
     )
-    first = plain[0]
+    first = messages[0]
     if first["role"] in ("system", "developer"):
-        return [{**first, "content": f"{first['content']}\n\n{instructions}"}, *plain[1:]]
-    return [{"role": "system", "content": instructions}, *plain]
+        return [{**first, "content": f"{first['content']}\n\n{instructions}"}, *messages[1:]]
+    return [{"role": "system", "content": instructions}, *messages]
 
 
 def _with_names(messages: Sequence[Message]) -> Iterator[Message]:
@@ -112,8 +135,11 @@ def _one_call_a_message(messages: list[Message]) -> Iterator[Message]:
                 yield message
 
 
-def _call(call: Message, form: CallForm) -> dict[str, Any]:
-    function = {**call["function"], "arguments": parse_arguments(call["function"]["arguments"])}
+def _call(call: Message, form: CallForm, as_text: bool) -> dict[str, Any]:
+    arguments = parse_arguments(given := call["function"]["arguments"])
+    if form.syntax != "json" and not isinstance(arguments, Mapping):
+        arguments = {"arguments": given}  # These forms can write only named values.
+    function = {**call["function"], "arguments": _text(arguments) if as_text else arguments}
     return {"id": _id(call["id"], form), "type": "function", "function": function}
 
 

@@ -2,15 +2,25 @@
 
 import json
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Literal
 
+from npu_engine.text.chat.arguments import ArgumentReader
 from npu_engine.text.chat.cursor import Cursor, Reading
-from npu_engine.text.chat.forms import CALL_MARKERS, HARMONY_MARKERS, MESSAGE_ENDS, Thinking
+from npu_engine.text.chat.forms import (
+    CALL_MARKERS,
+    HARMONY_MARKERS,
+    HERMES,
+    MESSAGE_ENDS,
+    NAME,
+    CallForm,
+    Thinking,
+)
 from npu_engine.text.chat.pieces import Piece, PieceKind, merge_pieces
 from npu_engine.text.chat.tools import NAME_PATTERN
+from npu_engine.text.chat.value_types import Node, Schema
 
 _ARGUMENT_KEYS = ("arguments", "parameters")
 _RECIPIENT = re.compile(rf"to=functions\.({NAME_PATTERN.pattern})")
@@ -23,7 +33,9 @@ class ReplyFormat:
     begins_in: Literal["nothing", "thinking", "content"] = "nothing"  # Where the prompt left off.
     harmony: bool = False
     thinking: Thinking | None = None
-    tools: Collection[str] = ()
+    form: CallForm = HERMES
+    tools: Mapping[str, Node] = field(default_factory=dict)  # Each one's schema, by its name.
+    enforced: Collection[str] = ()  # The tools whose arguments a grammar shapes.
     openers: Collection[str] = ()  # Of calls.
     bare_calls: bool = False  # A reply that starts with a JSON object may be calls.
     parallel: bool = True
@@ -33,8 +45,9 @@ class ReplyFormat:
     def markers(self) -> list[str]:
         if self.harmony:
             return list(HARMONY_MARKERS)
-        thinking = [self.thinking.opener, self.thinking.closer] if self.thinking else []
-        return [*thinking, *(CALL_MARKERS if self.tools else ())]
+        thinking = self.thinking.markers if self.thinking else []
+        calls = [*CALL_MARKERS, *self.form.markers] if self.tools else []
+        return list(dict.fromkeys(thinking + calls))
 
 
 class _NotACallError(Exception):
@@ -46,7 +59,7 @@ class _FinishedError(Exception):
 
 
 class ReplyReader:
-    """A call counts once it names a known tool. Its arguments then pass as written, valid or not.
+    """A call counts once it names a known tool. Its arguments then pass, valid or not, as JSON.
 
     What began like a call and did not get that far is content, to the letter.
     """
@@ -82,13 +95,13 @@ class ReplyReader:
             yield from cursor.spaces("\n")
             cursor.forget()
 
-        has_opener = yield from cursor.take(*expected.openers)
-        if has_opener or (expected.bare_calls and (yield from cursor.sees(["{", "["]))):
-            yield from self._calls(is_bare=not has_opener)
+        opener = yield from cursor.take(*expected.openers)
+        if opener or (expected.bare_calls and (yield from cursor.sees(["{", "["]))):
+            yield from self._calls(opener)
         self._content(cursor.forget())
         openers = () if expected.literal_content else expected.openers
-        while (yield from cursor.until(openers, self._content)):
-            yield from self._calls(is_bare=False)
+        while opener := (yield from cursor.until(openers, self._content)):
+            yield from self._calls(opener)
             self._content(cursor.forget())
 
     def _opens(self, thinking: Thinking) -> Reading[bool]:
@@ -101,27 +114,75 @@ class ReplyReader:
         yield from self._cursor.until(closers, partial(self._emit, "reasoning"))
         self.is_thinking = False
 
-    def _calls(self, is_bare: bool) -> Reading[None]:
-        """A run of calls, in any family's punctuation. What fails stays in the cursor's memory."""
-        cursor = self._cursor
+    def _calls(self, opener: str) -> Reading[None]:
+        """A run of calls. What fails stays in the cursor's memory."""
+        form = self.expected.form
+        is_own = form.is_literal and opener and opener in (form.opener, form.bare_head)
         try:
-            while True:
-                yield from cursor.take("[")
-                if (yield from cursor.take("{")):
-                    yield from self._object_call(is_bare)
-                elif is_bare:
-                    return
-                else:
-                    yield from self._tagged_call()
-                cursor.forget()
-                if not self.expected.parallel:
-                    raise _FinishedError
-                while (yield from cursor.take(",", ";", "]", "</tool_call>")):
-                    cursor.forget()
-                cursor.forget()
-                is_bare = not (yield from cursor.take(*self.expected.openers))
+            if is_own and not (yield from self._sees_object()):
+                yield from self._literal_calls(opener)
+            else:
+                yield from self._json_calls(is_bare=not opener)
         except _NotACallError:
             return
+
+    def _literal_calls(self, opener: str) -> Reading[None]:
+        cursor, form = self._cursor, self.expected.form
+        before, after = form.head.split(NAME)
+        while True:
+            if opener == form.opener:
+                yield from cursor.take(*form.lead.split())
+            yield from self._expect("" if opener and opener == form.bare_head else before)
+            name = self._known((yield from cursor.run(NAME_PATTERN.match)))
+            yield from self._expect(after)
+            yield from self._literal_call(name)
+            is_closed = form.closer == (yield from self._end_call(form.punctuation, form.closer))
+            if form.hand_over and (yield from cursor.take(form.hand_over)):
+                raise _FinishedError
+            opener = yield from cursor.take(form.opener)
+            if is_closed and not opener:
+                return
+
+    def _literal_call(self, name: str) -> Reading[None]:
+        expected = self.expected
+        if expected.form.syntax == "json":
+            if not (yield from self._sees_object()):
+                raise _NotACallError
+            return (yield from self._stream_call(name))
+        self._emit("call", name)
+        sink, schema = partial(self._emit, "arguments"), expected.tools[name]
+        reader = ArgumentReader(self._cursor, sink, expected.form, name in expected.enforced)
+        yield from reader.read(Schema(schema, schema))
+
+    def _expect(self, text: str) -> Reading[None]:
+        """With any spaces between its words."""
+        for word in text.split():
+            if not (yield from self._cursor.take(word)):
+                raise _NotACallError
+
+    def _end_call(self, punctuation: Collection[str], closer: str = "") -> Reading[str]:
+        """Drops the punctuation and spaces after a call. Returns the `closer`, if it met that."""
+        if not self.expected.parallel:
+            raise _FinishedError
+        while (taken := (yield from self._cursor.take(*punctuation))) and taken != closer:
+            pass
+        yield from self._cursor.spaces()
+        self._cursor.forget()
+        return taken
+
+    def _json_calls(self, is_bare: bool) -> Reading[None]:
+        """In any family's punctuation."""
+        cursor = self._cursor
+        while True:
+            yield from cursor.take("[")
+            if (yield from cursor.take("{")):
+                yield from self._object_call(is_bare)
+            elif is_bare:
+                return
+            else:
+                yield from self._tagged_call()
+            yield from self._end_call([",", ";", "]", "</tool_call>", "</TOOLCALL>"])
+            is_bare = not (yield from cursor.take(*self.expected.openers))
 
     def _object_call(self, is_bare: bool) -> Reading[None]:
         """From just inside `{"name": ..., "arguments": ...}`."""

@@ -11,26 +11,12 @@ from npu_engine.errors import InvalidRequestError
 from npu_engine.text.chat import history
 from npu_engine.text.chat.control_tokens import ControlTokens
 from npu_engine.text.chat.folding import arrangements
-from npu_engine.text.chat.forms import FORMS, HERMES, NAME, THINKING, CallForm
+from npu_engine.text.chat.forms import HERMES, THINKING
+from npu_engine.text.chat.tool_support import ToolSupport, probe_tool_support
 from npu_engine.text.chat.tools import Tool
 from npu_engine.text.tokenizer import Message, Tokenizer
 
-_TOOL = Tool(
-    "probe_tool",
-    "probe_description",
-    {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}},
-)
-_CALL = {"name": _TOOL.name, "arguments": {"key": "value"}}
-_ID, _RESULT, _QUESTION = "probe0001", "probe_result", {"role": "user", "content": "A question."}
-_EXCHANGE: list[Message] = [
-    _QUESTION,
-    {
-        "role": "assistant",
-        "content": "",
-        "tool_calls": [{"id": _ID, "type": "function", "function": _CALL}],
-    },
-    {"role": "tool", "tool_call_id": _ID, "name": _TOOL.name, "content": _RESULT},
-]
+_LATE, _QUESTION = "probe_instruction", {"role": "user", "content": "A question."}
 
 
 class ChatTemplate:
@@ -49,12 +35,8 @@ class ChatTemplate:
         )
 
     @cached_property
-    def form(self) -> CallForm | None:
-        """None unless it shows tools, calls and results, in a form that can be read back."""
-        text = self._try(_EXCHANGE, tools=[_TOOL.for_template()])
-        if _TOOL.description not in text or _RESULT not in text:
-            return None
-        return next((f for f in FORMS if re.search(f.sign.replace(NAME, _TOOL.name), text)), None)
+    def tools(self) -> ToolSupport:
+        return probe_tool_support(self.tokenizer)
 
     def render(
         self, messages: Sequence[Message], tools: Sequence[Tool], options: Mapping[str, Any]
@@ -63,12 +45,14 @@ class ChatTemplate:
         if not tools and not any(m["role"] == "tool" or m.get("tool_calls") for m in messages):
             return self.render_all(messages, options)
         described = [tool.for_template() for tool in tools]
-        if form := self.form:
+        if form := self.tools.form:
+            shown = history.for_template(messages, self.tools)
+            if not self.tools.shows_tools:
+                shown = history.with_instructions(shown, self.controls.escape(described), form)
+                return self.render_all(shown, options)
             adapted = [history.tool_for_template(tool, form) for tool in described]
             try:
-                return self.render_all(
-                    history.for_template(messages, form), {**options, "tools": adapted or None}
-                )
+                return self.render_all(shown, {**options, "tools": adapted or None})
             except InvalidRequestError:
                 # Hermes' templates fail on many schemas, and drop calls when given no tools.
                 # Plain text is in the same form, so it can stand in.
@@ -108,8 +92,8 @@ class ChatTemplate:
     def _takes_late_instructions(self) -> bool:
         """Gemma's lets one through where it expects the assistant, under a role that it lacks."""
         answer = {"role": "assistant", "content": "An answer."}
-        late = {"role": "system", "content": _RESULT}
-        return _RESULT in self._try([_QUESTION, answer, late, _QUESTION])
+        late = {"role": "system", "content": _LATE}
+        return _LATE in self._try([_QUESTION, answer, late, _QUESTION])
 
     def _check_shown(self, messages: Sequence[Message], options: Mapping[str, Any]) -> None:
         """Ends each text and function name with a tag that nobody can guess, and looks for it."""
@@ -133,7 +117,7 @@ class ChatTemplate:
             # What is said beside a call is, like thinking, the template's to leave out.
             if (key := "tool_calls" if each.get("tool_calls") else "content") in each:
                 each[key] = tagged(each[key], f"the {each.get('role')!s:.20}'s {key}")
-        if options.get("tools") and self.form:
+        if options.get("tools") and self.tools.form and self.tools.shows_tools:
             options = {**options, "tools": tagged(options["tools"], "a tool")}
         shown = set(re.findall(rf"{secret}\d{{9}}", self.tokenizer.render_chat(probe, **options)))
         for tag, owner in owners.items():

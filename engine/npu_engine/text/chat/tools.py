@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from npu_engine.errors import InvalidRequestError
@@ -57,6 +58,11 @@ class ToolUse:
             raise InvalidRequestError(message, "tool_choice")
         if self.required and not self.callable:
             raise InvalidRequestError("tool_choice needs a tool to call.", "tool_choice")
+
+    @cached_property
+    def enforced(self) -> set[str]:
+        """The tools whose arguments a grammar holds to their schema."""
+        return {tool.name for tool in self.callable if self.required or tool.strict}
 
     @property
     def callable(self) -> list[Tool]:
