@@ -15,6 +15,7 @@ DEVICE_COUNTS = (1, 2, 4, 8, 16, 32)
 Dtype = Literal["auto", "bfloat16", "float32"]
 Quantization = Literal["int8", "int4"]
 ModelImpl = Literal["auto", "native", "transformers"]
+GenerationConfig = Literal["auto", "vllm"]
 
 _LARGEST = {
     "max_model_len": 2**31 - 1,
@@ -61,6 +62,8 @@ class ModelConfig:
     max_lora_rank: int = Default(16)
     auto_truncate: bool = False
     allow_control_tokens: bool = False
+    chat_template: str | os.PathLike[str] | None = None  # A Jinja file, in place of its own.
+    generation_config: GenerationConfig = "vllm"  # auto: sample as the checkpoint recommends.
     output_hidden_states: bool = False
     output_attentions: bool = False
     npu: NpuName | None = None  # By default an artifact's own, or else the host.
@@ -79,6 +82,7 @@ class ModelConfig:
             "model_impl": get_args(ModelImpl),
             "dtype": get_args(Dtype),
             "quantization": get_args(Quantization),
+            "generation_config": get_args(GenerationConfig),
             "npu": get_args(NpuName),
             "tensor_parallel_size": DEVICE_COUNTS,
         }

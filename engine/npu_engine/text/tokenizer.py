@@ -1,13 +1,14 @@
 """A model's tokenizer and chat template, safe to use from many threads at once."""
 
 import codecs
+import copy
 import json
 import re
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import accumulate
-from typing import Any
+from typing import Any, Self
 
 import tokenizers
 from transformers import AutoTokenizer, PreTrainedConfig
@@ -62,6 +63,7 @@ class Tokenizer:
         decoder = self._backend.decoder
         self._byte_level = decoder is not None and b'"ByteLevel"' in decoder.__getstate__()
         self._bytes = {id_: token.content.encode() for id_, token in added.items() if token.special}
+        self._template: str | None = None  # In place of its own.
         self._template_source = json.dumps(self._templates.chat_template, ensure_ascii=False)
         self._unmarking = cache(self._build_unmarking)
 
@@ -97,14 +99,22 @@ class Tokenizer:
     def frame_length(self, parts: int) -> int:
         return int(self._backend.num_special_tokens_to_add(parts == 2))
 
+    def with_template(self, template: str) -> Self:
+        """The same tokenizer, with another chat template."""
+        other = copy.copy(self)
+        other._template, other._template_source = template, template
+        return other
+
     def template_mentions(self, text: str) -> bool:
         return text in self._template_source
 
     def render_chat(self, messages: Sequence[Message], **options: Any) -> str:
         """`options` are those of transformers' `apply_chat_template`, and the template's own."""
-        if self._templates.chat_template is None:
+        if self._template is None and self._templates.chat_template is None:
             raise InvalidRequestError(
-                "This model has no chat template; send it a plain prompt instead.", "messages"
+                "This model has no chat template; send it a plain prompt instead, or serve it "
+                "with --chat-template.",
+                "messages",
             )
         # A template that does not know the role would print it, or refuse it.
         developer = "developer" if self.template_mentions("developer") else "system"
@@ -114,6 +124,7 @@ class Tokenizer:
         ]
         messages = list(map(_in_parts, messages)) if self._takes_parts else messages
         options = {"add_generation_prompt": not options.get("continue_final_message")} | options
+        options.setdefault("chat_template", self._template)
         try:
             return str(self._templates.apply_chat_template(messages, tokenize=False, **options))
         except Exception as error:  # A template is a program, and may raise anything.

@@ -12,6 +12,7 @@ from pydantic import (
     ConfigDict,
     DirectoryPath,
     Field,
+    FilePath,
     model_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -97,6 +98,12 @@ class ModelSettings(CompileSettings):
     auto_truncate: bool = Field(False, description="cut an encoder's long inputs, not refuse them")
     allow_control_tokens: bool = Field(
         False, description="read control tokens in the text of users and tools, who can forge turns"
+    )
+    chat_template: Annotated[FilePath | None, _NONE] = Field(
+        None, description="a Jinja file to use in place of the model's chat template"
+    )
+    generation_config: Literal["auto", "vllm"] = Field(
+        "vllm", description="auto gives a request's unset sampling fields the checkpoint's values"
     )
 
 

@@ -21,10 +21,12 @@ from npu_engine.models.towers.vision import Vision
 from npu_engine.pipelines.decoding.image_encoder import ImageEncoder
 from npu_engine.pipelines.decoding.programs import TOKENS
 from npu_engine.pipelines.generate.model import TextModel
+from npu_engine.pipelines.generate.recommended import recommended_sampling
 from npu_engine.pipelines.generate.seq2seq import Seq2SeqModel
 from npu_engine.pipelines.generate.vision_model import VisionModel
 from npu_engine.pipelines.towers import compile_pass
 from npu_engine.runtime.job import Worker
+from npu_engine.text.chat.template_file import with_template_file
 
 logger = logging.getLogger(__name__)
 
@@ -76,20 +78,34 @@ def build_vision(source: ModelSource) -> Build:
 
 def _text_arguments(build: Build, state: DeviceState) -> tuple[Any, ...]:
     config, source = build.config, build.source
+    tokenizer = source.tokenizer
+    if config.chat_template is not None:
+        tokenizer = with_template_file(tokenizer, config.chat_template)
     return (
         config.served_name,
-        source.tokenizer,
+        tokenizer,
         build.id_limits["tokens"],
         state.context,
         _end_tokens(source),
         state.adapters,
         config.allow_control_tokens,
+        _recommended_sampling(build),
     )
 
 
 def _generation_config(source: ModelSource) -> dict[str, Any]:
     stated: dict[str, Any] | None = source.checkpoint.settings("generation_config.json")
     return stated or source.checkpoint.raw_config
+
+
+def _recommended_sampling(build: Build) -> dict[str, Any]:
+    if build.config.generation_config != "auto":
+        return {}
+    with build.source.checkpoint.reading("generation_config.json"):
+        settings = recommended_sampling(_generation_config(build.source))
+    listed = ", ".join(f"{name} {value}" for name, value in settings.items())
+    logger.info("%s recommends %s.", build.config.served_name, listed or "no sampling settings")
+    return settings
 
 
 def _end_tokens(source: ModelSource) -> set[int]:
@@ -111,7 +127,8 @@ def _seq2seq_model(build: Build, state: DeviceState) -> Seq2SeqModel:
         forced = stated.get("forced_bos_token_id")
         decoder_prompt = [start] if forced is None else [start, forced]
         sizes = build.id_limits["tokens"], build.context, state.context
-        return Seq2SeqModel(name, source.tokenizer, *sizes, _end_tokens(source), decoder_prompt)
+        ends, sampling = _end_tokens(source), _recommended_sampling(build)
+        return Seq2SeqModel(name, source.tokenizer, *sizes, ends, decoder_prompt, sampling)
 
 
 def _vision_model(vision: Vision, build: Build, state: DeviceState) -> VisionModel:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 
+from npu_engine.config import Default
 from npu_engine.errors import InvalidRequestError
 from npu_engine.models.decoder import MAX_TOP_LOGPROBS
 from npu_engine.text.grammars.structured import StructuredOutputs
@@ -35,19 +36,23 @@ _RANGES = {
 }
 
 
+class _DefaultFloat(float):
+    """Like `Default`, a number that nobody stated."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class SamplingParams:
     """The fields mean what they do in the OpenAI API, or else in vLLM's."""
 
     max_tokens: int | None = None  # None: whatever fits the context.
     min_tokens: int = 0
-    temperature: float = 1.0
-    top_p: float = 1.0
-    top_k: int = 0  # 0 or -1: no limit.
-    min_p: float = 0.0
+    temperature: float = _DefaultFloat(1)
+    top_p: float = _DefaultFloat(1)
+    top_k: int = Default(0)  # 0 or -1: no limit.
+    min_p: float = _DefaultFloat(0)
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
-    repetition_penalty: float = 1.0
+    repetition_penalty: float = _DefaultFloat(1)
     repeat_last_n: int = -1  # As in llama.cpp, the penalties count that many tokens. -1: all.
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     seed: int | None = None
@@ -85,6 +90,10 @@ class SamplingParams:
                 f"stop takes up to {MAX_STOP_STRINGS} strings of {MAX_STOP_LENGTH} characters.",
                 "stop",
             )
+
+    def states(self, name: str) -> bool:
+        """If not, the field gives way to a checkpoint's recommended value."""
+        return not isinstance(getattr(self, name), Default | _DefaultFloat)
 
     @property
     def stop_strings(self) -> list[str]:

@@ -1,7 +1,7 @@
 """A served decoder as callers see it: it checks what they ask, and makes requests of it."""
 
 import copy
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
 from npu_engine.errors import ContextLengthError, InvalidRequestError
@@ -10,6 +10,7 @@ from npu_engine.pipelines.decoding.params import SamplingParams
 from npu_engine.pipelines.decoding.sequence import DecodeSequence, EncoderInput
 from npu_engine.pipelines.generate.output import OutputProcessor
 from npu_engine.pipelines.generate.policy import GenerationPolicy
+from npu_engine.pipelines.generate.recommended import with_recommended
 from npu_engine.pipelines.generate.request import Request
 from npu_engine.pipelines.served import TokenModel, check_text
 from npu_engine.text.chat.conversation import Conversation
@@ -31,12 +32,14 @@ class TextModel(TokenModel):
         end_tokens: Collection[int],
         adapter_store: AdapterStore | None,
         allow_control_tokens: bool = False,
+        recommended_sampling: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(name, max_model_len, ["generate"])
         self.adapter: Adapter | None = None
         self.adapter_store = adapter_store
         self.tokenizer = tokenizer
         self.vocab_size = vocab_size
+        self._recommended = recommended_sampling or {}
         self._context = max_model_len  # Of the decoder.
         self._end_tokens = frozenset(token for token in end_tokens if 0 <= token < vocab_size)
         self._template = ChatTemplate(tokenizer, allow_control_tokens)
@@ -100,6 +103,7 @@ class TextModel(TokenModel):
         encoder_input: EncoderInput | None = None,
         chat: Conversation | None = None,
     ) -> Request:
+        params = with_recommended(params, self._recommended)
         max_tokens = self._tokens_to_generate(len(prompt), params)
         tokens = self.check_ids(prompt, "prompt")
         self.check_ids(params.logit_bias, "logit_bias")

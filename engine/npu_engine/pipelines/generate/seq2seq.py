@@ -1,7 +1,7 @@
 """Text-to-text models: the prompt goes to the encoder, and the decoder writes a new text."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -27,8 +27,18 @@ class Seq2SeqModel(TextModel):
         answer_context: int,
         end_tokens: Collection[int],
         decoder_prompt: Sequence[int],
+        recommended_sampling: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(name, tokenizer, vocab_size, prompt_context, end_tokens, None)
+        super().__init__(
+            name,
+            tokenizer,
+            vocab_size,
+            prompt_context,
+            end_tokens,
+            None,
+            False,
+            recommended_sampling,
+        )
         self._context = answer_context
         self._decoder_prompt = self.check_ids(decoder_prompt, "decoder_start_token_id")
 
