@@ -33,7 +33,7 @@ SCHEMA = {
         "count": INTEGER,
         "day": {"type": "string", "format": "date"},
         "fast": {"type": "boolean"},
-        "more": {},
+        "more": True,
         "note": {"anyOf": [STRING, {"type": "null"}]},
         "rows": {"type": "array", "items": {"$ref": "#/$defs/row"}},
         "size": {"type": ["string", "number"], "minimum": 5},
@@ -147,7 +147,7 @@ TYPED = [
     ("xml", '<tool_call>{"name": "save", "arguments": {"count": 1}}</tool_call>', {"count": 1}),
     ("gemma", gemma(f"code:12, count: {Q}3{Q}"), {"code": "12", "count": 3}),
     ("gemma", gemma(f"rows:[{{id:5}}],more:{Q}\\n}}{Q}"), {"rows": [{"id": "5"}], "more": "\\n}"}),
-    ("python", python(r"code='it\'s \d\x41\ud83d\ude00',"), {"code": "it's \\dA😀"}),
+    ("python", python(r"code='it\'s \d\101\x41\ud83d\ude00',"), {"code": "it's \\dAA😀"}),
     ("python", python('code="""a"b""", note=""'), {"code": 'a"b', "note": ""}),
     ("python", python("more={'a': (1, -.5)}, code=None"), {"more": {"a": [1, -0.5]}, "code": None}),
 ]
@@ -240,6 +240,13 @@ def test_the_prompt_has_the_tools_and_past_calls_in_the_models_form(models, form
     text = prompt('{"code": "x"}')
     assert [text.count(each) for each in ("Saves it.", call, "tool: Saved.")] == [1, 1, 1]
     assert "cut off" in prompt('{"code": "cut off')
+
+
+def test_gemmas_text_beside_a_call_is_a_message_before_it(models):
+    calls = [{"id": "1", "function": {"name": "now", "arguments": ""}}]
+    messages = [*HELLO, {"role": "assistant", "content": "Wait.", "tool_calls": calls}]
+    text = models("gemma").conversation(messages, ToolUse(TOOLS)).text
+    assert f"assistant: Wait.<|end|>assistant: {gemma('', 'now')}" in text
 
 
 def test_a_form_that_cannot_be_read_is_refused(models):

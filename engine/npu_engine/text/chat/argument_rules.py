@@ -4,7 +4,6 @@ Strings and punctuation are written as the model is used to. A value that needs 
 bounded number or a string with a pattern, is written as JSON, which each form's reader also takes.
 """
 
-import json
 import re
 from collections.abc import Mapping
 from typing import Any, NoReturn
@@ -14,6 +13,7 @@ from npu_engine.text.chat.arguments import BARE_KEY, XML_KEY
 from npu_engine.text.chat.forms import GEMMA_QUOTE, PARAMETER, PARAMETER_END, CallForm, json_text
 from npu_engine.text.chat.rules import Rules
 from npu_engine.text.chat.value_types import (
+    ANY,
     Node,
     Schema,
     choices_of,
@@ -25,6 +25,7 @@ from npu_engine.text.chat.value_types import (
 from npu_engine.text.grammars.schemas import to_json
 
 _OBJECT = {"type", "properties", "required", "additionalProperties"}
+_STRING = {"type": "string"}
 _DEFINITIONS = ("$defs", "definitions")
 _OTHER_REFERENCE = re.compile(r'"\$ref":"(?!#/(\$defs|definitions)/)')
 _ANY_KEY = r"/[A-Za-z_][A-Za-z0-9_.-]{0,63}/"
@@ -42,7 +43,6 @@ class ArgumentRules:
         self._comma = {"xml": "", "python": '", "', "gemma": '","'}[form.syntax]
         self._key = XML_KEY if form.syntax == "xml" else BARE_KEY
         self._names: dict[int, str] = {}  # Of each branch's rule, so that a schema may recur.
-        self._any: Node = {}
 
     def arguments(self) -> str:
         self._rules.json(self._root)  # Unused, but a fault in it is then reported with its path.
@@ -53,7 +53,7 @@ class ArgumentRules:
         if (name := self._unwritable_key(self._root)) is not None:
             self._refuse(f"has a parameter called {name!r:.100}")
         try:
-            return self._members(self._root)
+            return self._members(self._root, in_dict=False)
         except RecursionError:
             self._refuse("has too long a chain of $ref")
 
@@ -79,18 +79,18 @@ class ArgumentRules:
         odd = (k for k in self._keys(node) if k != k.strip() or not self._key.fullmatch(k))
         return next(odd, None)
 
-    def _members(self, node: Node) -> str:
-        """Only the keys that it lists, or any if it lists none."""
+    def _members(self, node: Node, in_dict: bool) -> str:
+        """Only the keys that it lists, or any if it lists none. A Python dict's are quoted."""
         add, keys, required = self._rules.add, self._keys(node), _required(node)
         if not keys:
-            if (others := node.get("additionalProperties", self._any)) is False:
+            if (others := node.get("additionalProperties", ANY)) is False:
                 return '""'
-            member = self._member(_ANY_KEY, others)
+            member = self._member(self._label(None, in_dict), others)
             return f"({member} ({self._comma} {member})*)?"
         # From the last key back: what may come with no member before it, and after one.
         first = later = '""'
         for key in reversed(keys):
-            member = self._member(json_text(key), member_of(node, key))
+            member = self._member(self._label(key, in_dict), member_of(node, key))
             if key in required:
                 first, later = f"{member} {later}", add(f"{self._comma} {member} {later}")
             else:
@@ -98,16 +98,24 @@ class ArgumentRules:
                 later = add(f"({self._comma} {member})? {later}")
         return first
 
-    def _member(self, key: str, node: Any) -> str:
-        node = self._any if node is True or node == {} else node
+    def _label(self, key: str | None, in_dict: bool) -> str:
+        """What comes before a value. None stands for any key."""
+        written = _ANY_KEY if key is None else json_text(key)
+        if self._syntax == "xml":
+            return rf'{self._rules.literal(PARAMETER)} {written} ">\n"'
+        if in_dict:
+            quoted = self._value(_STRING) if key is None else f"({self._choice(key)})"
+            return f'{quoted} ": "'
+        return f'{written} "{"=" if self._syntax == "python" else ":"}"'
+
+    def _member(self, label: str, node: Any) -> str:
         if self._syntax != "xml":
-            sign = json.dumps("=" if self._syntax == "python" else ":")
-            return self._rules.add(f"{key} {sign} {self._value(node)}")
+            return self._rules.add(f"{label} {self._value(node)}")
         if Schema(self._root, node).needs_quotes:
             value = self._closed(self._json(node))
         else:
             value = self._value(node)
-        return self._rules.add(rf'{self._rules.literal(PARAMETER)} {key} ">\n" {value} "\n"')
+        return self._rules.add(rf'{label} {value} "\n"')
 
     def _value(self, node: Any) -> str:
         branches = Schema(self._root, node).branches
@@ -121,10 +129,9 @@ class ArgumentRules:
 
     def _spellings(self, node: Node) -> list[str]:
         keywords, types, choices = constraints(node), types_of(node), choices_of(node)
-        is_listed = keywords - {"type"} in ({"enum"}, {"const"})
-        if is_listed and choices:
-            fitting = [c for c in choices if ("null" if c is None else "string") in types]
-            if fitting and all(each is None or isinstance(each, str) for each in choices):
+        if keywords - {"type"} in ({"enum"}, {"const"}) and {*types} <= {"string", "null"}:
+            fitting = [each for each in choices if types_of({"const": each})[0] in types]
+            if fitting:
                 return [self._choice(each) for each in fitting]
         if not keywords:
             return self._anything()
@@ -132,9 +139,9 @@ class ArgumentRules:
             return [each for kind in types for each in self._any_of_type(kind)]
         if self._syntax != "xml" and types == ["array"] and keywords == {"type", "items"}:
             return [self._array(node["items"])]
-        is_object = self._syntax == "gemma" and types == ["object"] and keywords <= _OBJECT
+        is_object = self._syntax != "xml" and types == ["object"] and keywords <= _OBJECT
         if is_object and self._unwritable_key(node) is None:
-            return [f'"{{" {self._members(node)} "}}"']
+            return [self._object(node)]
         return [self._closed(self._json(node))]
 
     def _anything(self) -> list[str]:
@@ -151,9 +158,9 @@ class ArgumentRules:
             case "gemma", "string":
                 return [f"{rules.literal(GEMMA_QUOTE)} {rules.text_until(GEMMA_QUOTE)}"]
             case "gemma" | "python", "array":
-                return [self._array(self._any)]
-            case "gemma", "object":
-                return [f'"{{" {self._members(self._any)} "}}"']
+                return [self._array(ANY)]
+            case "gemma" | "python", "object":
+                return [self._object(ANY)]
         words = _PYTHON_SPELLINGS.get(kind, [])
         return [*map(self._closed, [self._json({"type": kind}), *words])]
 
@@ -167,6 +174,9 @@ class ArgumentRules:
             self._refuse("has a choice that holds the form's own markup")
         quote = self._rules.literal(GEMMA_QUOTE) if self._syntax == "gemma" else ""
         return self._closed(f"{quote} {json_text(value)} {quote}")
+
+    def _object(self, node: Node) -> str:
+        return f'"{{" {self._members(node, in_dict=self._syntax == "python")} "}}"'
 
     def _array(self, items: Any) -> str:
         item = self._value(items)

@@ -15,6 +15,7 @@ BARE_KEY = re.compile(r"""[^=:,<>(){}\[\]"'\n]+""")
 
 _XML_ENDS = ("</function>", "</tool_call>")
 _ESCAPES = dict(zip("\\'\"abfnrtv", "\\'\"\a\b\f\n\r\t\v", strict=True)) | {"\n": ""}
+_OCTAL_DIGITS = set(string.octdigits)
 _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
 
 
@@ -171,6 +172,10 @@ class ArgumentReader:
         letter = yield from cursor.character()
         if letter == "/" and quote == '"':  # JSON's.
             return letter
+        if letter in _OCTAL_DIGITS:
+            while len(letter) < 3 and (yield from cursor.peek()) in _OCTAL_DIGITS:
+                letter += yield from cursor.character()
+            return _escaped(chr(int(letter, 8)))
         if letter not in _HEX_DIGITS:
             return _escaped(_ESCAPES.get(letter, f"\\{letter}"))
         digits = ""

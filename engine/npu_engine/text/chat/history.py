@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from npu_engine.errors import InvalidRequestError
-from npu_engine.text.chat.forms import HARMONY, HERMES, LFM, CallForm
+from npu_engine.text.chat.forms import GEMMA, HARMONY, HERMES, LFM, CallForm
 from npu_engine.text.chat.tool_support import ToolSupport
 from npu_engine.text.tokenizer import MARK, Message
 
@@ -30,7 +30,11 @@ def for_template(messages: Sequence[Message], support: ToolSupport) -> list[Mess
     for message in _with_names(messages):
         if message["role"] == "tool":
             message = {**message, "tool_call_id": _id(message["tool_call_id"], form)}
-        elif message.get("tool_calls"):
+        elif calls := message.get("tool_calls"):
+            if form is GEMMA and message.get("content"):
+                # Its template would put the text after the results, and end the turn there.
+                adapted.append({k: v for k, v in message.items() if k != "tool_calls"})
+                message = {"role": message["role"], "content": "", "tool_calls": calls}
             message = _with_calls(message, form, support)
         adapted.append(message)
     return list(_one_call_a_message(adapted)) if form.shows_one_call else adapted

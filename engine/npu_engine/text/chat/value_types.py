@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 Node = Mapping[str, Any]
+ANY: Node = {}
 
 _UNIONS = ("anyOf", "oneOf", "allOf")
 _CONSTRAINTS = {
@@ -38,7 +39,8 @@ class Schema:
     """A value's place in a tool's schema. That may be invalid, so any keyword may hold anything."""
 
     def __init__(self, root: Node, *nodes: Any) -> None:
-        self.root, self._nodes = root, nodes
+        self.root = root
+        self._nodes = [ANY if node is True else node for node in nodes]
 
     @cached_property
     def parts(self) -> list[Node]:
@@ -82,7 +84,7 @@ class Schema:
             return False
         if not all(map(types_of, self.branches)):
             return True
-        is_simple = all(constraints(each) <= {"type", "enum", "const"} for each in self.branches)
+        is_simple = all(constraints(each) - {"type"} < {"enum", "const"} for each in self.branches)
         return "string" in self.types and not (is_simple and self.types <= {"string", "null"})
 
     def member(self, name: str) -> "Schema":
@@ -140,7 +142,7 @@ def member_of(node: Node, name: str) -> Any:
     properties = node.get("properties")
     if isinstance(properties, Mapping) and name in properties:
         return properties[name]
-    return node.get("additionalProperties", {})
+    return node.get("additionalProperties", ANY)
 
 
 def literal_to_json(text: str) -> str | None:
