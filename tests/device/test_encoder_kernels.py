@@ -61,6 +61,67 @@ def test_a_window_counts_back_from_the_query_while_its_kv_end_looks_ahead(kernel
     assert not torch.allclose(actual[0, 240:279], history.by_definition()[240:279], atol=0.01)
 
 
+def packed_inputs(kernels, lengths, window):
+    """As `whole_input`, for inputs that lie end to end, each in consecutive blocks."""
+    lengths = torch.tensor(lengths)
+    history, pages = History(int(lengths.sum()), torch.float32, window=window), -(-lengths // 16)
+    positions = torch.cat([torch.arange(length) for length in lengths])[:, None].int()
+    ends = (lengths - 1).repeat_interleave(lengths)[:, None].int()
+    where = {
+        "positions": positions,
+        "block_table": (pages.cumsum(0) - pages).repeat_interleave(lengths)[:, None].int(),
+        "consecutive": True,
+    }
+    kv_end = ends.minimum(positions + window - 1) if window else ends
+    results = []
+    for write in (lambda **a: kernels.run("cache_update", [], **a), ops.cache_update):
+        update, attend = history._step(history.blank.clone(), torch.arange(len(ends))[:, None])
+        write(**update | where)
+        results.append(attend | where | {"kv_end": kv_end})
+    return results
+
+
+@pytest.mark.parametrize(("window", "buckets"), [(0, 7), (23, 1)])
+def test_packed_inputs_with_token_biases_and_a_window_on_both_sides(kernels, window, buckets):
+    ours, theirs = packed_inputs(kernels, [5, 270], window)
+    bias = dict(
+        zip(("query_bias", "key_bias"), 4 * torch.randn(2, 275, 1, 6 * buckets), strict=True)
+    )
+    if buckets > 1:
+        bias["distance_buckets"] = torch.randint(buckets, (41,)).int()
+    expected = ops.attention(**theirs, **bias)
+    (actual,) = kernels.run("attention", [expected], **ours, **bias)
+    torch.testing.assert_close(actual, expected, atol=1e-5, rtol=0)
+
+    extra = {"wants_weights": torch.ones(275, 1).int(), "heads": torch.tensor([5, 0]).int()}
+    extra |= bias | {"span": 290, "distance_bias": None}
+    del theirs["softcap"], theirs["sinks"]
+    expected = ops.attention_weights(**theirs, **extra)
+    (actual,) = kernels.run("attention_weights", [expected], **ours, **extra)
+    torch.testing.assert_close(actual, expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"block_table": torch.full((20, 1), 3).int()}, "block id 4"),
+        ({"key_bias": torch.zeros(20, 1, 6), "rows": 19}, "key row 19"),
+        (
+            {"query_bias": torch.zeros(20, 1, 6), "distance_buckets": torch.ones(3).int()},
+            "bucket 1",
+        ),
+    ],
+)
+def test_a_block_row_or_bucket_out_of_range_is_refused(kernels, changes, message):
+    ours, _ = packed_inputs(kernels, [20], window=0)
+    with pytest.raises(ValueError, match=message):
+        kernels.run("attention", [ours["queries"]], **ours | changes)
+
+
+def test_linear_by_head(kernels):
+    kernels.check("linear_by_head", x=torch.randn(11, 1, 60), weight=torch.randn(3, 20, 37))
+
+
 def test_a_kv_end_outside_the_cache_is_refused(kernels):
     ours, _ = whole_input(kernels, 16, torch.float32, as_batch=False)
     ours["kv_end"][0, 3] = 64

@@ -5,6 +5,7 @@
 #include "kernels/kernels.h"
 #include "kernels/partition.h"
 #include "kernels/product.h"
+#include "kernels/token_bias.h"
 
 namespace npu::NPU_ISA {
 namespace {
@@ -45,13 +46,15 @@ class Attention final : public Kernel {
         scale_(operands.number("scale")),
         softcap_(operands.number("softcap")),
         sinks_(operands.optional_vector<float>("sinks", group_ * cache_.heads)),
-        bias_(operands, group_ * cache_.heads) {
+        bias_(operands, group_ * cache_.heads),
+        token_bias_(operands, queries_.rows, group_ * cache_.heads) {
     operands.require(group_ * cache_.heads * cache_.head_dim == queries_.width,
                      "the query heads must be a multiple of the KV heads");
   }
 
   void run(const Step& step) const override {
     cache_.check(step.rows);
+    token_bias_.check(cache_, step.rows);
     QueryTile* tiles = step.allocate<QueryTile>(step.rows * group_ * cache_.heads);
     const int64_t count = cut_tiles(step.rows, tiles);
     cache_.with_format([&]<class Format>() {
@@ -181,6 +184,8 @@ class Attention final : public Kernel {
     for (int row = 0; row < tile.rows; ++row) {
       const int length = pages.count * kPage;
       const int64_t token = (tile.first_query + row) / group_;
+      if (token_bias_)
+        token_bias_.add(cache_, token, head_of(tile, row), scores[row], pages.start, length);
       float scale = scale_;  // What is still to be applied.
       if (softcap_ != 0) {
         for (int i = 0; i < length; i += kLanes)
@@ -240,6 +245,7 @@ class Attention final : public Kernel {
   float scale_, softcap_;
   const float* sinks_;
   DistanceBias bias_;
+  TokenBias token_bias_;
 };
 
 }  // namespace

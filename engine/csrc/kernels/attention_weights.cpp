@@ -3,6 +3,7 @@
 #include "kernels/logits.h"
 #include "kernels/partition.h"
 #include "kernels/product.h"
+#include "kernels/token_bias.h"
 
 namespace npu::NPU_ISA {
 namespace {
@@ -19,12 +20,14 @@ class AttentionWeights final : public Kernel {
         span_(out_.width / heads_.width),
         group_(queries_.width / (cache_.heads * cache_.head_dim)),
         scale_(operands.number("scale")),
-        bias_(operands, group_ * cache_.heads) {
-    operands.require(group_ > 0 && cache_.window == 0, "it takes whole heads and no window");
+        bias_(operands, group_ * cache_.heads),
+        token_bias_(operands, queries_.rows, group_ * cache_.heads) {
+    operands.require(group_ > 0, "it takes whole heads");
   }
 
   void run(const Step& step) const override {
     cache_.check(step.rows);
+    token_bias_.check(cache_, step.rows);
     int64_t* rows = step.allocate<int64_t>(step.rows);
     int64_t count = 0;
     for (int64_t row = 0; row < step.rows; ++row) {
@@ -56,13 +59,17 @@ class AttentionWeights final : public Kernel {
                        false, scores);
       std::memcpy(out + start, scores[0], min(kPartition, end - start) * sizeof *out);
     }
+    if (token_bias_) token_bias_.add(cache_, row, head, out, 0, end);
     if (bias_.table)
       bias_.apply(out, end, scale_, head, -int64_t{cache_.position(row)});
     else
       for (int32_t i = 0; i < end; ++i) out[i] *= scale_;
 
-    const float peak = largest(out, end), total = sum_of_exp(out, end, peak);
-    for (int32_t i = 0; i < end; i += kLanes)
+    const int32_t first = cache_.first_visible(row);
+    const float peak = largest(out + first, end - first);
+    const float total = sum_of_exp(out + first, end - first, peak);
+    std::memset(out, 0, first * sizeof *out);
+    for (int32_t i = first; i < end; i += kLanes)
       store_first(out + i, exp(load_first(out + i, end - i) - peak) / total, end - i);
     std::memset(out + end, 0, (span_ - end) * sizeof *out);
   }
@@ -75,6 +82,7 @@ class AttentionWeights final : public Kernel {
   int64_t span_, group_;
   float scale_;
   DistanceBias bias_;
+  TokenBias token_bias_;
 };
 
 }  // namespace

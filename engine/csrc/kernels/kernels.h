@@ -15,6 +15,7 @@
   X(experts)           \
   X(formula)           \
   X(linear_attention)  \
+  X(linear_by_head)    \
   X(logprobs)          \
   X(norm)              \
   X(project)           \

@@ -23,12 +23,14 @@ struct PagedCache {
   DType dtype;
   int64_t blocks, heads, block_size, padded_dim, page_bytes, head_dim;
   int32_t window;          // If not 0, a query sees this many positions, and the table is a ring.
+  bool consecutive;        // A table holds only a sequence's first block, and the others follow it.
   Matrix<int32_t> tables;  // [sequences, blocks of a sequence]
   Matrix<int32_t> positions;  // [sequences, tokens of a sequence]
   Matrix<int32_t> kv_ends;    // The last position that each row reaches; by default, its own.
 
   explicit PagedCache(const Operands& operands)
-      : tables(operands.matrix<int32_t>("block_table")),
+      : consecutive(operands.has("consecutive") && operands.integer("consecutive")),
+        tables(operands.matrix<int32_t>("block_table")),
         positions(operands.matrix<int32_t>("positions", tables.rows)),
         kv_ends(operands.matrix<int32_t>(operands.has("kv_end") ? "kv_end" : "positions",
                                          positions.rows, positions.width)) {
@@ -43,8 +45,9 @@ struct PagedCache {
     page_bytes = kPage * cache.bytes / cache.rows;
     head_dim = operands.integer("head_dim");
     window = operands.integer("window");
-    operands.require(window >= 0 && window <= tables.width * block_size,
+    operands.require(window >= 0 && (consecutive || window <= tables.width * block_size),
                      "the table cannot hold the window");
+    operands.require(!consecutive || tables.width == 1, "consecutive blocks take one id each");
     operands.require(dtype == DType::float32 || dtype == DType::bfloat16,
                      "the cache must be float32 or bfloat16");
     operands.require(block_size % kPage == 0, "the block size must be a multiple of 16");
@@ -67,10 +70,11 @@ struct PagedCache {
 
   // Refuses a step that would reach outside the cache.
   void check(int64_t real_rows) const {
+    const int64_t limit = window || consecutive ? kMaxPosition : tables.width * block_size;
     for (int64_t first = 0; first < real_rows; first += positions.width) {
       int32_t last = 0;
       for (int64_t row = first; row < min(real_rows, first + positions.width); ++row) {
-        check_id("position", kv_end(row), window ? kMaxPosition : tables.width * block_size);
+        check_id("position", kv_end(row), limit);
         if (window) check_id("position", position(row), int64_t{kv_end(row)} + 1);
         last = max(last, kv_end(row));
       }
@@ -78,13 +82,16 @@ struct PagedCache {
       for (int64_t i = 0, count = entries_up_to(last); i < count; ++i) {
         if (ids[i] < 0 || ids[i] >= blocks) check_id("block id", ids[i], blocks);
       }
+      if (consecutive) check_id("block id", ids[0] + last / block_size, blocks);
     }
   }
 
   // The page of keys that holds `position`.
   std::byte* keys(const int32_t* table, int64_t head, int32_t position) const {
     const int32_t size = block_size;
-    const int64_t block = table[position / size % static_cast<int32_t>(tables.width)];
+    const int32_t entry = position / size;
+    const int64_t block =
+        consecutive ? table[0] + entry : table[entry % static_cast<int32_t>(tables.width)];
     return data +
            ((block * heads + head) * 2 * (size / kPage) + position % size / kPage) * page_bytes;
   }

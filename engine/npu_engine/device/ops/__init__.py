@@ -14,7 +14,7 @@ from npu_engine.device.ops.attention import (
 )
 from npu_engine.device.ops.experts import expert_linear, experts, route
 from npu_engine.device.ops.formula import formula
-from npu_engine.device.ops.matrices import embedding, linear, lora_shapes, project
+from npu_engine.device.ops.matrices import embedding, linear, linear_by_head, lora_shapes, project
 from npu_engine.device.ops.recurrence import causal_conv, linear_attention, state_shape
 from npu_engine.device.ops.registry import NAMESPACE, OPS
 from npu_engine.device.ops.rowwise import activate, add, norm, sigmoid_gate, softcap
@@ -37,6 +37,7 @@ __all__ = [
     "formula",
     "linear",
     "linear_attention",
+    "linear_by_head",
     "logprobs",
     "lora_shapes",
     "norm",

@@ -5,7 +5,12 @@ order. Sequences of a batch may share a table, which is how a decode step checks
 and how an encoder packs inputs of different lengths.
 
 With a `window` other than 0, a query sees only that far back from itself, and the table is a ring.
+A window on both sides is that, and a `kv_end` as far ahead. With `consecutive`, the table is
+[batch, 1]: each sequence's first block, which its others follow.
 """
+
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -52,13 +57,16 @@ def cache_update(
     block_table: Tensor,
     head_dim: int,
     window: int,
+    consecutive: bool = False,
 ) -> None:
-    blocks, slots = _locate(cache, positions, block_table[: len(positions)])
+    blocks, slots = _locate(cache, positions, block_table[: len(positions)], consecutive)
     heads = [part.unflatten(-1, (-1, head_dim)) for part in (keys, values)]
     cache[blocks, :, :, slots, :head_dim] = torch.stack(heads, dim=-2).to(cache.dtype)
 
 
-@device_op(like_first, shared=("cache", "block_table", "sinks", "distance_bias"))
+@device_op(
+    like_first, shared=("cache", "block_table", "sinks", "distance_bias", "distance_buckets")
+)
 def attention(
     queries: Tensor,
     cache: Tensor,
@@ -71,17 +79,28 @@ def attention(
     sinks: Tensor | None,
     kv_end: Tensor | None = None,
     distance_bias: Tensor | None = None,
+    consecutive: bool = False,
+    query_bias: Tensor | None = None,
+    key_bias: Tensor | None = None,
+    distance_buckets: Tensor | None = None,
 ) -> Tensor:
     """Each query attends to its sequence as the cache holds it, up to its horizon.
 
     That is its own position, unless `kv_end` says otherwise. A `softcap` other than 0 squeezes
     the scores. A sink is one more score a head, with no value. `distance_bias` is
     [heads, 2 * reach + 1]: a score for keys from `reach` or more before the query to as far after.
+
+    `query_bias` and `key_bias` are [batch, tokens, heads * buckets]: what each token adds to a
+    score before it is scaled, as the query and as the key. `distance_buckets` is [2 * reach + 1],
+    and is left out if there is one bucket. `key_bias` needs all of a sequence's rows, in order.
     """
     results = []
     ends = positions if kv_end is None else kv_end
-    for query, at, end, table in zip(queries, positions, ends, block_table, strict=False):
-        scoring = (head_dim, window, scale, softcap, distance_bias)
+    biases = _token_biases(queries, head_dim, query_bias, key_bias, distance_buckets)
+    for query, at, end, table, bias in zip(
+        queries, positions, ends, block_table, biases, strict=False
+    ):
+        scoring = (head_dim, window, scale, softcap, distance_bias, consecutive, bias)
         scores, values = _score(query, cache, at, end, table, *scoring)
         if sinks is not None:
             extra = sinks.view(*scores.shape[:2], 1, 1).expand(*scores.shape[:3], 1)
@@ -93,7 +112,7 @@ def attention(
 
 @device_op(
     lambda wants_weights, heads, span, *_: rows_of(wants_weights, len(heads) * span),
-    shared=("heads", "cache", "block_table", "distance_bias"),
+    shared=("heads", "cache", "block_table", "distance_bias", "distance_buckets"),
 )
 def attention_weights(
     wants_weights: Tensor,
@@ -108,18 +127,57 @@ def attention_weights(
     scale: float,
     kv_end: Tensor | None,
     distance_bias: Tensor | None,
+    consecutive: bool = False,
+    query_bias: Tensor | None = None,
+    key_bias: Tensor | None = None,
+    distance_buckets: Tensor | None = None,
 ) -> Tensor:
     """For each of `heads`, the weights that `attention` gives the first `span` positions.
 
-    The window must be 0. The results of a row that is not `wants_weights` are undefined.
+    The results of a row that is not `wants_weights` are undefined.
     """
     results = []
     ends = positions if kv_end is None else kv_end
-    for query, at, end, table in zip(queries, positions, ends, block_table, strict=False):
-        scores, _ = _score(query, cache, at, end, table, head_dim, window, scale, 0, distance_bias)
-        weights = scores.flatten(0, 1)[heads.long()].softmax(-1)
-        results.append(pad(weights, (0, span - weights.shape[-1])).transpose(0, 1).flatten(1))
+    biases = _token_biases(queries, head_dim, query_bias, key_bias, distance_buckets)
+    for query, at, end, table, bias in zip(
+        queries, positions, ends, block_table, biases, strict=False
+    ):
+        scoring = (head_dim, window, scale, 0, distance_bias, consecutive, bias)
+        scores, _ = _score(query, cache, at, end, table, *scoring)
+        weights, stop = scores.flatten(0, 1)[heads.long()].softmax(-1), int(end.max()) + 1
+        weights = pad(weights, (stop - weights.shape[-1], span - stop))
+        results.append(weights.transpose(0, 1).flatten(1))
     return torch.stack(results)
+
+
+def _token_biases(
+    queries: Tensor,
+    head_dim: int,
+    query_bias: Tensor | None,
+    key_bias: Tensor | None,
+    buckets: Tensor | None,
+) -> list[Callable[[Tensor], Tensor]]:
+    """For each sequence, a function from distances [tokens, seen] to [heads, tokens, seen]."""
+    batch, tokens, width = queries.shape
+    heads = width // head_dim
+
+    def look_up(rows: Tensor, distances: Tensor) -> Tensor:
+        bucket = (
+            torch.zeros_like(distances) if buckets is None else _by_distance(buckets, distances)
+        )
+        total = torch.zeros(*distances.shape, heads)
+        for bias, owners in ((query_bias, rows), (key_bias, rows + distances)):
+            if bias is not None:
+                by_row = bias.flatten(0, 1).unflatten(-1, (heads, -1))
+                total += by_row[owners.clamp(0, len(by_row) - 1), :, bucket]
+        return total.permute(2, 0, 1)
+
+    return [partial(look_up, rows) for rows in torch.arange(batch * tokens).view(batch, tokens, 1)]
+
+
+def _by_distance(table: Tensor, distances: Tensor) -> Tensor:
+    reach = table.shape[-1] // 2
+    return table[..., distances.clamp(-reach, reach) + reach]
 
 
 def _score(
@@ -133,26 +191,32 @@ def _score(
     scale: float,
     softcap: float,
     distance_bias: Tensor | None,
+    consecutive: bool,
+    token_bias: Callable[[Tensor], Tensor],
 ) -> tuple[Tensor, Tensor]:
     """One sequence's scores [kv heads, group, tokens, seen] and values [seen, kv heads, dim]."""
     seen = torch.arange(max(0, int(at.min()) + 1 - window) if window else 0, int(end.max()) + 1)
-    blocks, slots = _locate(cache, seen, table)
+    blocks, slots = _locate(cache, seen, table, consecutive)
     keys, values = cache[blocks, :, :, slots, :head_dim].float().unbind(2)
     grouped = query.to(cache.dtype).float().unflatten(-1, (keys.shape[1], -1, head_dim))
-    scores = torch.einsum("tkgd,skd->kgts", grouped, keys) * scale
+    scores = torch.einsum("tkgd,skd->kgts", grouped, keys)
+    distances = seen - at[:, None]
+    scores = (scores + token_bias(distances).reshape(scores.shape)) * scale
     if softcap:
         scores = softcap * torch.tanh(scores / softcap)
     if distance_bias is not None:
-        middle = distance_bias.shape[1] // 2
-        entries = (seen - at[:, None]).clamp(-middle, middle) + middle
-        scores = scores + distance_bias[:, entries].view(scores.shape)
+        scores = scores + _by_distance(distance_bias, distances).view(scores.shape)
     hidden = (seen > end[:, None]) | (at[:, None] - seen >= (window or torch.inf))
     return scores.masked_fill(hidden, -torch.inf), values
 
 
-def _locate(cache: Tensor, positions: Tensor, block_table: Tensor) -> tuple[Tensor, Tensor]:
+def _locate(
+    cache: Tensor, positions: Tensor, block_table: Tensor, consecutive: bool
+) -> tuple[Tensor, Tensor]:
     """The block of each position, and its slot there."""
     block_size = cache.shape[3]
     positions = positions.long()
+    if consecutive:
+        return block_table + positions // block_size, positions % block_size
     entries = positions // block_size % block_table.shape[-1]
     return block_table.gather(-1, entries).long(), positions % block_size
