@@ -45,6 +45,8 @@ HARMLESS_IN = {
     "t5": "relative_attention_num_buckets|tie_word_embeddings|scale_decoder_outputs",
     # transformers works out a scale, and never applies it.
     "whisper": "scale_embedding",
+    # The first is for training, and the second for flash attention.
+    "modernbert": "sparse_pred.*|deterministic_flash_attn",
     # These are read with each request.
     **dict.fromkeys(("idefics3", "smolvlm", "gemma3", "paligemma"), "image_token_(id|index)"),
     "time_series_transformer": "lags_sequence|num_parallel_samples|scaling",
@@ -113,6 +115,7 @@ def test_transformers_reads_no_key_that_goes_unread_here(monkeypatch, kind):
         apply_shared_keys(config, family.describe(config, family.context(config)))
         for head in family.heads.values():
             head(config)
+        family.head_input(config)
         if family.vision:
             family.vision(config)
     assert len(theirs & ours) > 5

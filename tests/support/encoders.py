@@ -28,8 +28,10 @@ _BART = {
 }
 _T5 = {"d_model": 72, "d_kv": 20, "d_ff": 106, "num_layers": 2, "num_decoder_layers": 3}
 _ENDS = {"eos_token_id": tokenizers.EOS, "decoder_start_token_id": 2, "forced_eos_token_id": None}
+_NO_IDS = dict.fromkeys(f"{name}_token_id" for name in ("pad", "bos", "eos", "cls", "sep"))
 SIZES = {
     **dict.fromkeys(("bert", "roberta", "xlm-roberta", "mpnet"), _BERT),
+    "modernbert": _BERT | _NO_IDS | {"num_hidden_layers": 3, "local_attention": 22},
     "distilbert": {"dim": 72, "hidden_dim": 106, "n_layers": 2, "n_heads": 3},
     "t5": _T5 | _ENDS | {"num_heads": 3},
     **dict.fromkeys(("bart", "pegasus"), _BART | _ENDS | {"max_position_embeddings": 320}),

@@ -13,6 +13,8 @@ from npu_engine.models.spec import AttentionSpec, Rope, StackSpec
 # The program inputs that hold block tables: for all of a sequence, for its sliding window, and
 # for the one block, its slot, that holds what its encoder wrote.
 GLOBAL_TABLE, LOCAL_TABLE, CROSS_TABLE = "block_table", "local_table", "cross_table"
+# In place of the first two, where a sequence's blocks are consecutive: the id of its first.
+FIRST_BLOCK = "first_block"
 STATE_TABLE = (
     "state_slots"  # For recurrences. It holds two slots for each token: see `ops.recurrence`.
 )
@@ -31,6 +33,7 @@ class AttentionMetadata:
     angles: Mapping[Rope, Tensor]  # Each [batch, tokens, rotated dimensions].
     distance_bias: Tensor | None
     attention_weights: list[Tensor] = field(default_factory=list)  # Layers add to it.
+    window_end: Tensor | None = None  # The `kv_end` of layers whose window has two sides.
 
 
 class KvLayer(nn.Module):
@@ -55,6 +58,11 @@ class AttentionBase(KvLayer):
         if spec.output_heads:
             self.output_heads = nn.Buffer(torch.tensor(spec.output_heads, dtype=torch.int32))
 
+    def _blocks(self, metadata: AttentionMetadata) -> tuple[Tensor, bool]:
+        """Its block table, and whether that names only the first of consecutive blocks."""
+        consecutive = FIRST_BLOCK in metadata.tables
+        return metadata.tables[FIRST_BLOCK if consecutive else self.table], consecutive
+
     def _attend(
         self,
         queries: Tensor,
@@ -63,21 +71,23 @@ class AttentionBase(KvLayer):
         bias: Tensor | None = None,
         sinks: Tensor | None = None,
     ) -> Tensor:
-        spec = self.spec
-        where = (
-            self.cache,
-            metadata.positions,
-            metadata.tables[self.table],
-            spec.head_dim,
-            self.window,
-        )
+        spec, (table, consecutive) = self.spec, self._blocks(metadata)
+        where = (self.cache, metadata.positions, table, spec.head_dim, self.window)
         if spec.output_heads and metadata.wants_weights is not None:
             wants, heads = metadata.wants_weights, self.output_heads
             weights = ops.attention_weights(
-                wants, heads, self.kv_context, queries, *where, spec.scale, kv_end, bias
+                wants,
+                heads,
+                self.kv_context,
+                queries,
+                *where,
+                spec.scale,
+                kv_end,
+                bias,
+                consecutive,
             )
             metadata.attention_weights.append(weights)
-        scoring = (spec.scale, spec.softcap, sinks, kv_end, bias)
+        scoring = (spec.scale, spec.softcap, sinks, kv_end, bias, consecutive)
         mixed: Tensor = self.output(ops.attention(queries, *where, *scoring), metadata.adapters)
         return mixed
 
@@ -100,9 +110,12 @@ class Attention(AttentionBase):
         if spec.rope:
             queries = ops.rotary(queries, metadata.angles[spec.rope], spec.head_dim)
             keys = ops.rotary(keys, metadata.angles[spec.rope], spec.head_dim)
-        where = (metadata.positions, metadata.tables[self.table], spec.head_dim, self.window)
+        table, consecutive = self._blocks(metadata)
+        where = (metadata.positions, table, spec.head_dim, self.window, consecutive)
         ops.cache_update(self.cache, keys, values, *where)
-        return self._attend(queries, metadata, metadata.kv_end, metadata.distance_bias, self.sinks)
+        is_two_sided = self.window and metadata.window_end is not None
+        kv_end = metadata.window_end if is_two_sided else metadata.kv_end
+        return self._attend(queries, metadata, kv_end, metadata.distance_bias, self.sinks)
 
 
 class CrossAttention(AttentionBase):

@@ -87,11 +87,16 @@ def _bidirectional(spec: StackSpec) -> StackSpec:
     return replace(spec, causal=False)
 
 
+def check_layer_types(config: Any) -> None:
+    kinds = getattr(config, "layer_types", None) or ()
+    if unknown := {*kinds} - {"full_attention", "sliding_attention"}:
+        raise unsupported("layer_types", min(unknown))
+
+
 def _check_window(config: Any, spec: StackSpec) -> None:
     """transformers' KV cache slides by these keys, even in a family whose masks do not."""
     window, kinds = getattr(config, "sliding_window", None), getattr(config, "layer_types", None)
-    if unknown := {*(kinds or ())} - {"full_attention", "sliding_attention"}:
-        raise unsupported("layer_types", min(unknown))
+    check_layer_types(config)
     if not window or window >= spec.context:
         return
     kinds = kinds or ["sliding_attention"] * len(spec.layers)

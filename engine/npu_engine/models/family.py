@@ -35,6 +35,7 @@ Pipeline = Literal[
     "ctc",
     "forecast",
 ]
+HeadInput = Literal["cls", "mean"]
 
 # Takes the checkpoint, the module's name there, "weight" or "bias", and the spec.
 Reader = Callable[[Checkpoint, str, str, StackSpec], Tensor]
@@ -67,6 +68,8 @@ class Family:
     architectures: tuple[str, ...] = ("ForCausalLM", "LMHeadModel")
     # An encoder's head for such a suffix, given the config.
     heads: Mapping[str, Callable[[Any], list[DenseSpec]]] = field(default_factory=dict)
+    # Which hidden states its head for a whole sequence is given.
+    head_input: Callable[[Any], HeadInput] = lambda _: "cls"
     vision: type[Vision] | None = None
     # For a family that pairs a tower with any of several language models: those, by model type.
     by_text_model: Mapping[str, "Family"] = field(default_factory=dict)

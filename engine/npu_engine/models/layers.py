@@ -51,7 +51,7 @@ class Norm(nn.Module):
     def __init__(self, width: int, spec: NormSpec) -> None:
         super().__init__()
         self.weight = placeholder(width)
-        self.bias = placeholder(width) if spec.centered else None
+        self.bias = placeholder(width) if spec.centered and spec.bias else None
         self.spec = spec
 
     def forward(self, x: Tensor) -> Tensor:

@@ -37,8 +37,9 @@ class Rope:
 @dataclass(frozen=True)
 class NormSpec:
     eps: float
-    centered: bool = False  # Layer norm, with a bias, and not RMS norm.
+    centered: bool = False  # Layer norm, and not RMS norm.
     offset: float = 0.0  # Added to the stored weight.
+    bias: bool = True  # Only a centered one can have it.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +49,7 @@ class AttentionSpec:
     head_dim: int
     scale: float  # Of the scores.
     rope: Rope | None = None
-    window: int | None = None
+    window: int | None = None  # With the token itself. If not causal, it sees as far ahead.
     qkv_bias: bool = False
     output_bias: bool = False
     qk_norm: bool = False
@@ -103,6 +104,7 @@ class LayerSpec:
     feed_forward: MlpSpec | ExpertsSpec
     norm_place: NormPlace = "pre"
     cross: AttentionSpec | None = None  # To an encoder's output.
+    input_is_normed: bool = False  # Already, so that the mixer has no norm before it.
 
     def with_mixer(self, **changes: Any) -> Self:
         return replace(self, mixer=replace(self.mixer, **changes))

@@ -49,7 +49,7 @@ class Layer(nn.Module):
         super().__init__()
         self.norm_place = place = spec.norm_place
         norm, feed_forward = partial(norm_if, width=stack.width, spec=stack.norm), spec.feed_forward
-        self.attention_norm = norm(place != "output")
+        self.attention_norm = norm(place != "output" and not spec.input_is_normed)
         self.attention = Attention(spec.mixer, stack)
         self.attention_output_norm = norm(place in ("output", "sandwich"))
         self.cross_norm = norm(spec.cross is not None)
@@ -103,6 +103,7 @@ class Body(nn.Module):
         encoder_end: Tensor | None = None,
         wants_weights: Tensor | None = None,
         rope_angles: Tensor | None = None,
+        window_end: Tensor | None = None,
         **tables: Tensor,
     ) -> tuple[Tensor, ...]:
         angles = {
@@ -111,7 +112,15 @@ class Body(nn.Module):
         }
         bias = self.distance_bias.weight if self.distance_bias else None
         metadata = AttentionMetadata(
-            positions, adapters, kv_end, encoder_end, wants_weights, tables, angles, bias
+            positions,
+            adapters,
+            kv_end,
+            encoder_end,
+            wants_weights,
+            tables,
+            angles,
+            bias,
+            window_end=window_end,
         )
         x, states = embeddings, []
         for layer in self.layers:

@@ -30,6 +30,7 @@ def trace_body(
         "embeddings": vectors(spec.width),
         "positions": INT,
         **({} if spec.causal else {"kv_end": INT}),
+        **({"window_end": INT} if not spec.causal and spec.longest_window else {}),
         **({"wants_weights": INT} if body.weights else {}),
         **(others or {}),
         **{name: Input(("batch", width), torch.int32) for name, width in table_widths.items()},

@@ -6,10 +6,13 @@ import torch
 import transformers
 
 from npu_engine import ContextLengthError, Engine, InvalidRequestError, ModelConfig
+from npu_engine.loading.builders import build_model
+from npu_engine.loading.source import ModelSource
 from tests.support.checkpoints import edit_json
 from tests.support.encoders import TEXTS, save_model
 
-KINDS = ["bert", "distilbert", "roberta", "xlm-roberta", "mpnet"]
+KINDS = ["bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "modernbert"]
+HEADED = ["bert", "distilbert", "roberta", "mpnet", "modernbert"]
 
 
 def exact(folder, executor="native", **settings):
@@ -43,7 +46,7 @@ def test_every_layers_states_and_attentions(tmp_path, kind, executor):
 @pytest.mark.parametrize(
     ("kind", "problem"),
     [
-        *((kind, None) for kind in ("bert", "distilbert", "roberta", "mpnet")),
+        *((kind, None) for kind in HEADED),
         ("bert", "multi_label_classification"),
         ("bert", "regression"),
     ],
@@ -60,7 +63,7 @@ def test_sequence_labels(tmp_path, kind, problem):
         assert result.label == names[logits.argmax().item()]
 
 
-@pytest.mark.parametrize("kind", ["bert", "distilbert", "roberta", "mpnet"])
+@pytest.mark.parametrize("kind", HEADED)
 def test_token_labels(tmp_path, kind):
     auto = "AutoModelForTokenClassification"
     save_model(tmp_path, kind, auto, num_labels=5)
@@ -76,7 +79,7 @@ def test_token_labels(tmp_path, kind):
 
 @pytest.mark.parametrize(
     ("kind", "tied"),
-    [("bert", True), ("bert", False), ("distilbert", True), ("roberta", True), ("mpnet", True)],
+    [*((kind, True) for kind in HEADED), ("bert", False)],
 )
 def test_masked_tokens(tmp_path, kind, tied):
     auto, text = "AutoModelForMaskedLM", "the<mask> brown fox é<mask>"
@@ -112,3 +115,30 @@ def test_reranking_keeps_segment_ids_and_cuts_only_the_document(tmp_path, kind, 
     for text, score in zip(TEXTS, scores, strict=True):
         logit = expected(tmp_path, auto, query, text, truncation="only_second", max_length=48)[0]
         assert score == pytest.approx((logit if activation else logit.sigmoid()).item(), abs=1e-4)
+
+
+def test_modernbert_with_every_bias_reranks_by_the_mean(tmp_path):
+    auto = "AutoModelForSequenceClassification"
+    biases = {f"{part}_bias": True for part in ("norm", "attention", "mlp", "classifier")}
+    save_model(tmp_path, "modernbert", auto, num_labels=1, classifier_pooling="mean", **biases)
+    with exact(tmp_path) as engine:
+        scores = engine.run(engine.encoder(ability="rerank").rerank("dog", TEXTS, raw_scores=True))
+    theirs = [expected(tmp_path, auto, "dog", text).logits.item() for text in TEXTS]
+    np.testing.assert_allclose(scores, theirs, atol=1e-4)
+
+
+def test_a_window_gives_the_same_bits_alone_and_in_a_batch(tmp_path):
+    with Engine(save_model(tmp_path, "modernbert")) as engine:
+        together = engine.run(engine.encoder().embed(TEXTS))
+        alone = [engine.run(engine.encoder().embed([text]))[0] for text in TEXTS]
+    np.testing.assert_array_equal(together, alone)
+
+
+def test_memory_is_linear_in_the_length_of_an_input(tmp_path):
+    save_model(tmp_path, "modernbert", max_position_embeddings=8192)
+
+    def arena_bytes(length):
+        build = build_model(ModelSource(ModelConfig(tmp_path, max_model_len=length)))
+        return sum(program.arena_bytes for program in build.compile_programs())
+
+    assert arena_bytes(8192) <= 8 * arena_bytes(1024)

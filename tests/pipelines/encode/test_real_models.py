@@ -22,6 +22,7 @@ TEXTS = [
         "sentence-transformers/all-MiniLM-L6-v2",
         "sentence-transformers/all-mpnet-base-v2",
         "FacebookAI/xlm-roberta-base",
+        "ibm-granite/granite-embedding-small-english-r2",
     ],
 )
 def test_embeddings(name):

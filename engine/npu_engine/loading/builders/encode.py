@@ -44,7 +44,8 @@ def build_text(source: ModelSource) -> Build:
     heads = {} if pooling.pools else source.family.heads
     ending = next((each for each in heads if checkpoint.architecture.endswith(each)), None)
     readout = heads[ending](source.model_config) if ending else pooling.dense
-    labels = LabelSet.of(ending, source.model_config) if ending else None
+    head_input = source.family.head_input(source.model_config)
+    labels = LabelSet.of(ending, source.model_config, head_input) if ending else None
     if spec.causal and not pooling.pools:
         raise LoadError(f"{checkpoint.name} is a decoder whose modules.json names no pooling.")
     if config.output_attentions:

@@ -7,6 +7,7 @@ import numpy as np
 
 from npu_engine.device.arrays import Array
 from npu_engine.models.families.bert import MASKED, SEQUENCE
+from npu_engine.models.family import HeadInput
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,16 @@ class LabelSet:
     head: str  # How the architecture's name ends.
     names: list[str]
     problem: str | None
+    head_input: HeadInput
 
     @classmethod
-    def of(cls, head: str, config: Any) -> "LabelSet":
+    def of(cls, head: str, config: Any, head_input: HeadInput = "cls") -> "LabelSet":
         names = [config.id2label[n] for n in range(config.num_labels)] if head != MASKED else []
-        return cls(head, names, config.problem_type if head == SEQUENCE else None)
+        return cls(head, names, config.problem_type if head == SEQUENCE else None, head_input)
+
+    def pool(self, states: Array) -> Array:
+        """[1, width]: what the head for a whole sequence is given."""
+        return states.mean(axis=0)[None] if self.head_input == "mean" else states[:1]
 
     def scores(self, logits: Array) -> Array:
         """As transformers' pipelines give them."""

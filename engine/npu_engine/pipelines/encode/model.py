@@ -148,9 +148,8 @@ class EncoderModel(TokenModel):
         activations = {None: self._pooling.score_activation, True: "Identity", False: "Sigmoid"}
         activate = _SCORE_ACTIVATIONS[activations[raw_scores]]
         pairs = map(self._arrays, reader.encode(documents, asked, max_tokens_per_doc))
-        items = [
-            TextItem(len(tokens), tokens, types, _first_row, activate) for tokens, types in pairs
-        ]
+        pool = cast(LabelSet, self._labels).pool
+        items = [TextItem(len(tokens), tokens, types, pool, activate) for tokens, types in pairs]
         return EncoderJob(self.name, items, lambda _, item: float(item.result[0, 0]))
 
     def classify(
@@ -172,7 +171,8 @@ class EncoderModel(TokenModel):
         for encoding in reader.encode(inputs):
             places, offsets = self._labelled_places(labels, encoding), encoding.offsets
             spans.append([offsets[place] for place in places])
-            pick = partial(np.take, indices=np.array(places, int), axis=0)
+            take = partial(np.take, indices=np.array(places, int), axis=0)
+            pick = labels.pool if labels.head == SEQUENCE else take
             items.append(TextItem(len(encoding), *self._arrays(encoding), pick, reduce))
         if labels.head == MASKED and (masks := sum(map(len, spans))) > MAX_MASKS:
             raise InvalidRequestError(
@@ -285,7 +285,3 @@ class EncoderModel(TokenModel):
             Candidate(int(token), self.tokenizer.decode([int(token)]).strip(), score)
             for token, score in zip(ids, scores, strict=True)
         ]
-
-
-def _first_row(states: Array) -> Array:
-    return states[:1]

@@ -1,7 +1,7 @@
 """Runs an encoder of tokens. Inputs lie end to end in a program's rows, so none is padded.
 
-Each row has a block table, as in a decode step, which names the pages of its own input. A decoder
-used as an encoder takes a long input in chunks, as prefill does.
+An input's pages are consecutive and each row names the first, so memory is linear in length. A
+decoder used as an encoder takes a long input in chunks, as prefill does.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from npu_engine.device.arrays import Array
 from npu_engine.device.ops import PAGE
 from npu_engine.device.program import Program
 from npu_engine.device.runtime import LoadedProgram
-from npu_engine.models.attention import GLOBAL_TABLE, LOCAL_TABLE
+from npu_engine.models.attention import FIRST_BLOCK
 from npu_engine.models.encoder import Encoder
 from npu_engine.models.spec import StackSpec
 from npu_engine.pipelines.tracing import INT, trace_body, vectors
@@ -50,10 +50,9 @@ def compile_programs(encoder: Encoder, config: ModelConfig) -> list[Program]:
         "positions": INT,
         **({"types": INT} if spec.tokens.segment_types else {}),
     }
-    tables = {attention.table for attention in encoder.body.attentions}
     segments = [
         TracedModule(encoder, "embed", given, ["embeddings"]),
-        trace_body(encoder, "body", dict.fromkeys(sorted(tables), -(-spec.context // PAGE))),
+        trace_body(encoder, "body", {FIRST_BLOCK: 1}),
     ]
     rows = config.prefill_chunk_size if spec.causal else max(spec.context, BATCH_ROWS)
     programs = [link("encode", segments, {"batch": rows, "tokens": 1}, pausable=True)]
@@ -68,7 +67,7 @@ class TextRunner:
 
     def __init__(self, programs: Mapping[str, LoadedProgram], spec: StackSpec) -> None:
         self._programs = programs
-        self._entries = np.arange(-(-spec.context // PAGE), dtype=np.int32)
+        self._window = spec.longest_window
 
     def run(self, items: Sequence[TextItem]) -> Iterator[None]:
         program = self._programs["encode"]
@@ -77,17 +76,17 @@ class TextRunner:
         first_pages = (pages.cumsum() - pages).astype(np.int32)
         owners = np.repeat(np.arange(len(items)), lengths)
         starts = (lengths.cumsum() - lengths).astype(np.int32)
-        tables = first_pages[:, None] + np.minimum(self._entries, pages[:, None] - 1)
+        positions = np.arange(len(owners), dtype=np.int32) - starts[owners]
         by_row = {
             "tokens": np.concatenate([item.tokens for item in items]),
             "types": np.concatenate([item.types for item in items]),
-            "positions": np.arange(len(owners), dtype=np.int32) - starts[owners],
+            "positions": positions,
+            "window_end": np.minimum(positions + self._window, lengths[owners]) - 1,
         }
         by_item = {
             "kv_end": lengths - 1,
             "wants_weights": np.array([bool(item.extras) for item in items], np.int32),
-            GLOBAL_TABLE: tables,
-            LOCAL_TABLE: tables,
+            FIRST_BLOCK: first_pages[:, None],
         }
 
         wanted = {"hidden"}.union(*(item.extras for item in items))
