@@ -30,7 +30,7 @@ _T5 = {"d_model": 72, "d_kv": 20, "d_ff": 106, "num_layers": 2, "num_decoder_lay
 _ENDS = {"eos_token_id": tokenizers.EOS, "decoder_start_token_id": 2, "forced_eos_token_id": None}
 _NO_IDS = dict.fromkeys(f"{name}_token_id" for name in ("pad", "bos", "eos", "cls", "sep"))
 SIZES = {
-    **dict.fromkeys(("bert", "roberta", "xlm-roberta", "mpnet"), _BERT),
+    **dict.fromkeys(("bert", "roberta", "xlm-roberta", "mpnet", "gte", "nomic_bert"), _BERT),
     "modernbert": _BERT | _NO_IDS | {"num_hidden_layers": 3, "local_attention": 22},
     "distilbert": {"dim": 72, "hidden_dim": 106, "n_layers": 2, "n_heads": 3},
     "t5": _T5 | _ENDS | {"num_heads": 3},
@@ -43,6 +43,8 @@ SIZES = {
         "num_conv_pos_embedding_groups": 4,
     },
 }
+
+TYPED = ("bert", "nomic_bert")  # Those with two segment types.
 
 # From part of a page to more than a partition.
 TEXTS = ["hello", "The quick brown fox, named Zoë, jumps over 2 dogs.", "zq" * 140]
@@ -63,7 +65,7 @@ def save_model(folder, kind, auto="AutoModel", tokenizer=None, **config):
         if hasattr(model, "final_logits_bias"):
             model.final_logits_bias.normal_()
     model.to(torch.bfloat16).float().save_pretrained(folder)
-    (tokenizer or pair_tokenizer(typed=kind == "bert")).save_pretrained(folder)
+    (tokenizer or pair_tokenizer(typed=kind in TYPED)).save_pretrained(folder)
     return folder
 
 

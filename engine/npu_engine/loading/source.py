@@ -37,6 +37,7 @@ class ModelSource:
         self.checkpoint = Checkpoint(name, folder / artifact.MODEL if self.artifact else None)
         stored = _FIRST_SETTINGS | self.artifact.settings if self.artifact else {}
         self.family = family_of(self.checkpoint, stored.get("model_impl", config.model_impl))
+        self.checkpoint.rename = self.family.rename
         self.model_config: Any = self.checkpoint.config(self.family.config_type)
         if paired := self.family.by_text_model:
             if (kind := self.model_config.text_config.model_type) not in paired:
@@ -46,9 +47,9 @@ class ModelSource:
                 )
             self.family = paired[kind]
         # A decoder is an encoder if sentence-transformers saved it, or if it attends both ways.
-        is_encoder = (
-            self.checkpoint.has_modules or self.checkpoint.raw_config.get("is_causal") is False
-        )
+        stated = self.checkpoint.raw_config
+        both_ways = stated.get("is_causal") is False or stated.get("use_bidirectional_attention")
+        is_encoder = self.checkpoint.has_modules or both_ways
         is_embedder = is_encoder and self.family.pipeline == "generate"
         self.pipeline: Pipeline = "encode_text" if is_embedder else self.family.pipeline
         if self.artifact:

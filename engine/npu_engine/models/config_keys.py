@@ -6,11 +6,13 @@ and tests/models/test_config_keys.py fails if transformers reads one that nothin
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from npu_engine.errors import LoadError
-from npu_engine.models.spec import DecoderSpec, StackSpec
+from npu_engine.models.spec import DecoderSpec, LayerSpec, StackSpec
 from npu_engine.weights.checkpoint import Checkpoint
+
+Spec = TypeVar("Spec", bound=StackSpec)
 
 UNSUPPORTED_KEYS = (
     *("add_cross_attention", "attention_chunk_size", "kv_sharing_modes", "num_kv_shared_layers"),
@@ -70,21 +72,21 @@ def apply_shared_keys(config: Any, spec: StackSpec) -> StackSpec:
             raise unsupported("is_causal", is_causal)
         if not is_causal and text is not config:
             raise unsupported("text_config.is_causal", is_causal)
-        if not is_causal:
-            spec = _bidirectional(spec)
+        if not is_causal and spec.causal:
+            spec = bidirectional(spec)
     if spec.causal:
         _check_window(text, spec)
     return spec
 
 
-def _bidirectional(spec: StackSpec) -> StackSpec:
+def bidirectional(spec: Spec) -> Spec:
     """It can no longer generate, and so is an encoder."""
-    if windows := [window for layer in spec.layers if (window := spec.window_of(layer.mixer))]:
-        raise LoadError(
-            f"is_causal = False is not supported with sliding_window = {min(windows)}; "
-            f"set --max-model-len to at most {min(windows)}."
-        )
-    return replace(spec, causal=False)
+
+    def widened(_: int, layer: LayerSpec) -> LayerSpec:
+        # On two sides, transformers' `sliding_window` does not count the token itself.
+        return layer.with_mixer(window=layer.mixer.window + 1) if layer.mixer.window else layer
+
+    return replace(spec.with_layers(widened), causal=False)
 
 
 def check_layer_types(config: Any) -> None:

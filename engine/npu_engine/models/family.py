@@ -56,6 +56,8 @@ class Family:
     unused: tuple[str, ...] = ()
     # More of the checkpoint's modules that may hold a copy of the embedding table.
     tied: tuple[str, ...] = ()
+    # From a stored tensor's name to the one used here, if checkpoints differ in it.
+    rename: Callable[[str], str] = str
     # Names that its adapters may use instead.
     other_names: Mapping[str, str] = field(default_factory=dict)
     # The model type whose config class reads it, if transformers does not know its own.
@@ -82,7 +84,7 @@ def with_vision(text_models: Mapping[str, Family], vision: type[Vision]) -> Fami
         def describe(config: Any, context: int) -> StackSpec:
             if vision.bidirectional == "prompt":  # This is what that key means there.
                 config.text_config.use_bidirectional_attention = False
-            require(config.text_config, **vision.text_requires)
+            require(config.text_config, use_bidirectional_attention=False, **vision.text_requires)
             config.text_config.tie_word_embeddings = config.tie_word_embeddings
             spec = text.describe and text.describe(config.text_config, context)
             assert isinstance(spec, DecoderSpec)

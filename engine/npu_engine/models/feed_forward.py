@@ -13,7 +13,7 @@ class Mlp(nn.Module):
         self.activation = spec.activation
         self.gate = Linear(width, spec.width, spec.bias) if spec.gated else None
         self.up = Linear(width, spec.width, spec.bias)
-        self.down = Linear(spec.width, width, spec.bias)
+        self.down = Linear(spec.width, width, spec.bias or spec.down_bias)
 
     def forward(self, x: Tensor, adapters: Tensor | None) -> Tensor:
         if self.gate:

@@ -78,6 +78,7 @@ class MlpSpec:
     activation: str
     gated: bool = False
     bias: bool = False
+    down_bias: bool = False  # Even without `bias`.
 
     def __post_init__(self) -> None:
         _check_sizes(mlp_width=self.width)

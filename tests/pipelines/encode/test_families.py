@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 from npu_engine import ContextLengthError, Engine, InvalidRequestError, ModelConfig
 from npu_engine.loading.builders import build_model
 from npu_engine.loading.source import ModelSource
 from tests.support.checkpoints import edit_json
-from tests.support.encoders import TEXTS, save_model
+from tests.support.encoders import TEXTS, TYPED, save_model
 
-KINDS = ["bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "modernbert"]
-HEADED = ["bert", "distilbert", "roberta", "mpnet", "modernbert"]
+HEADED = ["bert", "distilbert", "roberta", "mpnet", "modernbert", "nomic_bert", "gte"]
+KINDS = [*HEADED, "xlm-roberta"]
 
 
 def exact(folder, executor="native", **settings):
@@ -22,7 +23,7 @@ def exact(folder, executor="native", **settings):
 def expected(folder, auto, *texts, **options):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = getattr(transformers, auto).from_pretrained(folder, attn_implementation="eager")
-    typed = model.config.model_type == "bert"
+    typed = model.config.model_type in TYPED
     inputs = tokenizer(*texts, return_tensors="pt", return_token_type_ids=typed, **options)
     with torch.no_grad():
         return model(**inputs, output_hidden_states=True, output_attentions=True)
@@ -142,3 +143,14 @@ def test_memory_is_linear_in_the_length_of_an_input(tmp_path):
         return sum(program.arena_bytes for program in build.compile_programs())
 
     assert arena_bytes(8192) <= 8 * arena_bytes(1024)
+
+
+def test_gte_under_the_prefix_of_its_first_checkpoints(tmp_path):
+    path = save_model(tmp_path, "gte") / "model.safetensors"
+    theirs = expected(tmp_path, "AutoModel", TEXTS[1]).last_hidden_state[0]
+    save_file(
+        {f"new.{n.removeprefix('new.')}": x.clone() for n, x in load_file(path).items()}, path
+    )
+    with exact(tmp_path) as engine:
+        (result,) = engine.run(engine.encoder().pool([TEXTS[1]]))
+    np.testing.assert_allclose(result.last, theirs, atol=1e-4)

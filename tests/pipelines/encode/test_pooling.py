@@ -123,12 +123,19 @@ def test_a_decoder_that_is_not_causal_attends_both_ways(tmp_path, family, has_mo
 def test_one_with_a_window_attends_both_ways_within_it_also_when_compiled(tmp_path):
     options = {"tokenizer": lambda: pair_tokenizer(False), "is_causal": False}
     folder = save_family(tmp_path / "base", "mistral", **options)
-    compile_model(ModelConfig(folder, dtype="float32", max_model_len=23), tmp_path / "compiled")
+    compile_model(ModelConfig(folder, dtype="float32", max_model_len=90), tmp_path / "compiled")
     oracle = SentenceTransformer(str(folder), model_kwargs={"dtype": torch.float32})
-    oracle.max_seq_length = 23
+    oracle.max_seq_length = 90
     with Engine(tmp_path / "compiled") as engine:
         vectors = engine.run(engine.encoder().embed(TEXTS, truncate=True))
     np.testing.assert_allclose(vectors, oracle.encode(TEXTS), atol=1e-4)
+
+
+def test_embedding_gemma(tmp_path):
+    options = {"tokenizer": lambda: pair_tokenizer(False), "use_bidirectional_attention": True}
+    base = save_family(tmp_path / "base", "gemma3", **options)
+    dense = [Dense(*sizes, False, torch.nn.Identity()) for sizes in ((WIDTH, 90), (90, WIDTH))]
+    check(save(tmp_path / "saved", base, Pooling(WIDTH), *dense, Normalize()))
 
 
 def test_fewer_dimensions_are_normalized_again(tmp_path, bert):

@@ -78,13 +78,13 @@ def vocabulary(config: Any, source: str) -> DenseSpec:
     return DenseSpec(source, config.vocab_size, tied=config.tie_word_embeddings)
 
 
-def _pooled_labels(config: Any) -> list[DenseSpec]:
-    return [DenseSpec("bert.pooler.dense", config.hidden_size, "tanh"), *labels(config)]
+def pooled_labels(config: Any, root: str = "bert") -> list[DenseSpec]:
+    return [DenseSpec(f"{root}.pooler.dense", config.hidden_size, "tanh"), *labels(config)]
 
 
-def _masked(config: Any) -> list[DenseSpec]:
+def masked(config: Any, norm: str = "LayerNorm") -> list[DenseSpec]:
     root, activation = "cls.predictions.transform", activation_named(config.hidden_act)
-    transform = DenseSpec(f"{root}.dense", config.hidden_size, activation, f"{root}.LayerNorm")
+    transform = DenseSpec(f"{root}.dense", config.hidden_size, activation, f"{root}.{norm}")
     return [transform, vocabulary(config, "cls.predictions.decoder")]
 
 
@@ -95,5 +95,5 @@ BERT = Family(
     pipeline="encode_text",
     unused=(POOLER, r"cls\.(predictions|seq_relationship)\..+"),
     architectures=ARCHITECTURES,
-    heads={SEQUENCE: _pooled_labels, TOKEN: labels, MASKED: _masked},
+    heads={SEQUENCE: pooled_labels, TOKEN: labels, MASKED: masked},
 )

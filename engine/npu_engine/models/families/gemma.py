@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from npu_engine.models.config_keys import bidirectional
 from npu_engine.models.families import llama
 from npu_engine.models.family import Family, activation_named, in_layers, require
 from npu_engine.models.spec import DecoderSpec, MlpSpec, NormSpec
@@ -20,7 +21,8 @@ _FOUR_NORMS = llama.MODULES | in_layers(
 def describe_gemma(
     config: Any, context: int, logit_softcap: float = 0.0, **differences: Any
 ) -> DecoderSpec:
-    require(config, use_bidirectional_attention=False)
+    if config.model_type != "gemma3_text":  # Only its masks follow this key.
+        require(config, use_bidirectional_attention=False)
     differences |= llama.attention_biases(config)
     norm = NormSpec(config.rms_norm_eps, offset=1)
     spec = llama.like_llama(config, context, norm=norm, **differences)
@@ -44,7 +46,8 @@ def describe_gemma2(config: Any, context: int) -> DecoderSpec:
 
 def describe_gemma3(config: Any, context: int) -> DecoderSpec:
     spec = describe_gemma2(config, context)
-    return spec.with_layers(lambda _, layer: layer.with_mixer(qk_norm=True, softcap=0.0))
+    spec = spec.with_layers(lambda _, layer: layer.with_mixer(qk_norm=True, softcap=0.0))
+    return bidirectional(spec) if config.use_bidirectional_attention else spec  # EmbeddingGemma
 
 
 GEMMA = Family(describe_gemma, llama.MODULES)
