@@ -33,6 +33,7 @@ def save_checkpoint(
     dtype=torch.bfloat16,
     shard_size="1GB",
     seed=0,
+    auto=AutoModelForCausalLM,
     **config,
 ):
     """Its weights are large enough that a wrong mask, scale or rotation moves the logprobs.
@@ -41,7 +42,7 @@ def save_checkpoint(
     """
     torch.manual_seed(seed)
     fields = {name: value for name, value in (SIZES | config).items() if value is not ...}
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **fields))
+    model = auto.from_config(AutoConfig.for_model(model_type, **fields))
     randomize(model).to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     tokenizer().save_pretrained(folder)
     return folder

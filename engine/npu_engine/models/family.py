@@ -35,7 +35,7 @@ Pipeline = Literal[
     "ctc",
     "forecast",
 ]
-HeadInput = Literal["cls", "mean"]
+HeadInput = Literal["cls", "mean", "last", "last_unpadded"]
 
 # Takes the checkpoint, the module's name there, "weight" or "bias", and the spec.
 Reader = Callable[[Checkpoint, str, str, StackSpec], Tensor]

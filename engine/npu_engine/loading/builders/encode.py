@@ -1,5 +1,6 @@
 """Models that answer in one pass: text encoders, and those of images or sounds."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,8 @@ from npu_engine.loading.source import ModelSource
 from npu_engine.models.config_keys import check_shared_keys
 from npu_engine.models.encoder import Encoder
 from npu_engine.models.families.bert import SEQUENCE
+from npu_engine.models.families.decoder_scores import token_score
+from npu_engine.models.parameters import ParameterReader
 from npu_engine.models.spec import StackSpec
 from npu_engine.models.stack import Network
 from npu_engine.models.towers.tower import Tower
@@ -46,7 +49,11 @@ def build_text(source: ModelSource) -> Build:
     readout = heads[ending](source.model_config) if ending else pooling.dense
     head_input = source.family.head_input(source.model_config)
     labels = LabelSet.of(ending, source.model_config, head_input) if ending else None
-    if spec.causal and not pooling.pools:
+    family = source.family
+    if pooling.score_tokens:
+        family, score = token_score(family, spec, pooling.score_tokens)
+        readout, labels = [score], LabelSet(SEQUENCE, ["LABEL_0"], None, "last")
+    if spec.causal and not pooling.pools and not labels:
         raise LoadError(f"{checkpoint.name} is a decoder whose modules.json names no pooling.")
     if config.output_attentions:
         if spec.causal:
@@ -57,7 +64,7 @@ def build_text(source: ModelSource) -> Build:
             lambda _, each: each.with_mixer(output_heads=range(each.mixer.heads))
         )
     encoder = Encoder(spec, readout, keeps_states=config.output_hidden_states)
-    return encoder_build(
+    build = encoder_build(
         source,
         encoder,
         lambda build, _: EncoderModel(build.config, encoder, source.tokenizer, pooling, labels),
@@ -68,6 +75,7 @@ def build_text(source: ModelSource) -> Build:
         unit="tokens",
         id_limits={"tokens": spec.tokens.vocab_size, "types": spec.tokens.segment_types},
     )
+    return replace(build, parameters=ParameterReader(checkpoint, family, encoder))
 
 
 def build_media(source: ModelSource) -> Build:

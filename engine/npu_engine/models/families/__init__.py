@@ -8,6 +8,7 @@ from npu_engine.models.config_keys import check_storage
 from npu_engine.models.families import (
     bart,
     bert,
+    decoder_scores,
     distilbert,
     exaone,
     exported,
@@ -85,6 +86,8 @@ def family_of(checkpoint: Checkpoint, model_impl: ModelImpl = "auto") -> Family:
     family = family or _traced_family(checkpoint, model_type, model_impl)
     if family is t5.T5 and (checkpoint.has_modules or architecture.endswith("EncoderModel")):
         family = t5.T5_ENCODER
+    if family.pipeline == "generate" and architecture.endswith(bert.SEQUENCE):
+        family = decoder_scores.with_labels(family)
     # sentence-transformers takes any architecture's hidden states.
     endings = (*family.architectures, *(["Model"] if checkpoint.has_modules else []))
     if architecture and not architecture.endswith(endings):

@@ -1,6 +1,6 @@
 """Tokenizes an encoder's inputs, and refuses or cuts those that are too long."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tokenizers import Encoding
 
@@ -45,6 +45,33 @@ class InputTokenizer:
             framed = self._tokenizer.frame(*[*before, bare])
             self._check_some(index, len(framed))
             yield framed
+
+    def encode_within(
+        self, texts: Sequence[str], write: Callable[[str], list[int]], max_tokens: int | None
+    ) -> Iterator[list[int]]:
+        """As `encode`, where `write` gives the tokens of a prompt that holds a text."""
+        room = self._context - len(write(""))
+        if room < 1:
+            raise ContextLengthError(
+                self._context, "the query leaves no room for a document", "query"
+            )
+        must_fit = max_tokens is None or max_tokens > room
+        for index, bare in enumerate(self.encode_bare(texts, must_fit)):
+            text = texts[index][self._kept(self._context * _CHARACTERS_PER_TOKEN)]
+            kept = min(len(bare), max_tokens or len(bare))
+            # A text's tokens may differ within the prompt, so only the whole can be counted.
+            while (excess := len(ids := write(self._cut(text, bare, kept))) - self._context) > 0:
+                if must_fit:
+                    self._allow_cut(index, f"{len(ids)} tokens")
+                kept -= excess
+            yield ids
+
+    def _cut(self, text: str, encoding: Encoding, tokens: int) -> str:
+        if not 0 < tokens < len(encoding):
+            return text if tokens > 0 else ""
+        if self._tokenizer.keeps_tail:
+            return text[encoding.offsets[-tokens - 1][1] :]
+        return text[: encoding.offsets[tokens][0]]
 
     def encode_bare(self, texts: Sequence[str], must_fit: bool = True) -> Iterator[Encoding]:
         most = self._context * _CHARACTERS_PER_TOKEN

@@ -51,15 +51,20 @@ class LabelSet:
     names: list[str]
     problem: str | None
     head_input: HeadInput
+    pad_token: int | None = None
 
     @classmethod
     def of(cls, head: str, config: Any, head_input: HeadInput = "cls") -> "LabelSet":
         names = [config.id2label[n] for n in range(config.num_labels)] if head != MASKED else []
-        return cls(head, names, config.problem_type if head == SEQUENCE else None, head_input)
+        problem = config.problem_type if head == SEQUENCE else None
+        pad_token = config.pad_token_id if head_input == "last_unpadded" else None
+        return cls(head, names, problem, head_input, pad_token)
 
-    def pool(self, states: Array) -> Array:
+    def pool(self, tokens: Array, states: Array) -> Array:
         """[1, width]: what the head for a whole sequence is given."""
-        return states.mean(axis=0)[None] if self.head_input == "mean" else states[:1]
+        if self.head_input in ("cls", "mean"):
+            return states.mean(axis=0)[None] if self.head_input == "mean" else states[:1]
+        return states[[np.flatnonzero(tokens != self.pad_token).max(initial=0)]]
 
     def scores(self, logits: Array) -> Array:
         """As transformers' pipelines give them."""

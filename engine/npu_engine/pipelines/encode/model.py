@@ -23,6 +23,7 @@ from npu_engine.pipelines.encode.labels import (
     best_of,
     sigmoid,
 )
+from npu_engine.pipelines.encode.pair_template import PairTemplate
 from npu_engine.pipelines.encode.pooling import PoolingConfig
 from npu_engine.pipelines.encode.runner import TextItem
 from npu_engine.pipelines.served import Ability, TokenModel
@@ -87,6 +88,10 @@ class EncoderModel(TokenModel):
             pooling.dense[-1].columns if pooling.dense else spec.width * len(pooling.poolings)
         )
         self._pooling, self._labels, self._truncates = pooling, labels, config.auto_truncate
+        self._template = None
+        if (options := pooling.template_options) is not None:
+            allowed = config.allow_control_tokens
+            self._template = PairTemplate(tokenizer, pooling.prompt(), options, allowed)
         self._states, self._weights = encoder.body.states, encoder.body.weights
 
     def embed(
@@ -142,14 +147,14 @@ class EncoderModel(TokenModel):
         if max_tokens_per_doc is not None and max_tokens_per_doc < 1:
             message = f"max_tokens_per_doc must be at least 1, not {max_tokens_per_doc}."
             raise InvalidRequestError(message, "max_tokens_per_doc")
-        reader = self._reader(truncate, "documents")
-        reader.check_count(documents)
-        (asked,) = self._reader(False, "query").encode_bare([self._pooling.prompt() + query])
         activations = {None: self._pooling.score_activation, True: "Identity", False: "Sigmoid"}
         activate = _SCORE_ACTIVATIONS[activations[raw_scores]]
-        pairs = map(self._arrays, reader.encode(documents, asked, max_tokens_per_doc))
+        pairs = self._pairs(query, documents, truncate, max_tokens_per_doc)
         pool = cast(LabelSet, self._labels).pool
-        items = [TextItem(len(tokens), tokens, types, pool, activate) for tokens, types in pairs]
+        items = [
+            TextItem(len(tokens), tokens, types, partial(pool, tokens), activate)
+            for tokens, types in pairs
+        ]
         return EncoderJob(self.name, items, lambda _, item: float(item.result[0, 0]))
 
     def classify(
@@ -172,8 +177,9 @@ class EncoderModel(TokenModel):
             places, offsets = self._labelled_places(labels, encoding), encoding.offsets
             spans.append([offsets[place] for place in places])
             take = partial(np.take, indices=np.array(places, int), axis=0)
-            pick = labels.pool if labels.head == SEQUENCE else take
-            items.append(TextItem(len(encoding), *self._arrays(encoding), pick, reduce))
+            tokens, types = self._arrays(encoding)
+            pick = partial(labels.pool, tokens) if labels.head == SEQUENCE else take
+            items.append(TextItem(len(tokens), tokens, types, pick, reduce))
         if labels.head == MASKED and (masks := sum(map(len, spans))) > MAX_MASKS:
             raise InvalidRequestError(
                 f"input has {masks} masks; the limit is {MAX_MASKS}.", "input"
@@ -256,6 +262,19 @@ class EncoderModel(TokenModel):
         rows = [
             np.array(self.check_ids(reader.fit_ids(*each), "input"), np.int32) for each in lists
         ]
+        return [(tokens, np.zeros_like(tokens)) for tokens in rows]
+
+    def _pairs(
+        self, query: str, documents: Sequence[str], truncate: bool | None, max_tokens: int | None
+    ) -> list[tuple[Array, Array]]:
+        reader = self._reader(truncate, "documents")
+        reader.check_count(documents)
+        prompt = "" if self._template else self._pooling.prompt()
+        (asked,) = self._reader(False, "query").encode_bare([prompt + query])
+        if not self._template:
+            return list(map(self._arrays, reader.encode(documents, asked, max_tokens)))
+        prompts = reader.encode_within(documents, partial(self._template.encode, query), max_tokens)
+        rows = [np.array(self.check_ids(ids, "documents"), np.int32) for ids in prompts]
         return [(tokens, np.zeros_like(tokens)) for tokens in rows]
 
     def _arrays(self, encoding: Encoding) -> tuple[Array, Array]:

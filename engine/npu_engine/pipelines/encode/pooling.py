@@ -8,6 +8,7 @@ import numpy as np
 
 from npu_engine.device.arrays import Array
 from npu_engine.errors import LoadError
+from npu_engine.models.families.bert import SEQUENCE
 from npu_engine.models.spec import DenseSpec
 from npu_engine.weights.checkpoint import Checkpoint
 
@@ -57,6 +58,10 @@ class PoolingConfig:
     prompts: Mapping[str, str] = field(default_factory=dict)
     default_prompt: str | None = None
     score_activation: str = "Sigmoid"
+    # A reranker may be a language model: the ids of its "yes" and, if it has one, its "no".
+    score_tokens: Sequence[int] = ()
+    # If a pair is written by the chat template, that template's options.
+    template_options: Mapping[str, Any] | None = None
 
     def prompt(self, name: str | None = None) -> str:
         return self.prompts.get(name or self.default_prompt or "", "")
@@ -71,7 +76,6 @@ def read_pooling_config(checkpoint: Checkpoint) -> PoolingConfig:
     with checkpoint.reading("its sentence-transformers files"):
         transformer = checkpoint.settings("sentence_bert_config.json") or {}
         whole = checkpoint.settings("config_sentence_transformers.json") or {}
-        _check_plain_text(transformer)
         config = checkpoint.raw_config
         activation = (
             whole.get("activation_fn")
@@ -90,18 +94,33 @@ def read_pooling_config(checkpoint: Checkpoint) -> PoolingConfig:
         )
         for index, module in enumerate(checkpoint.settings("modules.json") or ()):
             _add_module(pooling, index, module, checkpoint)
+        is_reranker = bool(pooling.score_tokens) or checkpoint.architecture.endswith(SEQUENCE)
+        _read_input_form(pooling, transformer, takes_pairs=is_reranker and not pooling.pools)
     return pooling
 
 
-def _check_plain_text(transformer: Mapping[str, Any]) -> None:
-    """With any of these, sentence-transformers would take other tokens, or other outputs."""
-    if "message" in (transformer.get("modality_config") or {}):
-        raise ValueError("its modality_config wraps texts as messages, which is not supported")
+def _read_input_form(
+    pooling: PoolingConfig, transformer: Mapping[str, Any], takes_pairs: bool
+) -> None:
+    """Refuses what would make sentence-transformers take other tokens, or other outputs."""
+    if (message := (transformer.get("modality_config") or {}).get("message")) is not None:
+        if not takes_pairs:
+            raise ValueError("its modality_config wraps texts as messages, as only a reranker may")
+        _require(message, "format", "flat")
+        others = dict(transformer.get("processing_kwargs") or {})
+        options = dict(others.pop("chat_template", {}))
+        pooling.template_options = {
+            "add_generation_prompt": options.pop("add_generation_prompt", False)
+        }
+        transformer = {**transformer, "processing_kwargs": others or options}
     for key in filter(transformer.get, _UNSUPPORTED):
         raise ValueError(f"{key} is not supported")
     text = (transformer.get("modality_config") or {}).get("text") or {}
     _require(text, "method_output_name", "last_hidden_state", "logits")
-    _require(transformer, "transformer_task", "feature-extraction", "sequence-classification")
+    tasks = ["feature-extraction", "sequence-classification"]
+    _require(
+        transformer, "transformer_task", *(["text-generation"] if pooling.score_tokens else tasks)
+    )
 
 
 def _require(settings: Mapping[str, Any], key: str, *supported: str) -> None:
@@ -112,10 +131,12 @@ def _require(settings: Mapping[str, Any], key: str, *supported: str) -> None:
 def _add_module(
     pooling: PoolingConfig, index: int, module: Mapping[str, Any], checkpoint: Checkpoint
 ) -> None:
-    """They must come as: the transformer, a pooling, any dense layers, and a normalization."""
-    later = () if pooling.normalizes else ("Dense", "Normalize")
+    """After the transformer: a LogitScore, or a pooling, any dense layers and a normalization."""
+    later = () if pooling.normalizes or pooling.score_tokens else ("Dense", "Normalize")
     kind = _one_of(
-        module["type"], [("Transformer",), ("Pooling",), later][min(index, 2)], checkpoint
+        module["type"],
+        [("Transformer",), ("Pooling", "LogitScore"), later][min(index, 2)],
+        checkpoint,
     )
     folder = module["path"]
     if "/" in folder or folder.startswith(".") or (kind == "Transformer" and folder):
@@ -127,6 +148,11 @@ def _add_module(
         modes = [modes] if isinstance(modes, str) else modes
         pooling.poolings = [_one_of(mode, list(POOLINGS), checkpoint) for mode in modes]
         pooling.pools, pooling.pools_prompt = True, config.get("include_prompt", True)
+    elif kind == "LogitScore":
+        config = checkpoint.settings(f"{folder}/config.json")
+        _require(config, "module_input_name", "causal_logits")
+        no = config.get("false_token_id")
+        pooling.score_tokens = [int(config["true_token_id"]), *([] if no is None else [int(no)])]
     elif kind == "Dense":
         config = checkpoint.settings(f"{folder}/config.json")
         if config.get("use_residual"):
