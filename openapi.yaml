@@ -395,7 +395,8 @@ paths:
   /v1/forecast:
     post:
       summary: Create Forecast
-      description: Sample paths that continue a time series, with their mean and quantiles.
+      description: 'How a time series continues: its mean, quantiles and any sample
+        paths.'
       operationId: create_forecast
       requestBody:
         content:
@@ -2069,6 +2070,12 @@ components:
             type: array
           - type: 'null'
           title: Static Real Features
+        prediction_length:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Prediction Length
+          description: Steps to forecast. By default, the model's own.
         model:
           anyOf:
           - type: string

@@ -20,6 +20,10 @@ STATE_TABLE = (
 )
 
 
+# The `query_bias`, `key_bias` and `distance_buckets` of `ops.attention`.
+TokenBias = tuple[Tensor | None, Tensor | None, Tensor | None]
+
+
 @dataclass(frozen=True)
 class AttentionMetadata:
     """What every layer needs to know about a step's tokens."""
@@ -34,6 +38,7 @@ class AttentionMetadata:
     distance_bias: Tensor | None
     attention_weights: list[Tensor] = field(default_factory=list)  # Layers add to it.
     window_end: Tensor | None = None  # The `kv_end` of layers whose window has two sides.
+    key_bias: Tensor | None = None  # [batch, tokens, heads]: added to the scores of each key.
 
 
 class KvLayer(nn.Module):
@@ -70,6 +75,7 @@ class AttentionBase(KvLayer):
         kv_end: Tensor | None,
         bias: Tensor | None = None,
         sinks: Tensor | None = None,
+        token_bias: TokenBias = (None, None, None),
     ) -> Tensor:
         spec, (table, consecutive) = self.spec, self._blocks(metadata)
         where = (self.cache, metadata.positions, table, spec.head_dim, self.window)
@@ -85,9 +91,10 @@ class AttentionBase(KvLayer):
                 kv_end,
                 bias,
                 consecutive,
+                *token_bias,
             )
             metadata.attention_weights.append(weights)
-        scoring = (spec.scale, spec.softcap, sinks, kv_end, bias, consecutive)
+        scoring = (spec.scale, spec.softcap, sinks, kv_end, bias, consecutive, *token_bias)
         mixed: Tensor = self.output(ops.attention(queries, *where, *scoring), metadata.adapters)
         return mixed
 
@@ -113,9 +120,12 @@ class Attention(AttentionBase):
         table, consecutive = self._blocks(metadata)
         where = (metadata.positions, table, spec.head_dim, self.window, consecutive)
         ops.cache_update(self.cache, keys, values, *where)
+        token_bias = (None, metadata.key_bias, None)
         is_two_sided = self.window and metadata.window_end is not None
         kv_end = metadata.window_end if is_two_sided else metadata.kv_end
-        return self._attend(queries, metadata, kv_end, metadata.distance_bias, self.sinks)
+        return self._attend(
+            queries, metadata, kv_end, metadata.distance_bias, self.sinks, token_bias
+        )
 
 
 class CrossAttention(AttentionBase):

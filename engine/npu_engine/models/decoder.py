@@ -62,7 +62,7 @@ class Decoder(Stack):
     def __init__(
         self, spec: DecoderSpec, takes_adapters: bool = False, head: nn.Module | None = None
     ) -> None:
-        """A `head` of another kind must also call its linear layer `logits`."""
+        """A `head` of another kind that is one linear layer must also call it `logits`."""
         super().__init__(spec, spec.encoder, keeps_states=False)
         self.takes_adapters = takes_adapters
         self.head = head or SamplingHead(spec)

@@ -5,9 +5,11 @@ from typing import cast
 from torch import Tensor, nn
 
 from npu_engine.models.audio_fronts import FrameEmbed, SpectrogramEmbed
+from npu_engine.models.feed_forward import ResidualMlp
 from npu_engine.models.layers import Embedding, Linear, Norm, norm_if
 from npu_engine.models.spec import (
     FeatureEmbedSpec,
+    PatchEmbedSpec,
     SpectrogramEmbedSpec,
     StackSpec,
     TokenEmbedSpec,
@@ -21,6 +23,8 @@ def create_embed(stack: StackSpec) -> nn.Module:
             return TokenEmbed(spec, stack)
         case FeatureEmbedSpec():
             return FeatureEmbed(spec, stack)
+        case PatchEmbedSpec():
+            return ResidualMlp(spec.mlp, 2 * spec.size, stack.width)
         case SpectrogramEmbedSpec():
             return SpectrogramEmbed(spec, stack)
         case WaveformEmbedSpec():

@@ -34,6 +34,7 @@ Pipeline = Literal[
     "whisper",
     "ctc",
     "forecast",
+    "forecast_quantiles",
 ]
 HeadInput = Literal["cls", "mean", "last", "last_unpadded"]
 

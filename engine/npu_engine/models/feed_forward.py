@@ -24,6 +24,24 @@ class Mlp(nn.Module):
         return result
 
 
+class ResidualMlp(nn.Module):
+    """An MLP from one width to another, beside a linear layer. It is small, and stays float32."""
+
+    def __init__(self, spec: MlpSpec, depth: int, columns: int) -> None:
+        super().__init__()
+        self.activation = spec.activation
+        self.up = Linear(depth, spec.width, spec.bias)
+        self.down = Linear(spec.width, columns, spec.bias)
+        self.skip = Linear(depth, columns, spec.bias)
+        for linear in (self.up, self.down, self.skip):
+            linear.keeps_float32 = True
+
+    def forward(self, features: Tensor) -> Tensor:
+        hidden = ops.activate(self.up(features, None), self.activation, None)
+        result: Tensor = self.skip(features, None) + self.down(hidden, None)
+        return result
+
+
 class Affine(nn.Module):
     """A weight and its bias, for an op that takes them whole."""
 

@@ -133,6 +133,18 @@ class FeatureEmbedSpec:
 
 
 @dataclass(frozen=True)
+class PatchEmbedSpec:
+    """Runs of a series' values stand in for tokens, each followed by which were observed."""
+
+    size: int
+    stride: int
+    mlp: MlpSpec
+
+    def __post_init__(self) -> None:
+        _check_sizes(input_patch_size=self.size, input_patch_stride=self.stride)
+
+
+@dataclass(frozen=True)
 class SpectrogramEmbedSpec:
     mel_bins: int
 
@@ -160,7 +172,9 @@ class WaveformEmbedSpec:
         return frames
 
 
-EmbedSpec = TokenEmbedSpec | FeatureEmbedSpec | SpectrogramEmbedSpec | WaveformEmbedSpec
+EmbedSpec = (
+    TokenEmbedSpec | FeatureEmbedSpec | PatchEmbedSpec | SpectrogramEmbedSpec | WaveformEmbedSpec
+)
 
 
 @dataclass(frozen=True)
@@ -246,3 +260,24 @@ class DecoderSpec(StackSpec):
 @dataclass(frozen=True, kw_only=True)
 class ForecasterSpec(DecoderSpec):
     categories: Sequence[tuple[int, int]]  # Of each static one: its count of values, and a width.
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantileForecasterSpec(DecoderSpec):
+    """Its decoder takes one token, and its head gives every quantile of every step."""
+
+    encoder: StackSpec
+    history: int  # The most values that it is given.
+    steps: int
+    quantiles: Sequence[float]
+    start_token: int
+    has_register: bool  # One more token, after the patches.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_sizes(context_length=self.history, prediction_length=self.steps)
+
+    @property
+    def patches(self) -> PatchEmbedSpec:
+        assert isinstance(self.encoder.embed, PatchEmbedSpec)
+        return self.encoder.embed

@@ -104,6 +104,7 @@ class Body(nn.Module):
         wants_weights: Tensor | None = None,
         rope_angles: Tensor | None = None,
         window_end: Tensor | None = None,
+        key_bias: Tensor | None = None,
         **tables: Tensor,
     ) -> tuple[Tensor, ...]:
         angles = {
@@ -121,6 +122,7 @@ class Body(nn.Module):
             angles,
             bias,
             window_end=window_end,
+            key_bias=key_bias,
         )
         x, states = embeddings, []
         for layer in self.layers:

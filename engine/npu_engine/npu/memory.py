@@ -21,6 +21,8 @@ def count_parameters(module: nn.Module) -> int:
 
 def head_parameters(network: Network) -> int:
     if isinstance(network, Decoder):
+        if "head.logits" not in network.linears:
+            return count_parameters(network.head)
         vocabulary, width = network.linears["head.logits"].weight.shape
         return round_up(vocabulary, LANES) * width
     return count_parameters(getattr(network, "readout", nn.Identity()))

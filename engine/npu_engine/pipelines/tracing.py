@@ -21,8 +21,9 @@ def trace_body(
     path: str,
     table_widths: Mapping[str, int],
     others: Mapping[str, Input] | None = None,
+    output: str = "hidden",
 ) -> TracedModule:
-    """From "embeddings" to "hidden", and whatever else was compiled in."""
+    """From "embeddings" to `output`, and whatever else was compiled in."""
     stack = network.get_submodule(path.removesuffix("body").rstrip("."))
     assert isinstance(stack, Stack)
     spec, body = stack.spec, stack.body
@@ -37,4 +38,4 @@ def trace_body(
     }
     if STATE_TABLE in inputs:
         inputs[STATE_TABLE] = Input((*ROWS, 2), torch.int32)
-    return TracedModule(network, path, inputs, ["hidden", *body.states, *body.weights])
+    return TracedModule(network, path, inputs, [output, *body.states, *body.weights])

@@ -114,6 +114,8 @@ def test_a_seed_gives_the_same_paths_however_they_are_batched(server, tmp_path):
         assert engine.forecast(Series(**shorter), 1, seed=5).samples.tolist() == [
             reply["samples"][0][:4]
         ]
+        fewer = engine.forecast(Series(**fields, prediction_length=4), 1, seed=5)
+        assert fewer.samples.tolist() == [reply["samples"][0][:4]]
 
 
 @pytest.mark.parametrize(
@@ -130,6 +132,7 @@ def test_a_seed_gives_the_same_paths_however_they_are_batched(server, tmp_path):
         ("future_time_features", [[1, 2]] * 21, "[1 to 20, 2]"),
         ("static_categorical_features", [3, 0], "below [3, 5]"),
         ("static_real_features", [], "[1], but it has [0]"),
+        ("prediction_length", 21, "1 to 20"),
         ("num_samples", 1001, "1 to 1000"),
     ],
 )

@@ -25,6 +25,7 @@ _BUILDERS: dict[Pipeline, Callable[[ModelSource], Build]] = {
     "whisper": transcribe.build_whisper,
     "ctc": transcribe.build_ctc,
     "forecast": forecast.build_forecaster,
+    "forecast_quantiles": forecast.build_quantile_forecaster,
 }
 
 

@@ -8,6 +8,7 @@ from npu_engine.models.config_keys import check_storage
 from npu_engine.models.families import (
     bart,
     bert,
+    chronos,
     decoder_scores,
     distilbert,
     exaone,
@@ -84,6 +85,8 @@ def family_of(checkpoint: Checkpoint, model_impl: ModelImpl = "auto") -> Family:
         )
         family = None if model_impl == "transformers" else FAMILIES.get(model_type)
     family = family or _traced_family(checkpoint, model_type, model_impl)
+    if family is t5.T5 and architecture in chronos.CHRONOS_BOLT.architectures:
+        family = chronos.CHRONOS_BOLT
     if family is t5.T5 and (checkpoint.has_modules or architecture.endswith("EncoderModel")):
         family = t5.T5_ENCODER
     if family.pipeline == "generate" and architecture.endswith(bert.SEQUENCE):

@@ -1,1 +1,1 @@
-"""Forecasts a time series, as sample paths that are rows of the decoder's batch."""
+"""Forecasts a time series, as sample paths that are rows of a decoder's batch, or as quantiles."""

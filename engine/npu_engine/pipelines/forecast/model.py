@@ -2,8 +2,9 @@
 
 import hashlib
 import secrets
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -29,6 +30,19 @@ class Prediction:
     samples: Array
     # Of the distribution that each value was drawn from, as transformers gives them: unscaled.
     parameters: dict[str, Array]
+    # By share, each [steps]: from a model that gives these, and so has no samples.
+    quantiles: dict[float, Array] = field(default_factory=dict)
+
+    def mean(self) -> Array:
+        """For each step. The median stands in for it if there are no samples."""
+        return self.quantiles[0.5] if self.quantiles else np.asarray(self.samples.mean(axis=0))
+
+    def quantile(self, share: float) -> Array:
+        """For each step. Between a model's own quantiles it is linear, and beyond them level."""
+        if not self.quantiles:
+            return np.asarray(np.quantile(self.samples, share, axis=0))
+        by_step = zip(*self.quantiles.values(), strict=True)
+        return np.array([np.interp(share, list(self.quantiles), values) for values in by_step])
 
 
 class PathPolicy(Policy):
@@ -103,13 +117,25 @@ class ForecastJob(DecodeJob, ResultJob[Prediction]):
         return Prediction(stacked([path.drawn for path in self._paths]), parameters)
 
 
-class ForecastModel(ServedModel):
+class ForecastModel(ServedModel, ABC):
     """`max_model_len` is the most steps that it forecasts."""
 
+    quantile_range = (0.0, 1.0)  # The shares whose quantiles it can tell.
+
+    def __init__(self, name: str, horizon: int) -> None:
+        super().__init__(name, horizon, ["forecast"])
+
+    @abstractmethod
+    def forecast(
+        self, series: Series, samples: int | None = None, seed: int | None = None
+    ) -> ResultJob[Prediction]: ...
+
+
+class SamplingForecastModel(ForecastModel):
     def __init__(
         self, name: str, horizon: int, config: Any, category_tables: Sequence[Array]
     ) -> None:
-        super().__init__(name, horizon, ["forecast"])
+        super().__init__(name, horizon)
         self._config, self._tables = config, category_tables
 
     def forecast(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,21 @@ class Series:
     future_time_features: Any = None  # [steps, features]. It says how far to forecast.
     static_categorical_features: Any = None
     static_real_features: Any = None
+    prediction_length: int | None = None  # How many steps to forecast, if not the model's own.
+
+    def steps(self, usual: int, most: int) -> int:
+        steps = usual if self.prediction_length is None else self.prediction_length
+        if not isinstance(steps, Integral) or not 1 <= steps <= most:
+            message = f"prediction_length must be from 1 to {most}, not {steps}."
+            raise InvalidRequestError(message, "prediction_length")
+        return int(steps)
+
+    def values_alone(self) -> Array:
+        """[time], for a model that takes one variable and no features."""
+        for name, given in vars(self).items():
+            if name.endswith("_features") and given is not None:
+                raise InvalidRequestError(f"This model takes no {name}; leave that out.", name)
+        return _read(self, "past_values", (range(1, 2**31),), gaps=True)
 
 
 class ScaledSeries:
@@ -38,7 +54,7 @@ class ScaledSeries:
         values = _read(series, "past_values", by_time, gaps=True).reshape(-1, variables)
         past = _read(series, "past_time_features", (len(values), clocks))[-context:]
         self._future = _read(series, "future_time_features", (range(1, horizon + 1), clocks))
-        self.steps = len(self._future)
+        self.steps = series.steps(len(self._future), len(self._future))
 
         seen = ~np.isnan(values[-history:])
         values = np.where(seen, values[-history:], 0)

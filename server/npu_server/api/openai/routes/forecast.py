@@ -5,11 +5,10 @@ import uuid
 from dataclasses import fields
 from typing import Annotated, Literal
 
-import numpy as np
 from fastapi import APIRouter
 from pydantic import Field
 
-from npu_engine import Series
+from npu_engine import InvalidRequestError, Series
 from npu_server.api.bridge import BridgeWithRoom
 from npu_server.api.openai.replies import JobReply
 from npu_server.api.openai.schemas.common import Envelope, expecting
@@ -29,6 +28,9 @@ class ForecastBody(QueuedBody):
     future_time_features: Table | None = Field(None, description="A row for each step to forecast.")
     static_categorical_features: Row | None = None
     static_real_features: Row | None = None
+    prediction_length: int | None = Field(
+        None, description="Steps to forecast. By default, the model's own."
+    )
     model: str | None = Field(None, description="By default, the first forecaster served.")
     num_samples: int | None = Field(None, description="By default, as the model's config says.")
     quantiles: Annotated[list[Share], Field(max_length=100, fail_fast=True)] | None = None
@@ -44,22 +46,28 @@ class ForecastReply(Envelope):
 
 @router.post("/v1/forecast", response_model=ForecastReply)
 def create_forecast(body: ForecastBody, bridge: BridgeWithRoom) -> JobReply:
-    """Sample paths that continue a time series, with their mean and quantiles."""
+    """How a time series continues: its mean, quantiles and any sample paths."""
     queueing, model = body.queueing(bridge.limits), bridge.engine.forecaster(body.model)
     series = Series(**{field.name: getattr(body, field.name) for field in fields(Series)})
+    low, high = model.quantile_range
+    usual = [share for share in (0.1, 0.5, 0.9) if low <= share <= high]
+    shares = usual if body.quantiles is None else body.quantiles
+    if not all(low <= share <= high for share in shares):
+        raise InvalidRequestError(
+            f"{model.name} has quantiles from {low} to {high} only.", "quantiles"
+        )
     job = model.forecast(series, body.num_samples, body.seed)
 
     def render() -> ForecastReply:
-        samples = job.result().samples
-        shares = (0.1, 0.5, 0.9) if body.quantiles is None else body.quantiles
+        prediction = job.result()
         return {
             "id": f"forecast-{uuid.uuid4().hex}",
             "created": int(time.time()),
             "model": model.name,
             "object": "forecast",
-            "samples": samples.tolist(),
-            "mean": samples.mean(axis=0).tolist(),
-            "quantiles": {str(q): np.quantile(samples, q, axis=0).tolist() for q in shares},
+            "samples": prediction.samples.tolist(),
+            "mean": prediction.mean().tolist(),
+            "quantiles": {str(q): prediction.quantile(q).tolist() for q in shares},
         }
 
     return JobReply(bridge, queueing, job, render)
