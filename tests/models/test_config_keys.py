@@ -41,6 +41,7 @@ HARMLESS_IN = {
     **dict.fromkeys(("qwen2_vl", "qwen2_5_vl"), "use_sliding_window"),
     # The stored tensors show these. T5's class always ties, and its reader scales the last norm.
     "distilbert": "sinusoidal_pos_embds",
+    "deberta-v2": "norm_rel_ebd|share_att_key",
     "wav2vec2": "num_feat_extract_layers",
     "t5": "relative_attention_num_buckets|tie_word_embeddings|scale_decoder_outputs",
     # transformers works out a scale, and never applies it.
@@ -146,6 +147,7 @@ SLIDING = ["sliding_attention", "full_attention"]
         ("t5", {"is_causal": False}, "is_causal = False"),
         ("t5", {"is_decoder": True}, "is_decoder = True"),
         ("gemma2", {"use_bidirectional_attention": True}, "use_bidirectional"),
+        ("deberta-v2", {"conv_kernel_size": 3}, "conv_kernel_size = 3"),
         ("modernbert", {"head_dim": 8}, "head_dim = 8"),
         ("qwen2_vl", {"is_causal": False}, "is_causal = False"),
         ("gemma3", {"text_config": {"is_causal": False}}, "is_causal = False"),

@@ -61,7 +61,11 @@ def save_bolt(folder, **own):
     sizes = {"context_length": HISTORY, "prediction_length": STEPS, "quantiles": SHARES}
     sizes |= {"input_patch_size": PATCH, "input_patch_stride": PATCH, "use_reg_token": True}
     config = T5Config(
-        d_model=WIDTH, d_ff=INNER, d_kv=20, num_heads=3, vocab_size=2,
+        d_model=WIDTH,
+        d_ff=INNER,
+        d_kv=20,
+        num_heads=3,
+        vocab_size=2,
         num_layers=2,
         use_cache=False,
         num_decoder_layers=3,

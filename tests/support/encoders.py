@@ -32,6 +32,16 @@ _NO_IDS = dict.fromkeys(f"{name}_token_id" for name in ("pad", "bos", "eos", "cl
 SIZES = {
     **dict.fromkeys(("bert", "roberta", "xlm-roberta", "mpnet", "gte", "nomic_bert"), _BERT),
     "modernbert": _BERT | _NO_IDS | {"num_hidden_layers": 3, "local_attention": 22},
+    "deberta-v2": {  # As v3 has it.
+        **_BERT,
+        "relative_attention": True,
+        "position_buckets": 32,
+        "max_relative_positions": 200,
+        "pos_att_type": ["p2c", "c2p"],
+        "norm_rel_ebd": "layer_norm",
+        "share_att_key": True,
+        "position_biased_input": False,
+    },
     "distilbert": {"dim": 72, "hidden_dim": 106, "n_layers": 2, "n_heads": 3},
     "t5": _T5 | _ENDS | {"num_heads": 3},
     **dict.fromkeys(("bart", "pegasus"), _BART | _ENDS | {"max_position_embeddings": 320}),

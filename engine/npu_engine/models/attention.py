@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from npu_engine.device import ops
 from npu_engine.models.layers import Linear, norm_if, placeholder, state
-from npu_engine.models.spec import AttentionSpec, Rope, StackSpec
+from npu_engine.models.spec import AttentionSpec, Disentangled, Rope, StackSpec
 
 # The program inputs that hold block tables: for all of a sequence, for its sliding window, and
 # for the one block, its slot, that holds what its encoder wrote.
@@ -99,6 +99,22 @@ class AttentionBase(KvLayer):
         return mixed
 
 
+class DisentangledBias(nn.Module):
+    def __init__(self, spec: Disentangled, heads: int, head_dim: int) -> None:
+        super().__init__()
+        shape = (heads, head_dim, spec.num_buckets)
+        self.keys = placeholder(*shape) if spec.has_keys else None
+        self.queries = placeholder(*shape) if spec.has_queries else None
+        self.buckets = nn.Buffer(spec.buckets.clone())
+
+    def forward(self, queries: Tensor, keys: Tensor) -> TokenBias:
+        return (
+            None if self.keys is None else ops.linear_by_head(queries, self.keys),
+            None if self.queries is None else ops.linear_by_head(keys, self.queries),
+            self.buckets,
+        )
+
+
 class Attention(AttentionBase):
     def __init__(self, spec: AttentionSpec, stack: StackSpec) -> None:
         super().__init__(spec, stack, stack)
@@ -107,6 +123,9 @@ class Attention(AttentionBase):
         self.query_norm = norm_if(spec.qk_norm, spec.head_dim, stack.norm)
         self.key_norm = norm_if(spec.qk_norm, spec.head_dim, stack.norm)
         self.sinks = placeholder(spec.heads) if spec.sinks else None
+        self.relative = spec.disentangled and DisentangledBias(
+            spec.disentangled, spec.heads, spec.head_dim
+        )
 
     def forward(self, x: Tensor, metadata: AttentionMetadata) -> Tensor:
         spec = self.spec
@@ -120,7 +139,9 @@ class Attention(AttentionBase):
         table, consecutive = self._blocks(metadata)
         where = (metadata.positions, table, spec.head_dim, self.window, consecutive)
         ops.cache_update(self.cache, keys, values, *where)
-        token_bias = (None, metadata.key_bias, None)
+        token_bias = (
+            self.relative(queries, keys) if self.relative else (None, metadata.key_bias, None)
+        )
         is_two_sided = self.window and metadata.window_end is not None
         kv_end = metadata.window_end if is_two_sided else metadata.kv_end
         return self._attend(

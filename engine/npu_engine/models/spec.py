@@ -34,6 +34,16 @@ class Rope:
     attention_factor: float = 1.0
 
 
+@dataclass(frozen=True, eq=False)
+class Disentangled:
+    """DeBERTa's attention: each bucket of distances has a key and a query that tokens meet."""
+
+    buckets: Tensor  # [2 * reach + 1], by how far the key lies after the query.
+    num_buckets: int
+    has_keys: bool
+    has_queries: bool
+
+
 @dataclass(frozen=True)
 class NormSpec:
     eps: float
@@ -49,6 +59,7 @@ class AttentionSpec:
     head_dim: int
     scale: float  # Of the scores.
     rope: Rope | None = None
+    disentangled: Disentangled | None = None
     window: int | None = None  # With the token itself. If not causal, it sees as far ahead.
     qkv_bias: bool = False
     output_bias: bool = False
@@ -232,7 +243,9 @@ class StackSpec:
     @property
     def row_bytes(self) -> int:
         """About what one row's activations take at once."""
-        return 4 * (max(layer.feed_forward.width for layer in self.layers) + 4 * self.width)
+        mixer = self.layers[0].mixer
+        biases = 2 * mixer.heads * mixer.disentangled.num_buckets if mixer.disentangled else 0
+        return 4 * (max(biases, *(n.feed_forward.width for n in self.layers)) + 4 * self.width)
 
     @property
     def longest_window(self) -> int:

@@ -12,7 +12,7 @@ from npu_engine.loading.source import ModelSource
 from tests.support.checkpoints import edit_json
 from tests.support.encoders import TEXTS, TYPED, save_model
 
-HEADED = ["bert", "distilbert", "roberta", "mpnet", "modernbert", "nomic_bert", "gte"]
+HEADED = ["bert", "distilbert", "roberta", "mpnet", "modernbert", "nomic_bert", "gte", "deberta-v2"]
 KINDS = [*HEADED, "xlm-roberta"]
 
 
@@ -154,3 +154,17 @@ def test_gte_under_the_prefix_of_its_first_checkpoints(tmp_path):
     with exact(tmp_path) as engine:
         (result,) = engine.run(engine.encoder().pool([TEXTS[1]]))
     np.testing.assert_allclose(result.last, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize(("term", "executor"), [("c2p", "native"), ("p2c", "reference")])
+def test_deberta_with_its_other_options(tmp_path, term, executor):
+    auto, text = "AutoModelForMaskedLM", "a<mask>" + "zq" * 20
+    options = {"position_buckets": -1, "max_relative_positions": 9, "pos_att_type": [term]}
+    options |= {"norm_rel_ebd": "none", "share_att_key": False, "position_biased_input": True}
+    save_model(tmp_path, "deberta-v2", auto, legacy=False, **options)
+    with exact(tmp_path, executor, max_model_len=48) as engine:
+        (result,) = engine.run(engine.encoder(ability="classify").classify([text]))
+    theirs = expected(tmp_path, auto, text).logits[0, 2].softmax(-1).topk(5).values
+    np.testing.assert_allclose(
+        [each.score for each in result.masks[0].candidates], theirs, atol=1e-4
+    )

@@ -9,6 +9,7 @@ from npu_engine.models.families import (
     bart,
     bert,
     chronos,
+    deberta,
     decoder_scores,
     distilbert,
     exaone,
@@ -40,6 +41,7 @@ from npu_engine.weights.checkpoint import Checkpoint
 FAMILIES = {
     "bart": bart.BART,
     "bert": bert.BERT,
+    "deberta-v2": deberta.DEBERTA_V2,
     "distilbert": distilbert.DISTILBERT,
     "exaone": exaone.EXAONE3,
     "exaone4": exaone.EXAONE4,
