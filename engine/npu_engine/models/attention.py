@@ -78,24 +78,14 @@ class AttentionBase(KvLayer):
         token_bias: TokenBias = (None, None, None),
     ) -> Tensor:
         spec, (table, consecutive) = self.spec, self._blocks(metadata)
-        where = (self.cache, metadata.positions, table, spec.head_dim, self.window)
+        lookup = (queries, self.cache, metadata.positions, table, spec.head_dim, self.window)
+        masks = (kv_end, bias, consecutive, *token_bias)
         if spec.output_heads and metadata.wants_weights is not None:
-            wants, heads = metadata.wants_weights, self.output_heads
-            weights = ops.attention_weights(
-                wants,
-                heads,
-                self.kv_context,
-                queries,
-                *where,
-                spec.scale,
-                kv_end,
-                bias,
-                consecutive,
-                *token_bias,
-            )
-            metadata.attention_weights.append(weights)
-        scoring = (spec.scale, spec.softcap, sinks, kv_end, bias, consecutive, *token_bias)
-        mixed: Tensor = self.output(ops.attention(queries, *where, *scoring), metadata.adapters)
+            wanted = (metadata.wants_weights, self.output_heads, self.kv_context)
+            operands = (*wanted, *lookup, spec.scale, *masks)
+            metadata.attention_weights.append(ops.attention_weights(*operands))
+        arguments = (*lookup, spec.scale, spec.softcap, sinks, *masks)
+        mixed: Tensor = self.output(ops.attention(*arguments), metadata.adapters)
         return mixed
 
 

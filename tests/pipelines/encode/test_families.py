@@ -64,7 +64,7 @@ def test_sequence_labels(tmp_path, kind, problem):
         assert result.label == names[logits.argmax().item()]
 
 
-@pytest.mark.parametrize("kind", HEADED)
+@pytest.mark.parametrize("kind", ["bert", "distilbert", "roberta", "mpnet", "modernbert"])
 def test_token_labels(tmp_path, kind):
     auto = "AutoModelForTokenClassification"
     save_model(tmp_path, kind, auto, num_labels=5)

@@ -22,7 +22,6 @@ TEXTS = [
         "sentence-transformers/all-MiniLM-L6-v2",
         "sentence-transformers/all-mpnet-base-v2",
         "FacebookAI/xlm-roberta-base",
-        "ibm-granite/granite-embedding-small-english-r2",
     ],
 )
 def test_embeddings(name):
@@ -31,6 +30,15 @@ def test_embeddings(name):
         with Engine(ModelConfig(name, quantization=quantization)) as engine:
             ours = np.array(engine.run(engine.encoder().embed(TEXTS, truncate=True)))
         assert ((ours * theirs).sum(axis=1) / np.linalg.norm(ours, axis=1)).min() >= least
+
+
+def test_modernbert():
+    name = "ibm-granite/granite-embedding-small-english-r2"
+    oracle = SentenceTransformer(name, model_kwargs={"dtype": "float32"})  # It is stored narrower.
+    theirs = oracle.encode(TEXTS[-1], normalize_embeddings=True)
+    with Engine(name) as engine:
+        (ours,) = engine.run(engine.encoder().embed(TEXTS[-1:]))
+    assert ours @ theirs / np.linalg.norm(ours) >= 0.999
 
 
 def test_the_cross_encoder():

@@ -61,7 +61,8 @@ def linear(
 @device_op(lambda x, weight: rows_of(x, len(weight) * weight.shape[2]), shared=("weight",))
 def linear_by_head(x: Tensor, weight: Tensor) -> Tensor:
     """Each head of `x` times its own matrix. `weight` is float32 [heads, depth, columns]."""
-    return (x.unflatten(-1, (len(weight), 1, -1)) @ weight).flatten(-3)
+    heads: Tensor = x.unflatten(-1, (len(weight), 1, -1))
+    return (heads @ weight).flatten(-3)
 
 
 def _projected(x: Tensor, weights: list[Tensor], gated: bool, *_: object) -> list[Tensor]:

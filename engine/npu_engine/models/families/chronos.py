@@ -40,7 +40,7 @@ def describe(config: Any, context: int) -> QuantileForecasterSpec:
     rows = (history - 1) // patches.size * patches.size // patches.stride + 1 + has_register
     if not 0 <= config.decoder_start_token_id <= has_register:
         raise unsupported("decoder_start_token_id", config.decoder_start_token_id)
-    changes = {
+    changes: dict[str, Any] = {
         "embed": TokenEmbedSpec(1 + has_register),
         "head": HeadSpec(len(quantiles) * steps),
         "encoder": replace(t5.describe_encoder(config, rows), embed=patches),

@@ -68,7 +68,7 @@ def _positions(checkpoint: Checkpoint, source: str, kind: str, spec: StackSpec) 
         table = layer_norm(table, [spec.width], weight, bias, spec.norm.eps)
     name = ("" if config.get("share_att_key") else "pos_") + ("key" if kind == "keys" else "query")
     projected = linear(table, *affine(f"{source}.{name}_proj"))
-    return projected.T.unflatten(0, (spec.layers[0].mixer.heads, -1)).contiguous()
+    return projected.T.reshape(spec.layers[0].mixer.heads, -1, len(table)).contiguous()
 
 
 def _pooled_labels(config: Any) -> list[DenseSpec]:

@@ -2,7 +2,6 @@
 
 import hashlib
 import secrets
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -93,7 +92,7 @@ def write_features(program: LoadedProgram, rows: Sequence[Row]) -> None:
 
 
 class ForecastJob(DecodeJob, ResultJob[Prediction]):
-    """Made by `ForecastModel.forecast`."""
+    """Made by `SamplingForecastModel.forecast`."""
 
     def __init__(
         self, model: str, series: ScaledSeries, distribution: str, samples: int, seed: int
@@ -117,7 +116,7 @@ class ForecastJob(DecodeJob, ResultJob[Prediction]):
         return Prediction(stacked([path.drawn for path in self._paths]), parameters)
 
 
-class ForecastModel(ServedModel, ABC):
+class ForecastModel(ServedModel):
     """`max_model_len` is the most steps that it forecasts."""
 
     quantile_range = (0.0, 1.0)  # The shares whose quantiles it can tell.
@@ -125,10 +124,10 @@ class ForecastModel(ServedModel, ABC):
     def __init__(self, name: str, horizon: int) -> None:
         super().__init__(name, horizon, ["forecast"])
 
-    @abstractmethod
     def forecast(
         self, series: Series, samples: int | None = None, seed: int | None = None
-    ) -> ResultJob[Prediction]: ...
+    ) -> ResultJob[Prediction]:
+        raise NotImplementedError
 
 
 class SamplingForecastModel(ForecastModel):
