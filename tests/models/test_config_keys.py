@@ -41,10 +41,13 @@ HARMLESS_IN = {
     **dict.fromkeys(("qwen2_vl", "qwen2_5_vl"), "use_sliding_window"),
     # The stored tensors show these. T5's class always ties, and its reader scales the last norm.
     "distilbert": "sinusoidal_pos_embds",
+    "deberta-v2": "norm_rel_ebd|share_att_key",
     "wav2vec2": "num_feat_extract_layers",
     "t5": "relative_attention_num_buckets|tie_word_embeddings|scale_decoder_outputs",
     # transformers works out a scale, and never applies it.
     "whisper": "scale_embedding",
+    # The first is for training, and the second for flash attention.
+    "modernbert": "sparse_pred.*|deterministic_flash_attn",
     # These are read with each request.
     **dict.fromkeys(("idefics3", "smolvlm", "gemma3", "paligemma"), "image_token_(id|index)"),
     "time_series_transformer": "lags_sequence|num_parallel_samples|scaling",
@@ -113,6 +116,7 @@ def test_transformers_reads_no_key_that_goes_unread_here(monkeypatch, kind):
         apply_shared_keys(config, family.describe(config, family.context(config)))
         for head in family.heads.values():
             head(config)
+        family.head_input(config)
         if family.vision:
             family.vision(config)
     assert len(theirs & ours) > 5
@@ -142,7 +146,9 @@ SLIDING = ["sliding_attention", "full_attention"]
         ("bert", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
         ("t5", {"is_causal": False}, "is_causal = False"),
         ("t5", {"is_decoder": True}, "is_decoder = True"),
-        ("mistral", {"is_causal": False}, "is_causal.* --max-model-len to at most 23"),
+        ("gemma2", {"use_bidirectional_attention": True}, "use_bidirectional"),
+        ("deberta-v2", {"conv_kernel_size": 3}, "conv_kernel_size = 3"),
+        ("modernbert", {"head_dim": 8}, "head_dim = 8"),
         ("qwen2_vl", {"is_causal": False}, "is_causal = False"),
         ("gemma3", {"text_config": {"is_causal": False}}, "is_causal = False"),
         ("gemma3", {"text_config": {"use_bidirectional_attention": True}}, "use_bidirectional"),

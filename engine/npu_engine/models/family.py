@@ -34,7 +34,9 @@ Pipeline = Literal[
     "whisper",
     "ctc",
     "forecast",
+    "forecast_quantiles",
 ]
+HeadInput = Literal["cls", "mean", "last", "last_unpadded"]
 
 # Takes the checkpoint, the module's name there, "weight" or "bias", and the spec.
 Reader = Callable[[Checkpoint, str, str, StackSpec], Tensor]
@@ -55,6 +57,8 @@ class Family:
     unused: tuple[str, ...] = ()
     # More of the checkpoint's modules that may hold a copy of the embedding table.
     tied: tuple[str, ...] = ()
+    # From a stored tensor's name to the one used here, if checkpoints differ in it.
+    rename: Callable[[str], str] = str
     # Names that its adapters may use instead.
     other_names: Mapping[str, str] = field(default_factory=dict)
     # The model type whose config class reads it, if transformers does not know its own.
@@ -67,6 +71,8 @@ class Family:
     architectures: tuple[str, ...] = ("ForCausalLM", "LMHeadModel")
     # An encoder's head for such a suffix, given the config.
     heads: Mapping[str, Callable[[Any], list[DenseSpec]]] = field(default_factory=dict)
+    # Which hidden states its head for a whole sequence is given.
+    head_input: Callable[[Any], HeadInput] = lambda _: "cls"
     vision: type[Vision] | None = None
     # For a family that pairs a tower with any of several language models: those, by model type.
     by_text_model: Mapping[str, "Family"] = field(default_factory=dict)
@@ -79,7 +85,7 @@ def with_vision(text_models: Mapping[str, Family], vision: type[Vision]) -> Fami
         def describe(config: Any, context: int) -> StackSpec:
             if vision.bidirectional == "prompt":  # This is what that key means there.
                 config.text_config.use_bidirectional_attention = False
-            require(config.text_config, **vision.text_requires)
+            require(config.text_config, use_bidirectional_attention=False, **vision.text_requires)
             config.text_config.tie_word_embeddings = config.tie_word_embeddings
             spec = text.describe and text.describe(config.text_config, context)
             assert isinstance(spec, DecoderSpec)

@@ -34,11 +34,22 @@ class Rope:
     attention_factor: float = 1.0
 
 
+@dataclass(frozen=True, eq=False)
+class Disentangled:
+    """DeBERTa's attention: each bucket of distances has a key and a query that tokens meet."""
+
+    buckets: Tensor  # [2 * reach + 1], by how far the key lies after the query.
+    num_buckets: int
+    has_keys: bool
+    has_queries: bool
+
+
 @dataclass(frozen=True)
 class NormSpec:
     eps: float
-    centered: bool = False  # Layer norm, with a bias, and not RMS norm.
+    centered: bool = False  # Layer norm, and not RMS norm.
     offset: float = 0.0  # Added to the stored weight.
+    bias: bool = True  # Only a centered one can have it.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +59,8 @@ class AttentionSpec:
     head_dim: int
     scale: float  # Of the scores.
     rope: Rope | None = None
-    window: int | None = None
+    disentangled: Disentangled | None = None
+    window: int | None = None  # With the token itself. If not causal, it sees as far ahead.
     qkv_bias: bool = False
     output_bias: bool = False
     qk_norm: bool = False
@@ -77,6 +89,7 @@ class MlpSpec:
     activation: str
     gated: bool = False
     bias: bool = False
+    down_bias: bool = False  # Even without `bias`.
 
     def __post_init__(self) -> None:
         _check_sizes(mlp_width=self.width)
@@ -103,6 +116,7 @@ class LayerSpec:
     feed_forward: MlpSpec | ExpertsSpec
     norm_place: NormPlace = "pre"
     cross: AttentionSpec | None = None  # To an encoder's output.
+    input_is_normed: bool = False  # Already, so that the mixer has no norm before it.
 
     def with_mixer(self, **changes: Any) -> Self:
         return replace(self, mixer=replace(self.mixer, **changes))
@@ -127,6 +141,18 @@ class FeatureEmbedSpec:
 
     features: int
     learned_positions: int
+
+
+@dataclass(frozen=True)
+class PatchEmbedSpec:
+    """Runs of a series' values stand in for tokens, each followed by which were observed."""
+
+    size: int
+    stride: int
+    mlp: MlpSpec
+
+    def __post_init__(self) -> None:
+        _check_sizes(input_patch_size=self.size, input_patch_stride=self.stride)
 
 
 @dataclass(frozen=True)
@@ -157,7 +183,9 @@ class WaveformEmbedSpec:
         return frames
 
 
-EmbedSpec = TokenEmbedSpec | FeatureEmbedSpec | SpectrogramEmbedSpec | WaveformEmbedSpec
+EmbedSpec = (
+    TokenEmbedSpec | FeatureEmbedSpec | PatchEmbedSpec | SpectrogramEmbedSpec | WaveformEmbedSpec
+)
 
 
 @dataclass(frozen=True)
@@ -215,7 +243,9 @@ class StackSpec:
     @property
     def row_bytes(self) -> int:
         """About what one row's activations take at once."""
-        return 4 * (max(layer.feed_forward.width for layer in self.layers) + 4 * self.width)
+        mixer = self.layers[0].mixer
+        biases = 2 * mixer.heads * mixer.disentangled.num_buckets if mixer.disentangled else 0
+        return 4 * (max(biases, *(n.feed_forward.width for n in self.layers)) + 4 * self.width)
 
     @property
     def longest_window(self) -> int:
@@ -244,3 +274,24 @@ class DecoderSpec(StackSpec):
 @dataclass(frozen=True, kw_only=True)
 class ForecasterSpec(DecoderSpec):
     categories: Sequence[tuple[int, int]]  # Of each static one: its count of values, and a width.
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantileForecasterSpec(DecoderSpec):
+    """Its decoder takes one token, and its head gives every quantile of every step."""
+
+    encoder: StackSpec
+    history: int  # The most values that it is given.
+    steps: int
+    quantiles: Sequence[float]
+    start_token: int
+    has_register: bool  # One more token, after the patches.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_sizes(context_length=self.history, prediction_length=self.steps)
+
+    @property
+    def patches(self) -> PatchEmbedSpec:
+        assert isinstance(self.encoder.embed, PatchEmbedSpec)
+        return self.encoder.embed

@@ -32,6 +32,15 @@ def test_embeddings(name):
         assert ((ours * theirs).sum(axis=1) / np.linalg.norm(ours, axis=1)).min() >= least
 
 
+def test_modernbert():
+    name = "ibm-granite/granite-embedding-small-english-r2"
+    oracle = SentenceTransformer(name, model_kwargs={"dtype": "float32"})  # It is stored narrower.
+    theirs = oracle.encode(TEXTS[-1], normalize_embeddings=True)
+    with Engine(name) as engine:
+        (ours,) = engine.run(engine.encoder().embed(TEXTS[-1:]))
+    assert ours @ theirs / np.linalg.norm(ours) >= 0.999
+
+
 def test_the_cross_encoder():
     name, query = "cross-encoder/ms-marco-MiniLM-L6-v2", "Where did Curie work?"
     with Engine(name) as engine:

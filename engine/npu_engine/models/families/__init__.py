@@ -8,6 +8,9 @@ from npu_engine.models.config_keys import check_storage
 from npu_engine.models.families import (
     bart,
     bert,
+    chronos,
+    deberta,
+    decoder_scores,
     distilbert,
     exaone,
     exported,
@@ -18,12 +21,14 @@ from npu_engine.models.families import (
     idefics,
     llama,
     midm,
+    modernbert,
     opt,
     phi,
     qwen,
     qwen_moe,
     qwen_vision,
     roberta,
+    rotary_bert,
     t5,
     time_series,
     traced,
@@ -36,6 +41,7 @@ from npu_engine.weights.checkpoint import Checkpoint
 FAMILIES = {
     "bart": bart.BART,
     "bert": bert.BERT,
+    "deberta-v2": deberta.DEBERTA_V2,
     "distilbert": distilbert.DISTILBERT,
     "exaone": exaone.EXAONE3,
     "exaone4": exaone.EXAONE4,
@@ -44,10 +50,13 @@ FAMILIES = {
     "gemma3_text": gemma.GEMMA3,
     "gpt2": gpt2.GPT2,
     "gpt_oss": gpt_oss.GPT_OSS,
+    "gte": rotary_bert.GTE,
     "llama": llama.LLAMA,
     "midm-bitext-S": midm.MIDM,
     "mistral": llama.MISTRAL,
+    "modernbert": modernbert.MODERNBERT,
     "mpnet": roberta.MPNET,
+    "nomic_bert": rotary_bert.NOMIC_BERT,
     "opt": opt.OPT,
     "pegasus": bart.PEGASUS,
     "phi": phi.PHI,
@@ -78,8 +87,12 @@ def family_of(checkpoint: Checkpoint, model_impl: ModelImpl = "auto") -> Family:
         )
         family = None if model_impl == "transformers" else FAMILIES.get(model_type)
     family = family or _traced_family(checkpoint, model_type, model_impl)
+    if family is t5.T5 and architecture in chronos.CHRONOS_BOLT.architectures:
+        family = chronos.CHRONOS_BOLT
     if family is t5.T5 and (checkpoint.has_modules or architecture.endswith("EncoderModel")):
         family = t5.T5_ENCODER
+    if family.pipeline == "generate" and architecture.endswith(bert.SEQUENCE):
+        family = decoder_scores.with_labels(family)
     # sentence-transformers takes any architecture's hidden states.
     endings = (*family.architectures, *(["Model"] if checkpoint.has_modules else []))
     if architecture and not architecture.endswith(endings):

@@ -23,6 +23,7 @@ from npu_engine.pipelines.encode.labels import (
     best_of,
     sigmoid,
 )
+from npu_engine.pipelines.encode.pair_template import PairTemplate
 from npu_engine.pipelines.encode.pooling import PoolingConfig
 from npu_engine.pipelines.encode.runner import TextItem
 from npu_engine.pipelines.served import Ability, TokenModel
@@ -87,6 +88,10 @@ class EncoderModel(TokenModel):
             pooling.dense[-1].columns if pooling.dense else spec.width * len(pooling.poolings)
         )
         self._pooling, self._labels, self._truncates = pooling, labels, config.auto_truncate
+        self._template = None
+        if (options := pooling.template_options) is not None:
+            allowed = config.allow_control_tokens
+            self._template = PairTemplate(tokenizer, pooling.prompt(), options, allowed)
         self._states, self._weights = encoder.body.states, encoder.body.weights
 
     def embed(
@@ -142,14 +147,13 @@ class EncoderModel(TokenModel):
         if max_tokens_per_doc is not None and max_tokens_per_doc < 1:
             message = f"max_tokens_per_doc must be at least 1, not {max_tokens_per_doc}."
             raise InvalidRequestError(message, "max_tokens_per_doc")
-        reader = self._reader(truncate, "documents")
-        reader.check_count(documents)
-        (asked,) = self._reader(False, "query").encode_bare([self._pooling.prompt() + query])
         activations = {None: self._pooling.score_activation, True: "Identity", False: "Sigmoid"}
         activate = _SCORE_ACTIVATIONS[activations[raw_scores]]
-        pairs = map(self._arrays, reader.encode(documents, asked, max_tokens_per_doc))
+        pairs = self._pairs(query, documents, truncate, max_tokens_per_doc)
+        pool = cast(LabelSet, self._labels).pool
         items = [
-            TextItem(len(tokens), tokens, types, _first_row, activate) for tokens, types in pairs
+            TextItem(len(tokens), tokens, types, partial(pool, tokens), activate)
+            for tokens, types in pairs
         ]
         return EncoderJob(self.name, items, lambda _, item: float(item.result[0, 0]))
 
@@ -172,8 +176,10 @@ class EncoderModel(TokenModel):
         for encoding in reader.encode(inputs):
             places, offsets = self._labelled_places(labels, encoding), encoding.offsets
             spans.append([offsets[place] for place in places])
-            pick = partial(np.take, indices=np.array(places, int), axis=0)
-            items.append(TextItem(len(encoding), *self._arrays(encoding), pick, reduce))
+            take = partial(np.take, indices=np.array(places, int), axis=0)
+            tokens, types = self._arrays(encoding)
+            pick = partial(labels.pool, tokens) if labels.head == SEQUENCE else take
+            items.append(TextItem(len(tokens), tokens, types, pick, reduce))
         if labels.head == MASKED and (masks := sum(map(len, spans))) > MAX_MASKS:
             raise InvalidRequestError(
                 f"input has {masks} masks; the limit is {MAX_MASKS}.", "input"
@@ -258,6 +264,19 @@ class EncoderModel(TokenModel):
         ]
         return [(tokens, np.zeros_like(tokens)) for tokens in rows]
 
+    def _pairs(
+        self, query: str, documents: Sequence[str], truncate: bool | None, max_tokens: int | None
+    ) -> list[tuple[Array, Array]]:
+        reader = self._reader(truncate, "documents")
+        reader.check_count(documents)
+        prompt = "" if self._template else self._pooling.prompt()
+        (asked,) = self._reader(False, "query").encode_bare([prompt + query])
+        if not self._template:
+            return list(map(self._arrays, reader.encode(documents, asked, max_tokens)))
+        prompts = reader.encode_within(documents, partial(self._template.encode, query), max_tokens)
+        rows = [np.array(self.check_ids(ids, "documents"), np.int32) for ids in prompts]
+        return [(tokens, np.zeros_like(tokens)) for tokens in rows]
+
     def _arrays(self, encoding: Encoding) -> tuple[Array, Array]:
         """Tokens and their segment types. RoBERTa has one type, whatever its tokenizer says."""
         types = np.array(encoding.type_ids, np.int32).clip(
@@ -285,7 +304,3 @@ class EncoderModel(TokenModel):
             Candidate(int(token), self.tokenizer.decode([int(token)]).strip(), score)
             for token, score in zip(ids, scores, strict=True)
         ]
-
-
-def _first_row(states: Array) -> Array:
-    return states[:1]
