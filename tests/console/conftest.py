@@ -96,13 +96,13 @@ def script(server, monkeypatch):
 @pytest.fixture
 def gate(monkeypatch):
     """Each decode step waits for a release, so a test decides how far an answer has come."""
-    gate, decode = threading.Semaphore(0), Runner.decode
+    gate, decode = threading.Semaphore(0), Runner.run_decode
 
     def decode_then_wait(*arguments):
         choices = decode(*arguments)  # This also sends what the step before it made.
         assert gate.acquire(timeout=60)
         return choices
 
-    monkeypatch.setattr(Runner, "decode", decode_then_wait)
+    monkeypatch.setattr(Runner, "run_decode", decode_then_wait)
     yield gate
     gate.release(10_000)

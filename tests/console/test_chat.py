@@ -91,7 +91,7 @@ def test_a_failure_within_a_stream_is_shown(page, script, monkeypatch):
         raise RuntimeError("The device broke.")
 
     script("x and much more")
-    monkeypatch.setattr(Runner, "decode", fail)
+    monkeypatch.setattr(Runner, "run_decode", fail)
     _, answer = send(page, "hello")
     expect(answer.get_by_role("alert")).to_contain_text("failed")
     expect(answer.locator(".content")).to_have_text("x")

@@ -95,7 +95,7 @@ def test_encoders(tmp_path):
 
 def test_a_call_that_breaks_a_rule_is_refused(long, monkeypatch):
     create = Runner.__init__
-    monkeypatch.setattr(Runner, "__init__", lambda *given: create(*given[:-1], {}))
+    monkeypatch.setattr(Runner, "__init__", lambda *given: create(*given[:-2], {}, None))
     with Engine(ModelConfig(long, **FLASH)) as engine:
         requests = [engine.model().request([5], PARAMS) for _ in range(3)]
         with pytest.raises(GenerationError, match="padding rows of block_table must hold scratch"):

@@ -23,7 +23,7 @@ def server(tiny, tmp_path_factory):
 @pytest.fixture
 def gated(tiny, monkeypatch):
     """Starts a server that runs one request at a time. Its decode steps wait for `gate`."""
-    gate, entered, decode = threading.Semaphore(0), threading.Event(), Runner.decode
+    gate, entered, decode = threading.Semaphore(0), threading.Event(), Runner.run_decode
 
     def wait_then_decode(*arguments):
         entered.set()
@@ -40,6 +40,6 @@ def gated(tiny, monkeypatch):
         server.gate, server.entered = gate, entered
         return server
 
-    monkeypatch.setattr(Runner, "decode", wait_then_decode)
+    monkeypatch.setattr(Runner, "run_decode", wait_then_decode)
     with ExitStack() as stack:
         yield start

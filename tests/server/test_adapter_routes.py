@@ -120,8 +120,8 @@ def test_the_gauge_names_running_and_waiting_adapters(tiny, root, monkeypatch):
             ("waiting_lora_adapters", waiting),
         ]
 
-    decode, seen = Runner.decode, []
-    monkeypatch.setattr(Runner, "decode", lambda *args: seen.append(gauge()) or decode(*args))
+    decode, seen = Runner.run_decode, []
+    monkeypatch.setattr(Runner, "run_decode", lambda *args: seen.append(gauge()) or decode(*args))
     config = ModelConfig(tiny, enable_lora=True, max_loras=1)
     with Engine(config) as engine, serve_in_thread(engine) as server:
         names = ['a"\\', "b", "c"]

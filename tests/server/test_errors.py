@@ -167,7 +167,7 @@ def test_request_ids(server):
 
 
 def test_a_failure_after_the_first_byte_raises_in_the_sdk(server, monkeypatch):
-    monkeypatch.setattr(Runner, "decode", lambda *_: 1 / 0)
+    monkeypatch.setattr(Runner, "run_decode", lambda *_: 1 / 0)
     options = {"model": "tiny", "prompt": "hello", "extra_body": {"ignore_eos": True}}
     stream = server.sdk.completions.create(stream=True, **options)
     next(stream)

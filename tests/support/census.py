@@ -99,6 +99,7 @@ _OWN = {
     "lfm2_moe": _CONV,
     "mamba2": {"num_heads": 8},
     "qwen4_exp_text": _INDEXER,
+    "youtu": {"pad_token_id": None},  # transformers zeroes that row of a table that it loads.
     "zamba": {"num_hidden_layers": 6, "attn_layer_period": 2, "attn_layer_offset": 0},
     "zamba2": {"layers_block_type": ["linear_attention", "hybrid"] * 2},
     "zaya": {"num_experts_per_tok": 1},

@@ -95,9 +95,9 @@ class CompiledNetwork:
         )
         self._remember = partial(cache.fetch, settings=[origin, shapes], sources=sources)
 
-    def check_once(self, check: Callable[[], None]) -> None:
+    def check_once(self, check: Callable[[], object]) -> None:
         """A check that these weights and programs have passed before is not run again."""
-        self._remember(type(None), lambda: (check(), NO_BYTES))
+        self._remember(bool, lambda: (check() is None, NO_BYTES))
 
     def load(
         self,

@@ -24,7 +24,8 @@ logger = logging.getLogger(__name__)
 
 Spec = TypeVar("Spec", bound=StackSpec)
 _ADAPTER_SETTINGS = ("enable_lora", "max_loras", "max_lora_rank")
-_FIRST_SETTINGS = {"model_impl": "native"}  # What artifacts mean by leaving a later setting out.
+# What an artifact means by leaving out a setting that came later.
+_FIRST_SETTINGS: dict[str, Any] = {"model_impl": "native"}
 
 
 class ModelSource:

@@ -157,7 +157,7 @@ def test_nan_fails_its_own_request_and_leaves_nothing_behind(tiny, tmp_path, qua
 def test_a_failed_step_fails_only_its_requests(engine, monkeypatch):
     expected = engine.generate("hello", SEEDED)
     with monkeypatch.context() as patch:
-        patch.setattr(Runner, "decode", lambda *_: 1 / 0)
+        patch.setattr(Runner, "run_decode", lambda *_: 1 / 0)
         with pytest.raises(GenerationError, match="division by zero"):
             engine.generate("hello", SEEDED)
     assert engine.generate("hello", SEEDED) == expected

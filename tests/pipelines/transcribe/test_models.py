@@ -157,7 +157,7 @@ def test_uploads_share_steps_and_give_what_they_do_alone(whisper, speech, monkey
     params = TranscriptionParams(word_times=True)
     sounds = [voice(3 + 4 * seed, seed=seed) for seed in range(4)]
     alone = [speech.transcribe(recording(sound), params) for sound in sounds]
-    steps = spy(monkeypatch, Runner, "decode")
+    steps = spy(monkeypatch, Runner, "run_decode")
     monkeypatch.setattr(job, "TURN_SECONDS", 0)
     config = ModelConfig(whisper, block_size=16, num_kv_blocks=5)
     with Engine(config, threads=3) as engine, ThreadPoolExecutor() as pool:
@@ -174,7 +174,7 @@ def test_uploads_share_steps_and_give_what_they_do_alone(whisper, speech, monkey
 
 def test_chat_steps_run_between_the_encoders_segments(tiny, whisper, monkeypatch):
     monkeypatch.setattr(job, "TURN_SECONDS", 0)
-    order, advance, decode = [], worker.run_for_a_turn, Runner.decode
+    order, advance, decode = [], worker.run_for_a_turn, Runner.run_decode
     chatting, submitted = threading.Event(), threading.Event()
 
     def record_decode(*arguments):
@@ -184,7 +184,7 @@ def test_chat_steps_run_between_the_encoders_segments(tiny, whisper, monkeypatch
         return decode(*arguments)
 
     monkeypatch.setattr(worker, "run_for_a_turn", lambda *a: order.append("e") or advance(*a))
-    monkeypatch.setattr(Runner, "decode", record_decode)
+    monkeypatch.setattr(Runner, "run_decode", record_decode)
     with Engine(tiny, ModelConfig(whisper, **SMALL)) as engine, ThreadPoolExecutor() as pool:
         pool.submit(engine.generate, "hi", SamplingParams(max_tokens=99, ignore_eos=True))
         assert chatting.wait(60)

@@ -193,7 +193,7 @@ def _scatter(graph: RowGraph, x: Array, dim: int, index: Array, values: Operand)
     x, index = np.moveaxis(x, dim, -1), np.moveaxis(index, dim, -1)
     hits = one_hot(graph, index, x.shape[-1])
     for n in range(index.shape[-1]):
-        value = np.moveaxis(values, dim, -1)[..., n, None] if np.ndim(values) else values
+        value = np.moveaxis(values, dim, -1)[..., [n]] if isinstance(values, np.ndarray) else values
         x = graph.apply("where", hits[..., n, :], value, x)
     return np.moveaxis(x, -1, dim)
 

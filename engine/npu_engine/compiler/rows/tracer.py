@@ -32,7 +32,7 @@ class Symbol(Tensor):
     """It has a tensor's shape and dtype, and its views share their addresses with it."""
 
     addresses: Tensor
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __new__(cls, addresses: Tensor, dtype: torch.dtype) -> Self:
         layout = {"strides": addresses.stride(), "storage_offset": addresses.storage_offset()}
@@ -41,7 +41,7 @@ class Symbol(Tensor):
         return symbol
 
     @classmethod
-    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:
         raise UntraceableError("it keeps a value from one call to the next")
 
 
@@ -49,7 +49,7 @@ class Weight(Tensor):
     """A parameter by its name, with no values."""
 
     path: str
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __new__(cls, path: str, shape: torch.Size) -> Self:
         weight: Self = Tensor._make_wrapper_subclass(cls, shape, dtype=torch.float32)
@@ -57,7 +57,7 @@ class Weight(Tensor):
         return weight
 
     @classmethod
-    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:
         raise UntraceableError("it reads a weight outside its forward pass")
 
 
@@ -68,7 +68,7 @@ class RowTracer(TorchDispatchMode):
     """
 
     def __init__(self, context: int, layers: dict[str, Callable[..., Any]]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.graph = RowGraph()
         self._context, self._layers = context, layers
         self._weights: dict[str, Array] = {}

@@ -1,6 +1,6 @@
 """The supported families, by the `model_type` in config.json."""
 
-from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
+from transformers import CONFIG_MAPPING
 
 from npu_engine.config import ModelImpl
 from npu_engine.errors import LoadError
@@ -106,7 +106,7 @@ def family_of(checkpoint: Checkpoint, model_impl: ModelImpl = "auto") -> Family:
 
 def _traced_family(checkpoint: Checkpoint, model_type: str, model_impl: ModelImpl) -> Family:
     name, config = f"{checkpoint.name} ({model_type!r:.100})", checkpoint.raw_config
-    if model_type not in CONFIG_MAPPING_NAMES:
+    if model_type not in CONFIG_MAPPING:
         raise LoadError(
             f"{name} is of a type that transformers does not know, and a model's own code is never "
             "run; upgrade transformers, or use a copy that was converted for it."

@@ -223,7 +223,7 @@ class Mixers:
         x = x.view(1, 1, mixer.num_heads, -1)
         keys, queries = (each.view(1, 1, mixer.n_groups, -1) for each in (keys, queries))
         mixed = self._recur(x * step[..., None], keys, queries, (-mixer.A_log.exp() * step).exp())
-        return (mixed + x * mixer.D[:, None]).flatten(2)
+        return torch.flatten(mixed + x * mixer.D[:, None], 2)
 
     def _recur(self, values: Tensor, keys: Tensor, *others: Tensor) -> Tensor:
         *_, heads, columns = values.shape

@@ -24,7 +24,7 @@ class TracedReader(ParameterReader):
         self.linears = {}
         for name, linear in network.linears.items():
             # A tied head has the table's name first, and its own last.
-            source = network.aliases[network.sources[linear.weight]][-1].removesuffix(".weight")  # type: ignore[index]
+            source = network.aliases[network.sources[linear.weight]][-1].removesuffix(".weight")
             source = source if name == "head.logits" else name.removeprefix(f"{STORED}.")
             self.linears[source] = {name: slice(0, len(linear.weight))}
 

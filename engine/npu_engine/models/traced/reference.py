@@ -30,7 +30,7 @@ def reference_logits(
 
 class _ReadingWeights(TorchDispatchMode):
     def __init__(self, network: TracedDecoder, read: Callable[[str], Tensor]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._network, self._read = network, lru_cache(4)(read)
         self._names = {network.sources.get(each): name for name, each in network.named_parameters()}
 
