@@ -10,16 +10,21 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 SOURCES := $(shell find engine/csrc -type f)
 CORE := CMakeLists.txt $(SOURCES)
+CLUSTER_TEST := tests/cluster/test_cluster.py::test_a_real_cluster
 MEMORY_SANITIZERS := address,undefined,float-cast-overflow
 
-.PHONY: serve test census lint openapi sanitize sanitize-address sanitize-thread
+.PHONY: serve test test-cluster census lint openapi sanitize sanitize-address sanitize-thread
 
 serve: .venv/installed
 	$(BIN)/npuserve serve $(ARGS)
 
 # Most of a test's time is in Python, so two run at once.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --deselect $(CLUSTER_TEST)
+
+# Starts Ray several times, which takes minutes.
+test-cluster: .venv/installed-dev
+	$(BIN)/pytest $(CLUSTER_TEST)
 
 # Tries every decoder type in transformers, and rewrites the list of them.
 census: .venv/installed-dev

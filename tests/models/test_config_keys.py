@@ -22,7 +22,7 @@ SERIES = {"prediction_length": 3, "context_length": 4, "lags_sequence": [1], "nu
 CONFIGS = {
     **{kind: SIZES | config for kind, config in families.FAMILIES.values()},
     **{kind: {"vocab_size": 333} | config for kind, config in encoders.SIZES.items()},
-    **{kind: config for kind, (config, *_) in vision.FAMILIES.items()},
+    **{kind: config for kind, (config, *_) in vision.FAMILIES.items() if kind not in vision.TRACED},
     "time_series_transformer": SERIES,
 }
 CONFIGS["whisper"] |= {"pad_token_id": 0}

@@ -63,7 +63,6 @@ def test_logprobs_and_an_adapter_match(saved, kind, tmp_path):
         ("qwen3_5_moe", {"executor": "reference", "dtype": "float32"}, 1e-4),
         ("nemotron_h", {"npu": "atom", "dtype": "float32", "prefill_chunk_size": 64}, 1e-4),
         ("lfm2", {}, 0.02),
-        ("granite", {"quantization": "int8"}, 0.1),
         ("gpt_oss", {"model_impl": "transformers", "dtype": "float32"}, 1e-4),
     ],
 )
@@ -73,6 +72,22 @@ def test_an_artifact_in_other_forms(saved, tmp_path, kind, settings, tolerance):
     compile_model(ModelConfig(saved(kind), **settings), tmp_path)
     with Engine(tmp_path, executor=executor) as engine:
         assert max(logprob_errors(engine, load_oracle(saved(kind)), random_prompt(70))) < tolerance
+
+
+@pytest.mark.parametrize("quantization", ["int8", "int4"])
+def test_a_quantized_artifact_matches_the_hand_written_family(saved, tmp_path, quantization):
+    config = ModelConfig(saved("llama"), quantization=quantization, **SMALL)
+    compile_model(replace(config, model_impl="transformers"), tmp_path)
+    scored = SamplingParams(max_tokens=0, prompt_logprobs=0)
+    with Engine(config, tmp_path) as engine:
+        native, traced = (
+            [
+                each.logprob
+                for each in engine.generate(random_prompt(50), scored, model=name).prompt_logprobs
+            ]
+            for name in engine.models
+        )
+    assert traced == pytest.approx(native, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -110,6 +125,15 @@ def test_a_next_turn_recomputes_little_of_what_it_shares(saved, kind):
             assert shared - 256 < request.cached_tokens <= shared
             salted = replace(GREEDY, cache_salt=str(shared))
             assert answer == engine.generate(turn, salted)
+
+
+@pytest.mark.parametrize(("block_size", "blocks"), [(512, 1), (48, 7)])
+def test_the_smallest_pool_has_states_for_its_whole_context(saved, block_size, blocks):
+    with Engine(
+        ModelConfig(saved("mamba2"), block_size=block_size, num_kv_blocks=blocks, **SMALL)
+    ) as engine:
+        longest = random_prompt(engine.model().max_model_len - GREEDY.max_tokens)
+        assert engine.generate(longest, GREEDY).finish_reason == "length"
 
 
 def test_a_plan_counts_the_states(saved):

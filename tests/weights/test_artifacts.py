@@ -228,6 +228,18 @@ def test_a_format_1_artifact_opens(tmp_path, executor):
     np.testing.assert_allclose(logprobs, expected["logprobs"], atol=0.03)
 
 
+def test_a_traced_decoders_artifact_opens(tmp_path):
+    """Never regenerate it. Its weights go by transformers' names, which may change."""
+    fixtures = Path(__file__).parent / "fixtures"
+    expected = json.loads((fixtures / "format-1-traced.json").read_text())
+    with Engine(shutil.copytree(fixtures / "format-1-traced", tmp_path / "artifact")) as engine:
+        result = engine.generate(
+            expected["tokens"], SamplingParams(max_tokens=0, prompt_logprobs=0)
+        )
+    logprobs = [each.logprob for each in result.prompt_logprobs]
+    np.testing.assert_allclose(logprobs, expected["logprobs"], atol=1e-4)
+
+
 def test_an_artifact_opens_though_its_config_would_now_be_refused(tmp_path, monkeypatch, caplog):
     folder = save_checkpoint(tmp_path / "source", sliding_window=16)
     with monkeypatch.context() as earlier_release:

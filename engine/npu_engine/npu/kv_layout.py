@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Mapping
 
 from npu_engine.config import ModelConfig
-from npu_engine.device.arrays import Array, Buffer
+from npu_engine.device.arrays import Array, Buffer, round_up
 from npu_engine.device.call_rules import CallRules
 from npu_engine.device.ops import state_shape
 from npu_engine.models.attention import CROSS_TABLE, GLOBAL_TABLE, LOCAL_TABLE, STATE_TABLE
@@ -58,7 +58,8 @@ class KvLayout:
     @property
     def blocks_per_sequence(self) -> int:
         """The smallest pool that holds one full context."""
-        return max(width * self._blocks_in(table) for table, width in self.table_widths.items())
+        tokens = max(width * self._tokens_in(table) for table, width in self.table_widths.items())
+        return -(-tokens // self._config.block_size)
 
     @property
     def largest_pool(self) -> int:
@@ -89,7 +90,7 @@ class KvLayout:
             ring = self.table_widths.get(table, 0)
             history = ring + _HISTORY_TOKENS // self._block_sizes[table]
             useful = max(seqs * ring, history if self._caches_prefixes else 0)
-            return min(-(-num_blocks // self._blocks_in(table)), useful)
+            return min(-(-num_blocks * self._config.block_size // self._tokens_in(table)), useful)
 
         counts = {
             GLOBAL_TABLE: num_blocks,
@@ -176,10 +177,11 @@ class KvLayout:
         is_possible = self._config.on_host or list(self.table_widths) == [GLOBAL_TABLE]
         return self._config.enable_prefix_caching and is_possible and not self.has_encoder
 
-    def _blocks_in(self, table: str) -> int:
-        """How many of the pool's blocks one of this table's stands for."""
-        tokens = min(self._block_sizes[table], self._spec.context)
-        return -(-tokens // self._config.block_size) if table == STATE_TABLE else 1
+    def _tokens_in(self, table: str) -> int:
+        """How much of the pool, in tokens, one of this table's blocks stands for."""
+        if table != STATE_TABLE:
+            return self._config.block_size
+        return min(self._block_sizes[table], round_up(self._spec.context, self._config.block_size))
 
     def _global_cache(
         self, blocks: int, prefix_caching: bool, caches: Collection[Array]

@@ -31,9 +31,14 @@ def meta_model(checkpoint: Checkpoint, config: Any, attention: str = ATTENTION) 
     kind = getattr(transformers, name)
     if not issubclass(kind, transformers.PreTrainedModel):
         raise ValueError(f"{checkpoint.architecture} is not a model")
+    fitting = [
+        each for each in (config, config.get_text_config()) if isinstance(each, kind.config_class)
+    ]
+    if not fitting:
+        raise ValueError(f"{name} is not a model of type {config.model_type}")
     with _NoLargeTensors(), register_module_parameter_registration_hook(_without_values):  # type: ignore[arg-type]
         model = kind._from_config(
-            copy.deepcopy(config),
+            _without_own_code(copy.deepcopy(fitting[0])),
             attn_implementation=attention,
             experts_implementation="eager",
             dtype="float32",
@@ -55,6 +60,14 @@ class _NoLargeTensors(TorchFunctionMode):
                 options | {"device": "meta"} if math.prod(shape) > _LARGEST_BUFFER else options
             )
         return call(*args, **options)
+
+
+def _without_own_code(config: Any) -> Any:
+    """A model builds its parts through the auto classes, which would offer to run that."""
+    vars(config).pop("auto_map", None)
+    for part in filter(None, (getattr(config, name) for name in config.sub_configs)):
+        _without_own_code(part)
+    return config
 
 
 def _without_values(_: nn.Module, __: str, parameter: nn.Parameter) -> nn.Parameter:

@@ -5,6 +5,7 @@ the states that a layer of ours keeps instead, so a model with any other state i
 """
 
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
@@ -24,6 +25,9 @@ from npu_engine.models.spec import AttentionSpec
 from npu_engine.models.towers.vision import Vision
 from npu_engine.models.traced.layers import CausalConv, LinearAttention, PagedAttention
 from npu_engine.models.traced.recorder import Recorder
+
+# Stand-ins are the whole process's, so engines that load at once must take turns.
+RUNNING_A_MODULE = threading.Lock()
 
 _IMPLEMENTATION = "npuserve_traced"
 # Tensors that models pass to attention for other implementations, and that eager attention ignores.
@@ -48,9 +52,11 @@ class Mixers:
 
     @contextmanager
     def standing_in(self, model: Any) -> Iterator[None]:
-        AttentionInterface.register(_IMPLEMENTATION, self._attention)
-        AttentionMaskInterface.register(_IMPLEMENTATION, self._mask)
-        ExpertsInterface.register(_IMPLEMENTATION, self._experts)
+        interfaces: dict[Any, Callable[..., Any]] = {
+            AttentionInterface: self._attention,
+            AttentionMaskInterface: self._mask,
+            ExpertsInterface: self._experts,
+        }
         # transformers has no interface for these, but calls them alike in every model.
         functions: dict[str, Callable[..., Any]] = {
             "causal_conv1d_forward": self._convolution,
@@ -60,7 +66,11 @@ class Mixers:
             "create_compression_mask": lambda **_: None,
             "build_attention_mask_from_topk": lambda *_, **__: None,
         }
-        with ExitStack() as stack:
+        with RUNNING_A_MODULE, ExitStack() as stack:
+            for interface, function in interfaces.items():
+                stack.enter_context(
+                    patch.dict(interface._global_mapping, {_IMPLEMENTATION: function})
+                )
             for source in {sys.modules[type(each).__module__] for each in model.modules()}:
                 for name in functions.keys() & vars(source):
                     stack.enter_context(patch.object(source, name, functions[name]))

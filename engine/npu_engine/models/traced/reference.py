@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 from npu_engine.compiler.rows.tracer import Weight
 from npu_engine.device.formats import widen
 from npu_engine.models.traced.decoder import TracedDecoder
+from npu_engine.models.traced.mixers import RUNNING_A_MODULE
 from npu_engine.models.traced.recorder import without_values
 
 _ROWS_AT_ONCE = 8192  # Of a matrix, so that a large vocabulary is never all float32.
@@ -23,7 +24,7 @@ def reference_logits(
 ) -> Tensor:
     """[tokens, vocabulary]. `read` gives the network's parameters, as the device rounds them."""
     without_values(model)
-    with torch.inference_mode(), _ReadingWeights(network, read):
+    with RUNNING_A_MODULE, torch.inference_mode(), _ReadingWeights(network, read):
         logits: Tensor = model(input_ids=torch.tensor([tokens]), use_cache=False).logits
     return logits[0]
 

@@ -59,9 +59,15 @@ class DecodeWorker:
 
     def step(self, before_running: Callable[[], None]) -> list[Update]:
         self._runner.before_running = before_running
-        spans = self._scheduler.schedule(is_ready=lambda span: not self._encoder_work(span))
+        blocked: dict[DecodeSpan, Iterator[None]] = {}
+
+        def is_ready(span: DecodeSpan) -> bool:
+            if self._encoder_stage and (work := self._encoder_stage(span)):
+                blocked[span] = work
+            return span not in blocked
+
+        spans = self._scheduler.schedule(is_ready)
         failures: list[Update] = []
-        blocked = {span: work for span in spans if (work := self._encoder_work(span))}
         if blocked:
             before_running()
             failures = self._encode(*next(iter(blocked.items())))
@@ -69,10 +75,6 @@ class DecodeWorker:
                 span for span in spans if span not in blocked and span.sequence in self._job_of
             ]
         return failures + self._run(spans) if spans else failures
-
-    def _encoder_work(self, span: DecodeSpan) -> Iterator[None] | None:
-        stage = self._encoder_stage
-        return stage(span) if stage and not span.sequence.is_decoding else None
 
     def _encode(self, span: DecodeSpan, work: Iterator[None]) -> list[Update]:
         """Spend a turn on the encoder. What it has begun comes first, so that none is lost."""
