@@ -185,7 +185,11 @@ def test_every_tensor_is_accounted_for(tmp_path):
 def test_a_models_own_code_is_never_run(tmp_path):
     folder = save_decoder(tmp_path, "granite")
     (folder / "own.py").write_text("raise SystemExit")
-    edit_json(folder / "config.json", auto_map={"AutoModelForCausalLM": "own.Model"})
+    edit_json(
+        folder / "config.json",
+        auto_map={"AutoModelForCausalLM": "own.Model"},
+        architectures=["OwnForCausalLM"],
+    )
     assert plan(ModelConfig(folder))[0].fits
     edit_json(folder / "config.json", model_type="own")
     with pytest.raises(LoadError, match="own code is never run"):

@@ -27,18 +27,10 @@ def meta_model(checkpoint: Checkpoint, config: Any, attention: str = ATTENTION) 
 
     From then on, the checkpoint's tensors answer to this model's names for them.
     """
-    name = checkpoint.architecture or MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[config.model_type]
-    kind = getattr(transformers, name)
-    if not issubclass(kind, transformers.PreTrainedModel):
-        raise ValueError(f"{checkpoint.architecture} is not a model")
-    fitting = [
-        each for each in (config, config.get_text_config()) if isinstance(each, kind.config_class)
-    ]
-    if not fitting:
-        raise ValueError(f"{name} is not a model of type {config.model_type}")
+    kind, config = _class_for(checkpoint.architecture, config)
     with _NoLargeTensors(), register_module_parameter_registration_hook(_without_values):  # type: ignore[arg-type]
         model = kind._from_config(
-            _without_own_code(copy.deepcopy(fitting[0])),
+            _without_own_code(copy.deepcopy(config)),
             attn_implementation=attention,
             experts_implementation="eager",
             dtype="float32",
@@ -47,6 +39,22 @@ def meta_model(checkpoint: Checkpoint, config: Any, attention: str = ATTENTION) 
     prefix, state = model.base_model_prefix, model.state_dict()
     checkpoint.rename = lambda name: rename_source_key(name, renamings, [], prefix, state)[0]
     return model.eval()
+
+
+def _class_for(architecture: str, config: Any) -> tuple[Any, Any]:
+    """And the part of the config that it takes."""
+    usual = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.model_type)
+    # A checkpoint may name a class of its own, where transformers uses another type's.
+    name = architecture if hasattr(transformers, architecture) else usual or architecture
+    kind = getattr(transformers, name)
+    if not issubclass(kind, transformers.PreTrainedModel):
+        raise ValueError(f"{name} is not a model")
+    for part in (config, config.get_text_config()):
+        if isinstance(part, kind.config_class):
+            return kind, part
+    if name != usual:
+        raise ValueError(f"{name} is not a model of type {config.model_type}")
+    return kind, config
 
 
 class _NoLargeTensors(TorchFunctionMode):
