@@ -17,6 +17,7 @@ class Request(DecodeJob):
         self.prompt_tokens = sequence.num_prompt_tokens
         self.prompt_logprobs = self._policy.prompt_logprobs
         self.tokens = sequence.tokens  # The decoder's: its prompt, and then the answer so far.
+        self.answer_start = len(sequence.tokens)
 
     @property
     def generated(self) -> int:
