@@ -3,6 +3,7 @@
 from npu_engine import TextModel
 from npu_engine.text.tokenizer import Tokenizer
 from npu_engine.weights.checkpoint import Checkpoint
+from npu_engine.weights.model_files import ModelFiles
 from tests.support import tokenizers
 
 _TOOLS = "{% if tools %}Tools: {{ tools | tojson }}<|end|>{% endif %}"
@@ -77,6 +78,6 @@ def text_model(folder, tokenizer, end_tokens=(), **options):
     """It has no weights, and can only make prompts."""
     tokenizer.save_pretrained(folder)
     (folder / "config.json").write_text('{"model_type": "llama"}')
-    checkpoint = Checkpoint(str(folder))
+    checkpoint = Checkpoint(ModelFiles(str(folder)))
     loaded = Tokenizer(checkpoint, checkpoint.config())
     return TextModel("model", loaded, len(tokenizer), 4096, end_tokens, None, **options)

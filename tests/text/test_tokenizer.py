@@ -8,6 +8,7 @@ from npu_engine.scheduling.drafts import NgramDrafter
 from npu_engine.text.text_stream import TextStream
 from npu_engine.text.tokenizer import Tokenizer
 from npu_engine.weights.checkpoint import Checkpoint
+from npu_engine.weights.model_files import ModelFiles
 from tests.support import tokenizers
 
 LETTERS = "abé語🙂"
@@ -51,7 +52,7 @@ def tokenizer(request, tmp_path_factory):
     original.backend_tokenizer.enable_truncation(4)  # As some published files are saved.
     original.save_pretrained(folder)
     (folder / "config.json").write_text('{"model_type": "llama"}')
-    checkpoint = Checkpoint(str(folder))
+    checkpoint = Checkpoint(ModelFiles(str(folder)))
     return Tokenizer(checkpoint, checkpoint.config())
 
 

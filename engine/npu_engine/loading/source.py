@@ -19,6 +19,7 @@ from npu_engine.models.spec import StackSpec
 from npu_engine.text.tokenizer import Tokenizer
 from npu_engine.weights import artifact
 from npu_engine.weights.checkpoint import Checkpoint
+from npu_engine.weights.model_files import ModelFiles
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,8 @@ class ModelSource:
         name = os.fspath(config.model)
         folder = Path(name).expanduser()
         self.artifact = artifact.Artifact(folder) if artifact.is_artifact(folder) else None
-        self.checkpoint = Checkpoint(name, folder / artifact.MODEL if self.artifact else None)
+        files = ModelFiles(name, folder / artifact.MODEL if self.artifact else None)
+        self.checkpoint = Checkpoint(files)
         stored = _FIRST_SETTINGS | self.artifact.settings if self.artifact else {}
         self.family = family_of(self.checkpoint, stored.get("model_impl", config.model_impl))
         self.checkpoint.rename = self.family.rename

@@ -1,27 +1,25 @@
-"""Finds a model's files, on the hub or in a folder, and reads its config and tensors.
+"""Reads a model's config and tensors.
 
 Only safetensors and JSON are read: nothing is unpickled, and no code of the model's is run.
 """
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
+import torch
 from safetensors import safe_open
 from torch import Tensor
 from transformers import AutoConfig, PreTrainedConfig
 
-from npu_engine.errors import LoadError, summarize
+from npu_engine.errors import LoadError
 from npu_engine.weights.fp8 import FP8_DTYPES, dequantize
+from npu_engine.weights.model_files import ModelFiles, reading
 
 MAX_LAYERS = 1024
-_MODEL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.safetensors"]
-# Some repositories hold their weights twice. Numbered folders are sentence-transformers' modules.
-_OTHER_COPIES = ["[!0-9]*/*", "consolidated*"]
 _TOKENIZER_FILES = (
     *("tokenizer*.json", "vocab.*", "merges.txt", "*.model", "tekken.json", "normalizer.json"),
     *("added_tokens.json", "special_tokens_map.json"),
@@ -32,36 +30,44 @@ _LAYER_COUNTS = (
     *("encoder_layers", "decoder_layers", "num_decoder_layers", "depth"),
 )
 _OLD_NAMES = {"LayerNorm.weight": "LayerNorm.gamma", "LayerNorm.bias": "LayerNorm.beta"}
+_DTYPES = {
+    "F64": torch.float64,
+    "F32": torch.float32,
+    "F16": torch.float16,
+    "BF16": torch.bfloat16,
+    "F8_E4M3": torch.float8_e4m3fn,
+    "F8_E5M2": torch.float8_e5m2,
+    "I64": torch.int64,
+    "I32": torch.int32,
+    "I8": torch.int8,
+    "U8": torch.uint8,
+}
 
 
 class Checkpoint:
-    """Fetches the config at once and the rest when first needed, so a refusal costs no download."""
+    """Reads the config at once and the rest when first needed."""
 
-    def __init__(self, model: str, folder: Path | None = None) -> None:
-        self.name = model
-        self._local = folder or Path(model).expanduser()
-        if self._local.is_dir():
-            path = self._local / "config.json"
-        elif self._local.exists() or model.startswith(("/", ".", "~")):
-            raise LoadError(f"{model} is not a folder; give the one that holds config.json.")
-        else:
-            with self._downloading():
-                path = Path(huggingface_hub.hf_hub_download(model, "config.json"))
-        self.raw_config = self.read_json(path)
+    def __init__(self, files: ModelFiles) -> None:
+        self.name, self.files = files.name, files
+        self.raw_config = self.read_json(self._setting("config.json"))
         self.settings_read: dict[str, Any] = {"config.json": self.raw_config}
         self.rename: Callable[[str], str] = str  # From a stored tensor's name to another for it.
 
-    @cached_property
+    @property
     def folder(self) -> Path:
-        return self._holding(_MODEL_FILES)
+        """It holds the settings and the tokenizer's files."""
+        return self.files.folder
 
     def settings(self, name: str) -> Any:
         """Another JSON file's content, or None if there is no such file."""
         if name not in self.settings_read:
-            path = self._settings_folder / name
+            path = self._setting(name)
             with self.reading(name):
                 self.settings_read[name] = json.loads(path.read_bytes()) if path.exists() else None
         return self.settings_read[name]
+
+    def _setting(self, name: str) -> Path:
+        return self.files.setting(name)
 
     def small_files(self) -> list[Path]:
         """The settings that have been read, and the tokenizer's files, from its folder."""
@@ -79,20 +85,6 @@ class Checkpoint:
         """Whether it is a sentence-transformers model."""
         return self.settings("modules.json") is not None
 
-    @cached_property
-    def _settings_folder(self) -> Path:
-        return self._holding(["*.json"])
-
-    def _holding(self, patterns: list[str]) -> Path:
-        if self._local.is_dir():
-            return self._local.resolve()
-        with self._downloading():
-            return Path(
-                huggingface_hub.snapshot_download(
-                    self.name, allow_patterns=patterns, ignore_patterns=_OTHER_COPIES
-                )
-            )
-
     def config(self, model_type: str | None = None) -> PreTrainedConfig:
         """The config with transformers' defaults filled in, read as its own type or as another."""
         fields: dict[str, Any] = self.raw_config | (
@@ -109,29 +101,12 @@ class Checkpoint:
         return config
 
     @cached_property
-    def weight_files(self) -> list[Path]:
-        return [*self._main_files(), *sorted(self.folder.glob("[0-9]*/model.safetensors"))]
-
-    def _main_files(self) -> list[Path]:
-        # As in transformers, one whole file wins over shards that were left beside it.
-        if (whole := self.folder / "model.safetensors").exists():
-            return [whole]
-        index = self.folder / "model.safetensors.index.json"
-        if index.exists():
-            with self.reading(index.name):
-                shards = sorted(set(self.read_json(index)["weight_map"].values()))
-                return [self.folder / shard for shard in shards]
-        raise LoadError(
-            f"{self.name} has no model.safetensors, and pickled weights are never loaded; "
-            "convert them with transformers' save_pretrained."
-        )
-
-    @cached_property
     def tensor_files(self) -> dict[str, Path]:
         """A tensor in a module's folder is called "folder/name"."""
         files: dict[str, Path] = {}
-        for path in self.weight_files:
-            prefix = "" if path.parent == self.folder else f"{path.parent.name}/"
+        weight_files = self.files.weight_files
+        for path in weight_files:
+            prefix = "" if path.parent == weight_files[0].parent else f"{path.parent.name}/"
             with self.reading(path.name), safe_open(path, "pt") as file:
                 files |= {prefix + name: path for name in file.keys()}  # noqa: SIM118
         return files
@@ -154,52 +129,48 @@ class Checkpoint:
         """FP8 comes as float32, multiplied by its scale if it has one."""
         if (stored := self.stored_name(name)) is None:
             raise LoadError(f"{self.name} lacks the tensor {name}; check that it is complete.")
-        tensor, scale = self._load(stored), f"{stored}_scale"
+        tensor, scale = self.load(stored), f"{stored}_scale"
         if tensor.dtype not in FP8_DTYPES:
             return tensor
         try:
             has_scale = scale in self.tensor_files
-            return dequantize(tensor, self._load(scale)) if has_scale else tensor.float()
+            return dequantize(tensor, self.load(scale)) if has_scale else tensor.float()
         except ValueError as error:
             raise LoadError(f"Cannot use {scale} of {self.name}: {error}.") from error
 
-    def _load(self, stored: str) -> Tensor:
+    def load(self, stored: str) -> Tensor:
+        """One of `tensor_files`."""
         path = self.tensor_files[stored]
         # Opened for each tensor, so that the file's pages do not pile up in this process.
         with self.reading(path.name), safe_open(path, "pt") as file:
             tensor: Tensor = file.get_tensor(stored.rpartition("/")[2])
         return tensor
 
+    def header(self, stored: str) -> Tensor:
+        """What `load` would give, with a shape and no values."""
+        dtype, shape = self._headers[stored]
+        if dtype not in _DTYPES:
+            raise LoadError(f"In {self.name}, {stored} is {dtype}, which is not supported.")
+        return torch.empty(shape, dtype=_DTYPES[dtype], device="meta")
+
+    @cached_property
+    def _headers(self) -> dict[str, tuple[str, list[int]]]:
+        headers = {}
+        for path in self.files.weight_files:
+            with self.reading(path.name), safe_open(path, "pt") as file:
+                for name in (n for n, home in self.tensor_files.items() if home == path):
+                    header = file.get_slice(name.rpartition("/")[2])
+                    headers[name] = header.get_dtype(), header.get_shape()
+        return headers
+
     def fingerprint(self) -> object:
         """Changes whenever the settings or the weights do."""
         with self.reading("its weights"):
-            stats = [path.stat() for path in self.weight_files]
-        return self.settings_read, [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats]
+            return self.settings_read, self.files.fingerprint()
 
     def read_json(self, path: Path) -> dict[str, Any]:
         with self.reading(path.name):
             return dict(json.loads(path.read_bytes()))
 
-    @contextmanager
-    def reading(self, what: str) -> Iterator[None]:
-        """Libraries refuse a bad file with all kinds of errors; this makes each a LoadError."""
-        try:
-            yield
-        except LoadError:
-            raise
-        except Exception as error:
-            raise LoadError(
-                f"Cannot read {what} of {self.name}: {summarize(error)}; "
-                "repair the file or download the model again."
-            ) from error
-
-    @contextmanager
-    def _downloading(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            raise LoadError(
-                f"{self.name} is not a folder, and could not be fetched from the Hugging Face hub "
-                f"({type(error).__name__}); check the name, the network and free disk space, and "
-                "set HF_TOKEN if the model is gated."
-            ) from error
+    def reading(self, what: str) -> AbstractContextManager[None]:
+        return reading(what, self.name)

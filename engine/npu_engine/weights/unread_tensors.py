@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Iterable
 
 import torch
-from safetensors import safe_open
 from torch import Tensor
 
 from npu_engine.errors import LoadError
@@ -25,39 +24,18 @@ _UNUSED = (
 # A network that ends in hidden states may come from a model with any of these on top.
 TASK_HEADS = r"(lm_head|score|classifier|qa_outputs)\.(weight|bias)"
 
-_DTYPES = {
-    "F64": torch.float64,
-    "F32": torch.float32,
-    "F16": torch.float16,
-    "BF16": torch.bfloat16,
-    "F8_E4M3": torch.float8_e4m3fn,
-    "F8_E5M2": torch.float8_e5m2,
-    "I64": torch.int64,
-    "I32": torch.int32,
-    "I8": torch.int8,
-    "U8": torch.uint8,
-}
-
 
 class _Headers(Checkpoint):
     """The same checkpoint, whose tensors have only a shape, and which notes those asked for."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         vars(self).update(vars(checkpoint))
+        self.tensor_files, self._header = checkpoint.tensor_files, checkpoint.header
         self.unread = set(self.tensor_files)
-        self._headers: dict[str, tuple[str, list[int]]] = {}
-        for path in self.weight_files:
-            with self.reading(path.name), safe_open(path, "pt") as file:
-                for name in (n for n, home in self.tensor_files.items() if home == path):
-                    header = file.get_slice(name.rpartition("/")[2])
-                    self._headers[name] = header.get_dtype(), header.get_shape()
 
-    def _load(self, stored: str) -> Tensor:
+    def load(self, stored: str) -> Tensor:
         self.unread.discard(stored)
-        dtype, shape = self._headers[stored]
-        if dtype not in _DTYPES:
-            raise LoadError(f"In {self.name}, {stored} is {dtype}, which is not supported.")
-        return torch.empty(shape, dtype=_DTYPES[dtype], device="meta")
+        return self._header(stored)
 
 
 def check_tensors(
