@@ -29,7 +29,7 @@ endfunction()
 
 add_isa(portable 4)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_isa(avx2 8 -mavx2 -mfma)
+  add_isa(avx2 8 -mavx2 -mfma -mf16c)
   set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mprfchw)
   add_isa(avx512bw 16 ${avx512_flags} -mno-avx512bf16)
   add_isa(avx512 16 ${avx512_flags} -mavx512vnni -mavx512bf16)

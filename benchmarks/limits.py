@@ -16,7 +16,7 @@ from statistics import median
 from transformers import AutoConfig
 
 from npu_engine import Engine, ModelConfig, SamplingParams
-from npu_engine.device.formats import GROUP, GROUP_BYTES
+from npu_engine.device.formats import weight_bytes
 from npu_engine.device.host import usable_cpus
 
 SHORT, LONG, CHUNK = 64, 8000, 128
@@ -45,8 +45,8 @@ def main() -> None:
     c = AutoConfig.from_pretrained(options.model)
     heads = 2 * c.head_dim * (c.num_attention_heads + c.num_key_value_heads)
     layer_weights = c.num_hidden_layers * c.hidden_size * (heads + 3 * c.intermediate_size)
-    weight_size = GROUP_BYTES[options.quantization or "bfloat16"] / GROUP
-    weight_bytes = (layer_weights + c.vocab_size * c.hidden_size) * weight_size
+    weight_size = weight_bytes(options.quantization or "bfloat16")
+    step_bytes = (layer_weights + c.vocab_size * c.hidden_size) * weight_size
     token_bytes = c.num_hidden_layers * 2 * c.num_key_value_heads * c.head_dim * 2
 
     config = ModelConfig(options.model, quantization=options.quantization)
@@ -63,7 +63,7 @@ def main() -> None:
             figures = {
                 "memory, GB/s": bandwidth,
                 "decode step, ms": 1e3 * short,
-                "decode, GB/s": (weight_bytes + SHORT * token_bytes) / short / 1e9,
+                "decode, GB/s": (step_bytes + SHORT * token_bytes) / short / 1e9,
             }
             if options.long:
                 extra = step_seconds(engine, LONG) - short

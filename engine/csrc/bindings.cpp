@@ -2,10 +2,12 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "device.h"
@@ -16,13 +18,13 @@ namespace npu {
 namespace {
 
 using Array = nb::ndarray<nb::c_contig, nb::device::cpu>;
-using Argument = std::variant<double, std::string, Array>;
+using QuantizedArray = std::pair<Array, Quantization>;
+using Argument = std::variant<double, std::string, Array, QuantizedArray>;
 
 DType dtype_of(const Array& array) {
   const auto dtype = array.dtype();
   if (dtype == nb::dtype<float>()) return DType::float32;
   if (dtype == nb::dtype<uint16_t>()) return DType::bfloat16;  // NumPy has no bfloat16.
-  if (dtype == nb::dtype<int8_t>()) return DType::int8;
   if (dtype == nb::dtype<uint8_t>()) return DType::uint8;
   if (dtype == nb::dtype<int32_t>()) return DType::int32;
   if (dtype == nb::dtype<int64_t>()) return DType::int64;
@@ -42,6 +44,19 @@ Tensor view(const Array& array) {
   return tensor;
 }
 
+void construct(Quantization* self, int bits, int group, int block, const std::string& scale,
+               bool zero_points, const std::vector<int8_t>& table, bool is_float) {
+  using enum Quantization::Codes;
+  const std::map<std::string, DType> scales = {
+      {"float32", DType::float32}, {"bfloat16", DType::bfloat16}, {"float16", DType::float16}};
+  if (!scales.contains(scale) || (!table.empty() && table.size() != sizeof self->table)) {
+    throw std::invalid_argument("a quantized format has an unknown scale, or a table not of 16");
+  }
+  const auto codes = is_float ? e4m3 : table.empty() ? uniform : Quantization::Codes::table;
+  new (self) Quantization{codes, bits, group, block, zero_points, scales.at(scale)};
+  std::ranges::copy(table, self->table);
+}
+
 // Keeps alive the arrays that its kernels point into.
 struct BoundRoutine : Routine {
   using Routine::Routine;
@@ -51,6 +66,10 @@ struct BoundRoutine : Routine {
     for (const auto& [name, argument] : arguments) {
       if (const auto* array = std::get_if<Array>(&argument)) {
         values[name] = view(arrays.emplace_back(*array));
+      } else if (const auto* quantized = std::get_if<QuantizedArray>(&argument)) {
+        Tensor tensor = view(arrays.emplace_back(quantized->first));
+        tensor.quantization = quantized->second;
+        values[name] = tensor;
       } else if (const auto* number = std::get_if<double>(&argument)) {
         values[name] = *number;
       } else {
@@ -72,6 +91,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   module.def("supported_isas", supported_isas);
   nb::class_<Device>(module, "Device").def(nb::init<const std::string&, int>());
+  nb::class_<Quantization>(module, "Quantization").def("__init__", construct);
   nb::class_<BoundRoutine>(module, "Routine")
       .def(nb::init<Device&>(), nb::keep_alive<1, 2>())
       // A converted array would be a copy, which the kernel would write to unseen.

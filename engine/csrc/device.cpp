@@ -33,7 +33,7 @@ std::vector<Isa> detect_isas() {
     if (HAS("avx512vnni") && HAS("avx512bf16")) found.push_back({"avx512", avx512::make_kernel});
     found.push_back({"avx512bw", avx512bw::make_kernel});
   }
-  if (HAS("avx2") && HAS("fma")) found.push_back({"avx2", avx2::make_kernel});
+  if (HAS("avx2") && HAS("fma") && HAS("f16c")) found.push_back({"avx2", avx2::make_kernel});
 #undef HAS
 #endif
   found.push_back({"portable", portable::make_kernel});

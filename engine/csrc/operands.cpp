@@ -8,7 +8,7 @@
 namespace npu {
 namespace {
 
-constexpr const char* kDTypeNames[] = {"float32", "bfloat16", "int8", "uint8", "int32", "int64"};
+constexpr const char* kDTypeNames[] = {"float32", "bfloat16", "float16", "uint8", "int32", "int64"};
 
 template <class T>
 constexpr DType kDTypeOf = std::is_same_v<T, float>     ? DType::float32

@@ -10,10 +10,21 @@
 
 namespace npu {
 
-enum class DType { float32, bfloat16, int8, uint8, int32, int64 };
+enum class DType { float32, bfloat16, float16, uint8, int32, int64 };
 
 // Matches any size.
 constexpr int64_t kAny = -1;
+
+// How the bytes of a quantized matrix stand for weights: `QuantFormat`, in device/formats.py.
+struct Quantization {
+  enum class Codes { none, uniform, table, e4m3 };
+
+  Codes codes = Codes::none;
+  int bits = 0, group = 0, block = 0;
+  bool zero_points = false;
+  DType scale = DType::float32;
+  int8_t table[16] = {};
+};
 
 // Contiguous memory that Python owns, seen as [rows, width]: `width` is the last dimension.
 struct Tensor {
@@ -26,6 +37,7 @@ struct Tensor {
   int64_t rows = 0;
   int64_t width = 0;
   int64_t bytes = 0;
+  Quantization quantization = {};
 };
 
 template <class T>

@@ -2,11 +2,12 @@ import pytest
 import torch
 
 from npu_engine.device import _core
-from npu_engine.device.arrays import as_array
+from npu_engine.device.arrays import as_array, with_format
 from npu_engine.device.executors import NativeExecutor
 from npu_engine.device.ops import OPS
 from npu_engine.device.panels import pack, pack_strips
 from npu_engine.device.program import Instruction, Ref
+from npu_engine.device.quantized import QuantizedTensor
 
 
 class Kernels:
@@ -26,11 +27,12 @@ class Kernels:
             if not isinstance(value, torch.Tensor):
                 return value
             key = f"{name} {len(arrays)}"
+            format_name = value.format.name if isinstance(value, QuantizedTensor) else None
             if name in ("lora_a", "lora_b"):
                 value = torch.stack([pack_strips(slot) for slot in value])
             elif name in OPS[op].matrices:
                 value = torch.stack(list(map(pack, value))) if "expert" in op else pack(value)
-            arrays[key] = as_array(value)
+            arrays[key] = with_format(as_array(value), format_name)
             return Ref(key)
 
         outputs = [torch.full(each.shape, 77, dtype=each.dtype) for each in like]

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from npu_engine.device.formats import INT4_LEVELS, in_groups, widen
+from npu_engine.device.formats import INT4_LEVELS, in_groups
+from npu_engine.device.quantized import widen
 from npu_engine.weights.quantize import convert
 
 

@@ -7,20 +7,37 @@ namespace {
 
 float widen(uint16_t bfloat16) { return __builtin_bit_cast(float, uint32_t{bfloat16} << 16); }
 
-// The weight at `depth` within one group of a panel's `column`.
+// One group of a panel's `column`.
 template <class Format>
-float read_weight(const std::byte* group, int column, int depth) {
-  const std::byte* lane =
-      group + kScaleBytes<Format> + depth / Format::kLaneDepth * kStepBytes + column * 4;
-  const int within = depth % Format::kLaneDepth;
-  if constexpr (std::is_same_v<Format, Float32>) {
-    return load<float>(lane);
-  } else if constexpr (std::is_same_v<Format, BFloat16>) {
-    return widen(load<uint16_t>(lane + 2 * within));
-  } else {
-    int level = load<uint8_t>(lane + within % 4);
-    if constexpr (std::is_same_v<Format, Int4>) level = Int4::kLevels[level >> within / 4 * 4 & 15];
-    return (level - kWeightOffset) * widen(load<uint16_t>(group + column * 2));
+  requires(!kQuantized<Format>)
+void read_group(const Panels&, const std::byte* panel, int64_t group, int column,
+                float (&weights)[kGroup]) {
+  const std::byte* lanes = panel + group * kGroupBytes<Format> + column * 4;
+  NPU_UNROLL for (int i = 0; i < kGroup; ++i) {
+    const std::byte* lane = lanes + i / Format::kLaneDepth * kStepBytes;
+    weights[i] = std::is_same_v<Format, Float32> ? load<float>(lane)
+                                                 : widen(load<uint16_t>(lane + i % 2 * 2));
+  }
+}
+
+// Blocks are read by the vector, of which one lane is kept.
+template <class Format>
+  requires kQuantized<Format>
+void read_group(const Panels& table, const std::byte* panel, int64_t number, int column,
+                float (&weights)[kGroup]) {
+  const int group = number % Format::kBlockGroups, lane = column % kLanes, first = column - lane;
+  const Block<Format> block(table.layout, panel + number / Format::kBlockGroups * table.layout.bytes);
+  const Vec block_scale = block.block_scale(first);
+  const float minimum = Format::kHasMinimum ? block.minimum(block_scale, first, group)[lane] : 0;
+  for (int quad = 0; quad < kGroup / 4; ++quad) {
+    const float scale = block.scale(block_scale, first, group, quad * Format::kParts / 8)[lane];
+    const uint32_t bytes = block.quad(first, group, quad)[lane];
+    for (int i = 0; i < 4; ++i) {
+      float level = static_cast<int>(bytes >> 8 * i & 0xff) - (Format::kHasMinimum ? 0 : Format::kOffset);
+      if constexpr (Format::kCodes == Codes::e4m3)
+        level = block.float_levels(first, quad * 4 + i)[lane] * block.kFloatFactor;
+      weights[quad * 4 + i] = scale * level - minimum;
+    }
   }
 }
 
@@ -36,15 +53,13 @@ class Embedding final : public Kernel {
   void run(const Step& step) const override {
     for (int64_t row = 0; row < step.rows; ++row)
       check_id("token id", ids_[row], table_.count * kPanel);
-    with_format(table_.dtype, [&]<class Format>() {
+    Formats::with(table_.format, [&]<class Format>() {
       step.for_each_row(out_.width, [&](int64_t row) {
         const std::byte* panel = table_[ids_[row] / kPanel];
         const int column = ids_[row] % kPanel;
         for (int64_t first = 0; first < out_.width; first += kGroup) {
-          const std::byte* group = panel + first / kGroup * kGroupBytes<Format>;
           float weights[kGroup];
-          NPU_UNROLL for (int i = 0; i < kGroup; ++i)
-            weights[i] = read_weight<Format>(group, column, i);
+          read_group<Format>(table_, panel, first / kGroup, column, weights);
           for (int i = 0; i < kGroup; i += kLanes)
             store_first(out_[row] + first + i, scale_ * load(weights + i), out_.width - first - i);
         }

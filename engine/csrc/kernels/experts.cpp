@@ -78,24 +78,18 @@ template <int Count, class Combine>
 void multiply_pairs(const Step& step, const Buckets& by_expert, const Stack* (&stacks)[Count],
                     Matrix<float> in, int64_t pairs_per_row, Matrix<float> out,
                     const Combine& combine) {
-  const int64_t groups = stacks[0]->weight.groups, panels = stacks[0]->panels;
-  std::byte* inputs = nullptr;
-  int64_t row_bytes = 0;
-  with_format(stacks[0]->weight.dtype, [&]<class Format>() {
-    auto* narrowed = step.allocate<InputsFor<Format>>(out.rows * groups);
-    inputs = reinterpret_cast<std::byte*>(narrowed);
-    row_bytes = groups * sizeof *narrowed;
-    step.parallel(by_expert.count, [&](int64_t index, int) {
-      const auto& bucket = by_expert.buckets[index];
-      const RowTiles tiles(bucket.size);
-      for (int64_t member = 0; member < bucket.size; ++member) {
-        const int64_t tile = member / tiles.height, row = member % tiles.height;
-        const float* x = in[by_expert.items[bucket.first + member] / pairs_per_row];
-        narrow_row(narrowed + (bucket.first + tiles.first_row(tile)) * groups + row,
-                   tiles.rows_in(tile), groups,
-                   [&](int64_t i) { return load_first(x + i, in.width - i); });
-      }
-    });
+  const int64_t panels = stacks[0]->panels;
+  NarrowedRows inputs(step, out.rows, stacks[0]->weight.groups);
+  for (const Stack* stack : stacks) inputs.make_room_for(stack->weight);
+  step.parallel(by_expert.count, [&](int64_t index, int) {
+    const auto& bucket = by_expert.buckets[index];
+    const RowTiles tiles(bucket.size);
+    for (int64_t member = 0; member < bucket.size; ++member) {
+      const int64_t tile = member / tiles.height, row = member % tiles.height;
+      const float* x = in[by_expert.items[bucket.first + member] / pairs_per_row];
+      inputs.set(bucket.first + tiles.first_row(tile), row, tiles.rows_in(tile),
+                 [&](int64_t i) { return load_first(x + i, in.width - i); });
+    }
   });
 
   step.parallel(by_expert.count * panels, [&](int64_t task, int) {
@@ -106,7 +100,7 @@ void multiply_pairs(const Step& step, const Buckets& by_expert, const Stack* (&s
       alignas(kCacheLine) TileSums sums[Count];
       for (int i = 0; i < Count; ++i) {
         multiply_tile(stacks[i]->weight, bucket.key * panels + panel,
-                      inputs + bucket.first * row_bytes, tiles, tile, tiles.count, sums[i]);
+                      inputs, bucket.first, tiles, tile, tiles.count, sums[i]);
       }
       for (int row = 0; row < tiles.rows_in(tile); ++row) {
         float* to = out[by_expert.items[bucket.first + tiles.first_row(tile) + row]];
@@ -166,8 +160,7 @@ class Experts final : public Kernel {
         activation_(read_activation(operands)),
         alpha_(operands.number("alpha")),
         limit_(operands.number("limit")) {
-    operands.require(up_.experts == gate_.experts && down_.experts == gate_.experts &&
-                         up_.weight.dtype == gate_.weight.dtype,
+    operands.require(up_.experts == gate_.experts && down_.experts == gate_.experts,
                      "the experts' matrices do not match");
   }
 

@@ -19,24 +19,48 @@ NPU_INLINE void narrow_row(Inputs* to, int height, int64_t groups, const Read& r
   }
 }
 
-// sums = one tile of the narrowed `inputs` · one panel, which `run` tiles in a row will read.
-inline void multiply_tile(const Panels& weight, int64_t panel, const void* inputs,
-                          const RowTiles& tiles, int64_t tile, int64_t run, TileSums& sums) {
-  constexpr int64_t kStreamAheadBytes = 4096;  // When a single pass reads the panel.
-  with_format(weight.dtype, [&]<class Format>() {
-    with_height(tiles.rows_in(tile), [&]<int Rows>() {
-      // The tiles of one panel share out the fetching of the next, which this thread takes next.
-      constexpr int kPasses = kPanel / (kPassVectors<Rows> * kLanes);
-      const int lines = ceil_div(kGroupBytes<Format> / kCacheLine, run * kPasses);
-      const int64_t ahead = run * kPasses == 1
-                                ? kStreamAheadBytes
-                                : weight.panel_bytes + tile % run * weight.panel_bytes / run;
-      const auto* first = static_cast<const InputsFor<Format>*>(inputs);
-      multiply<Format, Rows>(first + tiles.first_row(tile) * weight.groups, weight[panel],
-                             weight.groups, {weight[panel] + ahead, lines}, sums);
+// Rows narrowed for the weights that will multiply them, once for each kind of input.
+class NarrowedRows {
+ public:
+  NarrowedRows(const Step& step, int64_t rows, int64_t groups)
+      : step_(step), rows_(rows), groups_(groups) {}
+
+  void make_room_for(const Panels& weight) {
+    void*& kind = kinds_[weight.input_kind];
+    InputKinds::with(weight.input_kind, [&]<class Inputs>() {
+      if (!kind) kind = step_.allocate<Inputs>(rows_ * groups_);
     });
-  });
-}
+  }
+
+  template <class Read>
+  void set(int64_t first_row, int row, int height, const Read& read) const {
+    for (int kind = 0; kind < InputKinds::kCount; ++kind) {
+      if (!kinds_[kind]) continue;
+      InputKinds::with(kind, [&]<class Inputs>() {
+        narrow_row(tile<Inputs>(first_row) + row, height, groups_, read);
+      });
+    }
+  }
+
+  // [group][row of the tile], the order in which it is read.
+  template <class Inputs>
+  Inputs* tile(int64_t first_row) const {
+    return static_cast<Inputs*>(kinds_[InputKinds::index_of<Inputs>()]) + first_row * groups_;
+  }
+
+ private:
+  const Step& step_;
+  int64_t rows_, groups_;
+  void* kinds_[InputKinds::kCount] = {};
+};
+
+using TileSums = float[kTileRows][kPanel];
+
+// sums = one of the `tiles`, which begin at `first_row` · one panel, which `run` tiles in a row
+// will read.
+void multiply_tile(const Panels& weight, int64_t panel, const NarrowedRows& inputs,
+                   int64_t first_row, const RowTiles& tiles, int64_t tile, int64_t run,
+                   TileSums& sums);
 
 // Items sorted by a small key, for products in which each key has weights of its own.
 struct Buckets {

@@ -33,8 +33,6 @@ class Project final : public Kernel {
       layer.bias = operands.optional_vector<float>({"biases", layer_count_}, layer.out.width);
       operands.require(layer.weight.count == ceil_div(layer.out.width, kPanel),
                        "a weight does not match its output's width");
-      operands.require(input_dtype(layer) == input_dtype(layers_[0]),
-                       "the weights must take the same kind of input");
       if (!adapters_) continue;
       const LoraLayer& lora = loras_[layer_count_] =
           LoraLayer(operands, layer_count_, x_.width, layer.out.width);
@@ -62,16 +60,10 @@ class Project final : public Kernel {
  private:
   using Update = float[kPanel];
 
-  static DType input_dtype(const Layer& layer) {
-    return layer.weight.dtype == DType::uint8 ? DType::int8 : layer.weight.dtype;
-  }
-
   template <class Lora>
   void compute(const Step& step, const Lora& lora) const {
     const RowTiles tiles(step.rows);
-    const void* inputs = nullptr;
-    with_format(layers_[0].weight.dtype,
-                [&]<class Format>() { inputs = prepare<InputsFor<Format>>(step, tiles, lora); });
+    const NarrowedRows inputs = prepare(step, tiles, lora);
     Update* all_updates =
         lora.tile_count() ? step.allocate<Update>(step.pool.size() * 2 * step.rows) : nullptr;
 
@@ -94,7 +86,7 @@ class Project final : public Kernel {
         alignas(kCacheLine) TileSums sums[2];
         prefetch_outputs(layer, panel, first_row, rows);
         for (int i = 0; i <= gated_; ++i) {
-          multiply_tile(layer[i].weight, panel, inputs, tiles, tile, end_tile - first_tile,
+          multiply_tile(layer[i].weight, panel, inputs, 0, tiles, tile, end_tile - first_tile,
                         sums[i]);
           if (updates) add_updates(updates + i * step.rows, first_row, rows, sums[i]);
         }
@@ -103,18 +95,17 @@ class Project final : public Kernel {
     });
   }
 
-  // Normalizes and narrows x into [tile][group][row of the tile], the order in which it is read.
-  // The adapters' first products need only x, so they share the hand-over.
-  template <class Inputs, class Lora>
-  const Inputs* prepare(const Step& step, const RowTiles& tiles, const Lora& lora) const {
-    const int64_t groups = layers_[0].weight.groups;
-    Inputs* inputs = step.allocate<Inputs>(step.rows * groups);
+  // Normalizes and narrows x. The adapters' first products need only x, so they share the hand-over.
+  template <class Lora>
+  NarrowedRows prepare(const Step& step, const RowTiles& tiles, const Lora& lora) const {
+    NarrowedRows inputs(step, step.rows, layers_[0].weight.groups);
+    for (int i = 0; i < layer_count_; ++i) inputs.make_room_for(layers_[i].weight);
     const auto reader = [this](int64_t row) { return norm_.reader(x_[row]); };
     step.parallel(tiles.count + lora.tile_count(), [&](int64_t tile, int thread) {
       if (tile >= tiles.count) return lora.shrink(tile - tiles.count, thread, reader);
       const int64_t first = tiles.first_row(tile);
       for (int row = 0; row < tiles.rows_in(tile); ++row) {
-        narrow_row(inputs + first * groups + row, tiles.rows_in(tile), groups, reader(first + row));
+        inputs.set(first, row, tiles.rows_in(tile), reader(first + row));
       }
     });
     return inputs;

@@ -1,16 +1,9 @@
 // AVX-512 with the BF16 and VNNI dot products. simd.h lists what an instruction set provides.
 #pragma once
 
-#include <immintrin.h>
-
-#include "simd/vector.h"
+#include "simd/avx512_base.h"
 
 namespace npu::avx512 {
-
-constexpr int kTileRows = 8;
-
-NPU_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
-NPU_INLINE bool any(Ints mask) { return _mm512_movepi32_mask((__m512i)mask) != 0; }
 
 using PairInput = uint16_t;
 using Pairs = Bits;
@@ -28,25 +21,22 @@ NPU_INLINE Vec dot_pairs(Vec sum, Pairs weights, const PairInput* inputs) {
   return sum;
 }
 
-using QuadInput = int8_t;
-using Quads = Bits;
-using QuadSum = Ints;
+struct ByteProduct {
+  using Input = int8_t;
+  using Sum = Ints;
+  using Weights = Bits;
 
-NPU_INLINE void store_quad_inputs(QuadInput* to, Ints value) {
-  store(to, _mm512_maskz_cvtepi32_epi8(0xffff, (__m512i)value));
-}
+  NPU_INLINE static void store_inputs(Input* to, Ints value) { store_int8(to, value); }
+  NPU_INLINE static int32_t start(int first, int second) { return first + second; }
+  NPU_INLINE static Weights unpack(Bits packed) { return packed; }
+  NPU_INLINE static Sum dot(Sum sum, Weights weights, const Input* inputs) {
+    const Bits all = load<uint32_t>(inputs) + Bits{};
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(all));
+    return sum;
+  }
+  NPU_INLINE static Vec total(Sum sum) { return __builtin_convertvector(sum, Vec); }
+};
 
-NPU_INLINE Quads unpack_quads(Bits packed) { return packed; }
-
-NPU_INLINE QuadSum dot_quads(QuadSum sum, Quads weights, const QuadInput* inputs) {
-  const Bits all = load<uint32_t>(inputs) + Bits{};
-  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(all));
-  return sum;
-}
-
-NPU_INLINE Bits look_up_bytes(const uint8_t (&table)[16], Bits indices) {
-  const __m512i repeated = _mm512_maskz_broadcast_i32x4(0xffff, load<__m128i>(table));
-  return (Bits)_mm512_shuffle_epi8(repeated, (__m512i)indices);
-}
+using SmallProduct = ByteProduct;
 
 }  // namespace npu::avx512

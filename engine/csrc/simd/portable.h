@@ -20,31 +20,49 @@ NPU_INLINE Vec fma(Vec a, Vec b, Vec c) {
 
 NPU_INLINE bool any(Ints mask) { return (mask[0] | mask[1] | mask[2] | mask[3]) != 0; }
 
-// A group's sum of byte products stays below 2^24, so float32 holds it exactly.
-using QuadInput = float;
-using QuadSum = Vec;
+NPU_INLINE Vec widen_float16(Halves halves) {
+  const Bits bits = __builtin_convertvector(halves, Bits), magnitude = (bits & 0x7fff) << 13;
+  const Bits finite = (Bits)((Vec)magnitude * 0x1p112f);  // This also normalizes subnormals.
+  return (Vec)((magnitude >= 0x0f800000 ? magnitude | 0x7f800000 : finite) | (bits & 0x8000) << 16);
+}
 
-struct Quads {
-  Vec bytes[4];
+typedef int8_t Int8s __attribute__((vector_size(kLanes)));
+
+NPU_INLINE Ints load_int8(const void* from) {
+  return __builtin_convertvector(load<Int8s>(from), Ints);
+}
+NPU_INLINE Halves load_int8_as_halves(const void* from) {
+  return __builtin_convertvector(load<Int8s>(from), Halves);
+}
+
+// A group's sum of byte products stays below 2^24, so float32 holds it exactly.
+struct ByteProduct {
+  using Input = float;
+  using Sum = Vec;
+  struct Weights {
+    Vec bytes[4];
+  };
+
+  NPU_INLINE static void store_inputs(Input* to, Ints value) {
+    store(to, __builtin_convertvector(value, Vec));
+  }
+  NPU_INLINE static float start(int first, int second) { return first + second; }
+  NPU_INLINE static Weights unpack(Bits packed) {
+    Weights weights;
+    NPU_UNROLL for (int i = 0; i < 4; ++i) {
+      weights.bytes[i] = __builtin_convertvector((Ints)(packed >> 8 * i & 0xff), Vec);
+    }
+    return weights;
+  }
+  NPU_INLINE static Sum dot(Sum sum, const Weights& weights, const Input* inputs) {
+    NPU_UNROLL for (int i = 0; i < 4; ++i)
+      sum = fma(weights.bytes[i], splat(inputs[i]), sum);
+    return sum;
+  }
+  NPU_INLINE static Vec total(Sum sum) { return sum; }
 };
 
-NPU_INLINE void store_quad_inputs(QuadInput* to, Ints value) {
-  store(to, __builtin_convertvector(value, Vec));
-}
-
-NPU_INLINE Quads unpack_quads(Bits packed) {
-  Quads quads;
-  NPU_UNROLL for (int i = 0; i < 4; ++i) {
-    quads.bytes[i] = __builtin_convertvector((Ints)(packed >> 8 * i & 0xff), Vec);
-  }
-  return quads;
-}
-
-NPU_INLINE QuadSum dot_quads(QuadSum sum, const Quads& weights, const QuadInput* inputs) {
-  NPU_UNROLL for (int i = 0; i < 4; ++i)
-    sum = fma(weights.bytes[i], splat(inputs[i]), sum);
-  return sum;
-}
+using SmallProduct = ByteProduct;
 
 NPU_INLINE Bits look_up_bytes(const uint8_t (&table)[16], Bits indices) {
   uint8_t bytes[sizeof indices];

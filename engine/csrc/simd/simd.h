@@ -3,7 +3,10 @@
 //   kTileRows       rows of a matrix product whose sums fit in registers, two vectors to a row
 //   fma, any        multiply-add; whether a comparison held in some lane
 //   *_pairs         each lane's two bfloat16 weights times two inputs, added to a float32 sum
-//   *_quads         each lane's four unsigned bytes times four signed inputs, added exactly
+//   ByteProduct     each lane's four unsigned bytes times four signed inputs, added exactly. A sum
+//                   begins at `start`, given as the shares of the first two bytes and the last two
+//   SmallProduct    the same for bytes below 128, if each of those shares ends within 16 bits
+//   widen_float16, load_int8*   conversions
 //   look_up_bytes   a 16-entry table applied to every byte
 //
 // The compiler may not fuse or reorder arithmetic (-ffp-contract=off), so a value is computed the

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -10,11 +11,28 @@ class Device:
 
     def __init__(self, isa: str, threads: int, /) -> None: ...
 
+class Quantization:
+    """The fields of a `QuantFormat`."""
+
+    def __init__(
+        self,
+        bits: int,
+        group: int,
+        block: int,
+        scale: str,
+        zero_points: bool,
+        table: Sequence[int],
+        is_float: bool,
+        /,
+    ) -> None: ...
+
+_Operand = NDArray[Any] | tuple[NDArray[Any], Quantization] | float | str
+
 class Routine:
     """Instructions that run in one call. Whatever is malformed raises ValueError."""
 
     def __init__(self, device: Device, /) -> None: ...
-    def append(self, op: str, operands: dict[str, NDArray[Any] | float | str]) -> None:
+    def append(self, op: str, operands: dict[str, _Operand]) -> None:
         """Bind an instruction to its buffers. A uint16 array holds bfloat16."""
 
     def run(self, rows: int, /) -> None:

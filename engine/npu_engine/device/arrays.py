@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from npu_engine.device.formats import QUANT_FORMATS, QuantFormat
+from npu_engine.device.quantized import QuantizedTensor
 from npu_engine.errors import OutOfMemoryError
 
 Array = NDArray[Any]
@@ -17,15 +19,32 @@ Array = NDArray[Any]
 CACHE_LINE = 64
 HUGE_PAGE = 2 << 20
 
-_DTYPES = ("float32", "uint16", "int8", "uint8", "int32", "int64", "bool")
+_DTYPES = ("float32", "uint16", "uint8", "int32", "int64", "bool")
 
 
 def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
+class QuantizedArray(np.ndarray[Any, Any]):
+    """A quantized matrix's bytes, as an executor has laid them out."""
+
+    format: QuantFormat
+
+
+def with_format(array: Array, format_name: str | None) -> Array:
+    """The same memory, which now says what it holds if that is a quantized matrix."""
+    if format_name not in QUANT_FORMATS:
+        return array
+    quantized = array.view(QuantizedArray)
+    quantized.format = QUANT_FORMATS[format_name]
+    return quantized
+
+
 def as_tensor(array: Array) -> torch.Tensor:
     tensor = torch.from_numpy(array)
+    if isinstance(array, QuantizedArray):
+        return QuantizedTensor(tensor, array.format)
     return tensor.view(torch.bfloat16) if tensor.dtype == torch.uint16 else tensor
 
 

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from npu_engine.device import _core, host
-from npu_engine.device.arrays import Array, as_tensor
+from npu_engine.device.arrays import Array, QuantizedArray, as_tensor
 from npu_engine.device.host_threads import HostThreads, store, use_torch_threads
 from npu_engine.device.ops import OPS
 from npu_engine.device.panels import pack, pack_strips
 from npu_engine.device.profiler import Profiler
 from npu_engine.device.program import Instruction
+from npu_engine.device.quantized import QuantizedTensor
 from npu_engine.errors import LoadError
 
 MAX_THREADS = 1024
@@ -32,7 +33,7 @@ class Executor(Protocol):
     profiler: Profiler | None
 
     def lay_out(self, matrix: Tensor) -> Tensor:
-        """A weight matrix in the form that this executor reads."""
+        """A weight matrix in the form that this executor reads: floats, or plain bytes."""
 
     def lay_out_lora(self, matrix: Tensor) -> Tensor:
         """The same for one slot of an adapter's A or B, which keeps its shape."""
@@ -109,7 +110,7 @@ class ReferenceExecutor:
         self._host = HostThreads(threads)
 
     def lay_out(self, matrix: Tensor) -> Tensor:
-        return matrix
+        return matrix.blocks if isinstance(matrix, QuantizedTensor) else matrix
 
     def lay_out_lora(self, matrix: Tensor) -> Tensor:
         return matrix
@@ -135,11 +136,17 @@ def _flat_operands(instruction: Instruction, arrays: Mapping[str, Array]) -> dic
             flat |= {f"{name}.{index}": item for index, item in enumerate(operand)}
         else:
             flat[name] = operand
-    return {
-        name: float(operand) if isinstance(operand, int) else operand
-        for name, operand in flat.items()
-        if operand is not None
-    }
+    return {name: _for_core(operand) for name, operand in flat.items() if operand is not None}
+
+
+def _for_core(operand: Any) -> Any:
+    if isinstance(operand, QuantizedArray):
+        its = operand.format
+        sizes = (its.bits, its.group, its.block)
+        return operand, _core.Quantization(
+            *sizes, its.scale, its.zero_points, its.table, its.is_float
+        )
+    return float(operand) if isinstance(operand, int) else operand
 
 
 def _bind_to_torch(

@@ -8,35 +8,31 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from npu_engine.device.arrays import round_up
-from npu_engine.device.formats import (
-    GROUP,
-    GROUP_BYTES,
-    SCALE_BYTES,
-    WeightFormat,
-    in_groups,
-    is_quantized,
-)
+from npu_engine.device.formats import GROUP, in_groups, weight_bytes
 from npu_engine.device.ops.matrices import STRIP
+from npu_engine.device.quantized import QuantizedTensor
 
 PANEL = 32
 
 
-def packed_bytes(columns: int, depth: int, weight_format: WeightFormat) -> int:
-    return round_up(columns, PANEL) * round_up(depth, GROUP) // GROUP * GROUP_BYTES[weight_format]
+def packed_bytes(columns: int, depth: int, format_name: str) -> int:
+    return int(round_up(columns, PANEL) * round_up(depth, GROUP) * weight_bytes(format_name))
 
 
 def pack(weight: Tensor) -> Tensor:
-    """A matrix in any format -> [panels, a panel's values], of the same dtype."""
-    groups = weight if is_quantized(weight) else in_groups(weight)
-    if missing := -len(groups) % PANEL:
-        groups = pad(groups, (0, 0, 0, 0, 0, missing))
-    if not is_quantized(weight):
-        return _interleave(groups, torch.int32).flatten(1)
-    scales, levels = groups[..., :SCALE_BYTES], groups[..., SCALE_BYTES:]
-    if weight.dtype == torch.int8:
-        levels = levels ^ -128  # Adds 128: the kernels multiply unsigned weights.
-    parts = [_interleave(scales, torch.int16), _interleave(levels, torch.int32)]
-    return torch.cat(parts, dim=-1).flatten(1)
+    """A matrix in any format -> [panels, a panel's values]. Quantized ones become bytes."""
+    blocks = weight.blocks if isinstance(weight, QuantizedTensor) else in_groups(weight)
+    if missing := -len(blocks) % PANEL:
+        blocks = pad(blocks, (0, 0, 0, 0, 0, missing))
+    if not isinstance(weight, QuantizedTensor):
+        return _interleave(blocks, torch.int32).flatten(1)
+    *headers, codes = weight.format.split(blocks).values()
+    if weight.format.is_float:
+        codes = _interleave(codes, torch.uint8)
+    else:  # The kernels multiply unsigned weights, so an int8 has 128 added.
+        codes = _interleave(codes ^ 128 if weight.format.bits == 8 else codes, torch.int32)
+    parts = [_interleave(field, field.dtype).view(torch.uint8) for field in headers]
+    return torch.cat([*parts, codes], dim=-1).flatten(1)
 
 
 def pack_strips(matrix: Tensor) -> Tensor:

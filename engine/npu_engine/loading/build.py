@@ -70,7 +70,7 @@ class Build:
         if self.config.on_host:
             return self.host_memory(num_blocks)
         return {
-            **weight_memory(self.network, self.config),
+            **weight_memory(self.network, self.config, self.compiled.formats),
             "adapter_slots": adapter_memory(self.network, self.config),
             "programs": self.num_programs * PROGRAM_BYTES,
             **(self.kv.device_memory(num_blocks) if self.kv else {}),

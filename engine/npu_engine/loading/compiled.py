@@ -1,33 +1,32 @@
 """A network's weights and programs on their way to the device, whatever its task."""
 
+import logging
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
+from math import prod
+from typing import get_args
 
 import torch
 from torch import Tensor
 
 from npu_engine.config import ModelConfig
-from npu_engine.device.arrays import Array, Buffer, as_array
+from npu_engine.device.arrays import Array, Buffer, as_array, with_format
 from npu_engine.device.call_rules import CallRules
 from npu_engine.device.executors import Executor
-from npu_engine.device.formats import WeightFormat
+from npu_engine.device.formats import QUANT_FORMATS, WeightFormat
 from npu_engine.device.ledger import format_bytes
 from npu_engine.device.program import Program
 from npu_engine.device.runtime import Estimator, LoadedProgram
 from npu_engine.errors import DeviceError
 from npu_engine.loading.source import ModelSource
-from npu_engine.models.parameters import ParameterReader
-from npu_engine.models.precision import matrix_formats
-from npu_engine.weights.artifact import CACHE, WEIGHTS
+from npu_engine.models.parameters import ParameterReader, StoredFormat
+from npu_engine.models.precision import expected_formats, matrix_formats
+from npu_engine.weights.artifact import CACHE
 from npu_engine.weights.cache import NO_BYTES, CompileCache
 from npu_engine.weights.convert import Weight, convert_weights
 
-_STORED_FORMATS: dict[str, WeightFormat] = {
-    "F32": "float32",
-    "BF16": "bfloat16",
-    "I8": "int8",
-    "U8": "int4",
-}
+logger = logging.getLogger(__name__)
 
 
 class CompiledNetwork:
@@ -37,22 +36,59 @@ class CompiledNetwork:
         """Reads no weight yet."""
         self._source, self._config, self.network = source, config, parameters.network
         self.parameters = parameters
-        self._formats = matrix_formats(self.network, config.weight_format)
-        self.weights = self._weights()
-        self.weight_bytes = sum(weight.nbytes for weight in self.weights.values())
-        self.summary = f"{config.weight_format} weights of {format_bytes(self.weight_bytes)}"
+        checkpoint = source.checkpoint
+        if checkpoint.files.gguf_files:
+            self._choose_formats(parameters.stored_formats)
+        else:  # The weights may not be here yet, so `compile` looks again.
+            self._choose_formats(expected_formats(self.network, checkpoint.scheme))
+        if source.artifact:
+            self._set_formats(self.formats | source.artifact.listed_formats)
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(weight.nbytes for weight in self.weights.values())
+
+    @property
+    def usual_format(self) -> str:
+        """The settings' own, or else the one that most of a quantized checkpoint's weights have."""
+        return next(iter(self._own_formats()), self._config.weight_format)
+
+    @property
+    def summary(self) -> str:
+        names = self._own_formats() or [self._config.weight_format]
+        return f"{', '.join(names)} weights of {format_bytes(self.weight_bytes)}"
+
+    def find_formats(self) -> None:
+        """From the weights' own headers, in place of what the config led one to expect."""
+        if artifact := self._source.artifact:  # Another release may have chosen other formats.
+            artifact.check_weights()
+            self._set_formats({name: artifact.matrix_format(name) for name in self._matrices})
+            return
+        # Looking takes time, which a model with nothing quantized need not spend at each start.
+        checkpoint = self._source.checkpoint
+        is_quantized = any(map(checkpoint.quantized_as, checkpoint.tensor_files))
+        self._choose_formats(stored := self.parameters.stored_formats if is_quantized else {})
+        changed = {n: stored[n] for n in self._matrices if n in stored}
+        changed = {n: each for n, each in changed.items() if each.native != self.formats[n]}
+        if changed:
+            labels = ", ".join(sorted({each.label for each in changed.values()}))
+            new = sorted({self.formats[name] for name in changed})
+            logger.warning(
+                "%s: %d matrices of %s are %s to %s, and take %s.",
+                self._config.served_name,
+                len(changed),
+                labels,
+                "rounded again" if QUANT_FORMATS.keys() & new else "widened",
+                " or ".join(new),
+                format_bytes(sum(self.weights[name].nbytes for name in changed)),
+            )
 
     def read(self, name: str) -> Tensor:
         """A parameter, in its own format."""
         weight = self.weights[name]
-        if not (artifact := self._source.artifact):
-            return weight.convert(self.parameters.read(name))
-        with artifact.reading(WEIGHTS):
-            tensor = artifact.tensor(name)
-            is_float = weight.matrix_format or tensor.dtype == torch.float32
-            if tensor.shape != weight.converted_shape or not is_float:
-                raise ValueError(f"{name} is {tensor.dtype} {list(tensor.shape)}")
-        return tensor
+        if artifact := self._source.artifact:
+            return artifact.tensor(name, weight.shape, weight.matrix_format or "float32")
+        return weight.convert(self.parameters.read(name))
 
     def holds(self, name: str, tensor: Tensor) -> bool:
         """Whether a parameter is these floats, as nearly as it can be told."""
@@ -73,11 +109,8 @@ class CompiledNetwork:
         """`program_key` holds whatever the programs depend on besides the settings."""
         checkpoint = self._source.checkpoint
         self._executor = executor
+        self.find_formats()
         if artifact := self._source.artifact:
-            artifact.check_weights()
-            with artifact.reading(WEIGHTS):  # Another release may have chosen other formats.
-                self._formats = {n: _STORED_FORMATS[artifact.stored[n][1]] for n in self._matrices}
-            self.weights = self._weights()
             cache = cache.behind(artifact.folder / CACHE)
         origin = [artifact.checksum if artifact else checkpoint.folder, executor.name, self.weights]
         sources = None if artifact else checkpoint.fingerprint()
@@ -108,7 +141,10 @@ class CompiledNetwork:
     ) -> dict[str, LoadedProgram]:
         """`state` is its caches and adapter slots. `rules` are for its decoder's programs."""
         try:
-            weights = {name: place.view(self._slab) for name, place in self._places.items()}
+            weights = {
+                name: with_format(place.view(self._slab), self.formats.get(name))
+                for name, place in self._places.items()
+            }
         except (TypeError, ValueError) as error:
             raise DeviceError(f"its cached weights are malformed: {error}") from error
         constants = {name: as_array(b) for name, b in self.network.named_buffers() if not b.is_meta}
@@ -129,8 +165,19 @@ class CompiledNetwork:
     def _matrices(self) -> list[str]:
         return [name for name, weight in self.weights.items() if weight.matrix_format]
 
-    def _weights(self) -> dict[str, Weight]:
-        return {
-            name: Weight(tuple(parameter.shape), self._formats.get(name))
+    def _own_formats(self) -> list[str]:
+        """Those that came with the checkpoint, the commonest first."""
+        sizes = Counter[str]()
+        for name in self._matrices:
+            sizes[self.formats[name]] += prod(self.weights[name].shape)
+        return [name for name, _ in sizes.most_common() if name not in get_args(WeightFormat)]
+
+    def _choose_formats(self, stored: dict[str, StoredFormat]) -> None:
+        self._set_formats(matrix_formats(self.network, self._config, stored))
+
+    def _set_formats(self, formats: dict[str, str]) -> None:
+        self.formats = formats
+        self.weights = {
+            name: Weight(tuple(parameter.shape), formats.get(name))
             for name, parameter in self.network.named_parameters()
         }

@@ -78,7 +78,9 @@ def load_model(
             caches | (adapters.arrays if adapters else {}),
             {**build.id_limits, **(kv.stored_blocks(num_blocks) if kv else {})},
             kv.call_rules(num_blocks) if kv else None,
-            Roofline(build.network, config, npu.peak).seconds if npu else None,
+            Roofline(build.network, config, npu.peak, compiled.usual_format).seconds
+            if npu
+            else None,
         )
         if check := build.check:
             worker = build.create_worker(build, state, programs)

@@ -44,10 +44,10 @@ def simulate(model: ModelConfig, traffic: Traffic, threads: int | None = None) -
         raise LoadError(problem)
     config = build.config
     if config.on_host:
-        peak = measure_host(create_executor("native", threads), config)
+        peak = measure_host(create_executor("native", threads), config, build.compiled.usual_format)
     else:
         peak = NPUS[str(config.npu)].peak
-    roofline = Roofline(build.network, config, peak)
+    roofline = Roofline(build.network, config, peak, build.compiled.usual_format)
     return Simulation(config, build.kv, share.num_blocks, roofline, traffic).forecast()
 
 
@@ -71,11 +71,12 @@ def compile_model(model: ModelConfig, folder: str | os.PathLike[str]) -> None:
         for path in checkpoint.small_files():
             (new / artifact.MODEL / path).parent.mkdir(exist_ok=True)
             shutil.copyfile(checkpoint.folder / path, new / artifact.MODEL / path)
+        compiled.find_formats()
         names = with_progress(compiled.weights, "Converting weights")
         artifact.write_weights(new, ((name, compiled.read(name)) for name in names))
         settings = build.config.compiled_settings | {"num_kv_blocks": model.num_kv_blocks}
         source = Path(checkpoint.name).name if Path(checkpoint.name).exists() else checkpoint.name
-        artifact.write_manifest(new, source, settings)
+        artifact.write_manifest(new, source, settings, compiled.formats)
         _start_once(ModelConfig(new, name=model.served_name))
 
 

@@ -20,29 +20,9 @@ UNSUPPORTED_KEYS = (
 )
 
 
-def check_storage(checkpoint: Checkpoint, quant_method: str | None) -> None:
-    """Refuse quantized weights, but for FP8 and the family's `quant_method`, and adapters."""
-    config = checkpoint.raw_config
-    modelopt = checkpoint.settings("hf_quant_config.json") or {}
-    with checkpoint.reading("its quantization settings"):
-        stated = {
-            "quantization_config": config.get("quantization_config"),
-            "text_config": (config.get("text_config") or {}).get("quantization_config"),
-            "compression_config": config.get("compression_config"),
-            "quantization": config.get("quantization"),  # MLX's
-            "hf_quant_config.json": modelopt.get("quantization"),
-        }
-        for place, settings in stated.items():
-            if not settings:
-                continue
-            method = settings.get("quant_method")
-            is_fp8 = method in (None, "modelopt") and settings.get("quant_algo") == "FP8"
-            if not is_fp8 and (method is None or method != quant_method):
-                raise LoadError(
-                    f"{checkpoint.name} is already quantized ({place} says "
-                    f"{settings.get('quant_algo') or method or settings!r:.100}); "
-                    "serve the original with --quantization."
-                )
+def check_storage(checkpoint: Checkpoint) -> None:
+    """Refuse adapters, and weights that are quantized in an unknown way."""
+    _ = checkpoint.scheme
     if checkpoint.settings("adapter_config.json") is not None:
         raise LoadError(
             f"{checkpoint.name} has an adapter_config.json, which transformers would apply to its "

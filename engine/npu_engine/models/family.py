@@ -63,8 +63,6 @@ class Family:
     other_names: Mapping[str, str] = field(default_factory=dict)
     # The model type whose config class reads it, if transformers does not know its own.
     config_type: str | None = None
-    # The `quant_method` of stored weights that its readers understand.
-    reads_quantized: str | None = None
     # The longest context that a config allows.
     context: Callable[[Any], int] = attrgetter("max_position_embeddings")
     # The name suffixes of the architectures that it serves.

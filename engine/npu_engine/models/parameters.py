@@ -3,10 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import cast
+from functools import cached_property
+from typing import NamedTuple, cast
 
 from torch import Tensor
 
+from npu_engine.device.quantized import QuantizedTensor
 from npu_engine.errors import LoadError
 from npu_engine.models.encoder import Encoder
 from npu_engine.models.family import Family
@@ -14,9 +16,16 @@ from npu_engine.models.layers import Norm
 from npu_engine.models.spec import DecoderSpec
 from npu_engine.models.stack import Network, Stack
 from npu_engine.weights.checkpoint import Checkpoint
-from npu_engine.weights.unread_tensors import TASK_HEADS, check_tensors
+from npu_engine.weights.unread_tensors import TASK_HEADS, Headers, check_tensors
 
 _NUMBER = re.compile(r"\d+")
+
+
+class StoredFormat(NamedTuple):
+    """Of a matrix that is quantized in its checkpoint."""
+
+    label: str  # What the checkpoint's makers call it.
+    native: str | None  # The device's format that holds the same values, if it has one.
 
 
 class ParameterReader:
@@ -38,16 +47,30 @@ class ParameterReader:
     def read(self, parameter: str) -> Tensor:
         """The first call accounts for every tensor, so a refusal comes before the long work."""
         if not self._is_checked:
-            check_tensors(self.checkpoint, self._read_all, self._tied_names(), self._unused())
+            check_tensors(self.checkpoint, self._dry_run[0], self._tied_names(), self._unused())
             self._is_checked = True
         return self._read(self.checkpoint, parameter)
+
+    @property
+    def stored_formats(self) -> dict[str, StoredFormat]:
+        """By parameter."""
+        return self._dry_run[1]
 
     def _unused(self) -> list[str]:
         return [*self._family.unused, *([TASK_HEADS] if isinstance(self.network, Encoder) else [])]
 
-    def _read_all(self, checkpoint: Checkpoint) -> None:
+    @cached_property
+    def _dry_run(self) -> tuple[list[str], dict[str, StoredFormat]]:
+        """Reads every parameter from the files' headers alone, and notes the tensors it takes."""
+        headers, formats = Headers(self.checkpoint), {}
         for parameter, _ in self.network.named_parameters():
-            self._read(checkpoint, parameter)
+            earlier = len(headers.asked)
+            tensor = self._read(headers, parameter)
+            labels = filter(None, map(self.checkpoint.quantized_as, headers.asked[earlier:]))
+            if label := next(labels, None):
+                native = tensor.format.name if isinstance(tensor, QuantizedTensor) else None
+                formats[parameter] = StoredFormat(label, native)
+        return headers.asked, formats
 
     def _tied_names(self) -> list[str]:
         """All that the checkpoint may call the embedding table."""

@@ -1,23 +1,48 @@
 """Which format each of a network's matrices is stored in."""
 
 import re
+from collections.abc import Mapping
 
-from npu_engine.device.formats import WeightFormat
+from npu_engine.config import ModelConfig
+from npu_engine.device.formats import WeightFormat, code_bits
 from npu_engine.models.decoder import Decoder
 from npu_engine.models.feed_forward import ExpertStack
 from npu_engine.models.layers import Embedding, Linear
+from npu_engine.models.parameters import StoredFormat
 from npu_engine.models.stack import Network, Stack
 from npu_engine.models.towers.lowering import DeviceLinear
+from npu_engine.weights.schemes.scheme import Scheme
 
 _IN_A_LAYER = re.compile(r"(?:body\.layers|module\.\D+)\.(\d+)\.")
 
 
-def matrix_formats(network: Network, weight_format: WeightFormat) -> dict[str, WeightFormat]:
-    """By parameter name. What is left out is not a matrix."""
+def matrix_formats(
+    network: Network, config: ModelConfig, stored: Mapping[str, StoredFormat]
+) -> dict[str, str]:
+    """By parameter name. What is left out is not a matrix.
+
+    A quantized one stays as it is, unless the settings ask for float32 or for fewer bits.
+    """
+    formats: dict[str, str] = {}
+    for name, module in network.named_modules():
+        if isinstance(module, Linear | Embedding | ExpertStack | DeviceLinear):
+            asked = _format_of(name, network, config.weight_format)
+            own = stored[f"{name}.weight"].native if f"{name}.weight" in stored else None
+            keeps = own and asked != "float32" and code_bits(own) <= code_bits(asked)
+            formats[f"{name}.weight"] = own if own and keeps else asked
+    return formats
+
+
+def expected_formats(network: Network, scheme: Scheme | None) -> dict[str, StoredFormat]:
+    """A guess from the config alone: tools quantize the layers, and leave the rest."""
+    if scheme is None:
+        return {}
+    usual = StoredFormat(scheme.label, scheme.usual_format and scheme.usual_format.name)
+    kinds = ExpertStack if scheme.only_experts else ExpertStack | Linear
     return {
-        f"{name}.weight": _format_of(name, network, weight_format)
+        f"{name}.weight": usual
         for name, module in network.named_modules()
-        if isinstance(module, Linear | Embedding | ExpertStack | DeviceLinear)
+        if isinstance(module, kinds) and _IN_A_LAYER.match(name.removeprefix("encoder."))
     }
 
 

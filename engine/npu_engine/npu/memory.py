@@ -1,18 +1,18 @@
 """What a network's tensors take on each of an NPU's devices."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import get_args
 
 from torch import nn
 
 from npu_engine.config import ModelConfig
 from npu_engine.device.arrays import round_up
+from npu_engine.device.formats import WeightFormat, code_bits
 from npu_engine.models.decoder import Decoder
 from npu_engine.models.layers import Linear
 from npu_engine.models.spec import AttentionSpec
 from npu_engine.models.stack import Network
 from npu_engine.npu.profiles import ALIGNMENT, LANES
-
-BITS = {"float32": 32, "bfloat16": 16, "int8": 8, "int4": 4}
 
 
 def count_parameters(module: nn.Module) -> int:
@@ -28,13 +28,24 @@ def head_parameters(network: Network) -> int:
     return count_parameters(getattr(network, "readout", nn.Identity()))
 
 
-def weight_memory(network: Network, config: ModelConfig) -> dict[str, int]:
-    """A layer counts as one tensor. Embedding tables and convolutions stay on the host."""
-    layers = map(count_parameters, network.layers)
+def weight_memory(
+    network: Network, config: ModelConfig, formats: Mapping[str, str]
+) -> dict[str, int]:
+    """A layer counts as one tensor. Embedding tables and convolutions stay on the host.
+
+    Of `formats`, only those count that came with a quantized checkpoint.
+    """
+    usual = code_bits(config.weight_format)
+    own = {
+        parameter: code_bits(formats[name])
+        for name, parameter in network.named_parameters()
+        if name in formats and formats[name] not in get_args(WeightFormat)
+    }
+    layers = (sum(p.numel() * own.get(p, usual) for p in n.parameters()) for n in network.layers)
     return {
-        "layers": _sharded(layers, BITS[config.weight_format], config),
-        "head": _sharded([head_parameters(network)], BITS[config.float_format], config),
-        "tower": _sharded([tower_parameters(network)], max(8, BITS[config.weight_format]), config),
+        "layers": _sharded(layers, 1, config),
+        "head": _sharded([head_parameters(network)], code_bits(config.float_format), config),
+        "tower": _sharded([tower_parameters(network)], max(8, usual), config),
     }
 
 
@@ -51,13 +62,13 @@ def adapter_memory(network: Network, config: ModelConfig) -> int:
         for part in (*network.layers, network.get_submodule("head"))
     )
     stacked = config.max_loras * config.max_lora_rank
-    return _sharded((stacked * edge for edge in edges), BITS[config.float_format], config)
+    return _sharded((stacked * edge for edge in edges), code_bits(config.float_format), config)
 
 
 def kv_token_bytes(spec: AttentionSpec, config: ModelConfig) -> int:
     """One token's K, or its V, in one layer."""
     heads = -(-spec.kv_heads // config.tensor_parallel_size)
-    return heads * round_up(spec.head_dim, LANES) * BITS[config.float_format] // 8
+    return heads * round_up(spec.head_dim, LANES) * code_bits(config.float_format) // 8
 
 
 def kv_layer_memory(spec: AttentionSpec, config: ModelConfig, tokens: int) -> int:

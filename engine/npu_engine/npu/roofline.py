@@ -7,13 +7,12 @@ from torch import nn
 
 from npu_engine.config import ModelConfig
 from npu_engine.device.arrays import Array
-from npu_engine.device.formats import GROUP, GROUP_BYTES
+from npu_engine.device.formats import QUANT_FORMATS, code_bits, weight_bytes
 from npu_engine.models.attention import CrossAttention, KvLayer
 from npu_engine.models.decoder import Decoder
 from npu_engine.models.feed_forward import ExpertStack
 from npu_engine.models.stack import Network
 from npu_engine.npu.memory import (
-    BITS,
     count_parameters,
     head_parameters,
     kv_token_bytes,
@@ -32,7 +31,10 @@ class _AttentionCost(NamedTuple):
 class Roofline:
     """Devices share the work perfectly, and nothing else takes time."""
 
-    def __init__(self, network: Network, config: ModelConfig, peak: Peak) -> None:
+    def __init__(
+        self, network: Network, config: ModelConfig, peak: Peak, layer_format: str
+    ) -> None:
+        self._quantized = layer_format if layer_format in QUANT_FORMATS else None
         self._config, self._peak = config, peak
         self._head = head_parameters(network)
         body, self._tower = getattr(network, "body", nn.Identity()), tower_parameters(network)
@@ -51,7 +53,7 @@ class Roofline:
             if isinstance(m, KvLayer)
         )
         encoder = network.encoder if isinstance(network, Decoder) else None
-        self._encoder = encoder and Roofline(encoder, config, peak)
+        self._encoder = encoder and Roofline(encoder, config, peak, layer_format)
 
     def seconds(
         self, program: str, bucket: int, lengths: Array, ends: Array | None = None
@@ -70,7 +72,7 @@ class Roofline:
                 ends = lengths if kind == "decode" else lengths.max(keepdims=True)
             total += self._layers(rows) + self._attention(lengths, ends)
         if kind in ("head", "decode", "readout"):
-            is_quantized = self._config.on_host and self._config.quantization is not None
+            is_quantized = self._config.on_host and self._quantized is not None
             total += self._product(self._head, self._head * rows, "int8" if is_quantized else None)
         if kind in ("image", "media", "text"):  # As if each of a tower's weights met each row.
             total += self._product(self._tower, self._tower * rows, None)
@@ -81,12 +83,11 @@ class Roofline:
         for (size, share), layers in self._experts.items():
             read += layers * size * (1 - (1 - share) ** rows)
             multiplied += layers * size * share * rows
-        return self._product(read, multiplied, self._config.quantization)
+        return self._product(read, multiplied, self._quantized)
 
     def _product(self, weights: float, multiplications: float, quantized: str | None) -> float:
         peak, name = self._peak, quantized or self._config.float_format
-        with_scales = {str(each): size / GROUP for each, size in GROUP_BYTES.items()}
-        width = with_scales[name] if self._config.on_host else BITS[name] / 8
+        width = weight_bytes(name) if self._config.on_host else code_bits(name) / 8
         ops = peak.quantized_ops if quantized else peak.float_ops
         return max(weights * width / peak.bytes_read, 2 * multiplications / ops)
 

@@ -1,6 +1,7 @@
 """A compiled model's folder, which needs nothing else to be served.
 
-    manifest.json   the format's version, the settings, and each lasting file's size and checksum
+    manifest.json   the format's version, the settings, each matrix's format, and each lasting
+                    file's size and checksum
     model/          the config and the tokenizer
     weights/        safetensors, by the network's own names, in the forms of `device.formats`
     cache/          programs and packed weights: a compile cache, rebuilt whenever it does not fit
@@ -12,25 +13,30 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
+import torch
 import xxhash
 from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from npu_engine.device.formats import FLOAT_BITS, QUANT_FORMATS
+from npu_engine.device.quantized import QuantizedTensor
 from npu_engine.errors import LoadError, summarize
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, MODEL, WEIGHTS, CACHE = "manifest.json", "model", "weights", "cache"
 
 _MAX_MANIFEST_BYTES = 1 << 20
 _SHARD_BYTES = 1 << 30  # A shard is held in memory while it is written.
+# Format 1 has no list of formats: a matrix's dtype says which.
+_FORMAT_OF_DTYPE = {"F32": "float32", "BF16": "bfloat16", "I8": "int8", "U8": "int4"}
 
 
 class _File(BaseModel):
@@ -42,11 +48,13 @@ class _Manifest(BaseModel):
     format: int
     source: str
     settings: dict[str, Any]
+    formats: dict[str, str] = {}
     files: dict[str, _File]
 
     @property
     def checksum(self) -> str:
-        return xxhash.xxh3_128_hexdigest(json.dumps(self.model_dump(), sort_keys=True).encode())
+        fields = self.model_dump(exclude_unset=True)
+        return xxhash.xxh3_128_hexdigest(json.dumps(fields, sort_keys=True).encode())
 
 
 def is_artifact(folder: Path) -> bool:
@@ -69,18 +77,31 @@ class Artifact:
             self._manifest = _Manifest(**fields)
             if fields["checksum"] != self._manifest.checksum:
                 raise ValueError("it was altered")
+            if unknown := {*self._manifest.formats.values()} - {*FLOAT_BITS, *QUANT_FORMATS}:
+                raise ValueError(f"it names the unknown format {min(unknown)!r:.50}")
+        self.listed_formats = self._manifest.formats
         self.settings, self.checksum = self._manifest.settings, self._manifest.checksum
         self._check(MODEL)
 
     def check_weights(self) -> None:
         self._check(WEIGHTS)
 
-    def tensor(self, name: str) -> Tensor:
+    def matrix_format(self, name: str) -> str:
+        with self.reading(WEIGHTS):
+            return self.listed_formats.get(name) or _FORMAT_OF_DTYPE[self.stored[name][1]]
+
+    def tensor(self, name: str, shape: tuple[int, ...], format_name: str) -> Tensor:
         with self.reading(WEIGHTS):
             if name not in self.stored:
                 raise ValueError(f"the tensor {name} is missing")
             with safe_open(self.stored[name][0], "pt") as file:
-                return cast(Tensor, file.get_tensor(name))
+                tensor = cast(Tensor, file.get_tensor(name))
+            if quantized := QUANT_FORMATS.get(format_name):
+                if tensor.dtype.itemsize == 1 and tensor.shape == quantized.blocks_shape(shape):
+                    return QuantizedTensor(tensor.view(torch.uint8), quantized, shape[-1])
+            elif tensor.dtype == getattr(torch, format_name) and tensor.shape == shape:
+                return tensor
+            raise ValueError(f"{name} is {tensor.dtype} {list(tensor.shape)}")
 
     @cached_property
     def stored(self) -> dict[str, tuple[Path, str]]:
@@ -149,7 +170,8 @@ def write_weights(folder: Path, tensors: Iterable[tuple[str, Tensor]]) -> None:
         shard.clear()
 
     held = 0
-    for name, tensor in tensors:
+    for name, weight in tensors:
+        tensor = weight.blocks if isinstance(weight, QuantizedTensor) else weight
         if shard and held + tensor.nbytes > _SHARD_BYTES:
             flush()
             held = 0
@@ -158,9 +180,13 @@ def write_weights(folder: Path, tensors: Iterable[tuple[str, Tensor]]) -> None:
     flush()
 
 
-def write_manifest(folder: Path, source: str, settings: Mapping[str, Any]) -> None:
+def write_manifest(
+    folder: Path, source: str, settings: dict[str, Any], formats: dict[str, str]
+) -> None:
     files = {n: _describe(folder / n) for part in (MODEL, WEIGHTS) for n in _files_in(folder, part)}
-    manifest = _Manifest(format=FORMAT, source=source, settings=dict(settings), files=files)
+    manifest = _Manifest(
+        format=FORMAT, source=source, settings=settings, formats=formats, files=files
+    )
     fields = manifest.model_dump() | {"checksum": manifest.checksum}
     (folder / MANIFEST).write_text(json.dumps(fields, indent=2) + "\n")
 

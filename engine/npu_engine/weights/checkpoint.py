@@ -4,11 +4,11 @@ Only safetensors and JSON are read: nothing is unpickled, and no code of the mod
 """
 
 import json
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from safetensors import safe_open
@@ -16,8 +16,9 @@ from torch import Tensor
 from transformers import AutoConfig, PreTrainedConfig
 
 from npu_engine.errors import LoadError
-from npu_engine.weights.fp8 import FP8_DTYPES, dequantize
 from npu_engine.weights.model_files import ModelFiles, reading
+from npu_engine.weights.schemes.matrix import StoredMatrix
+from npu_engine.weights.schemes.scheme import PLAIN_FP8, Scheme, UnsupportedSchemeError, read_scheme
 
 MAX_LAYERS = 1024
 _TOKENIZER_FILES = (
@@ -37,11 +38,20 @@ _DTYPES = {
     "BF16": torch.bfloat16,
     "F8_E4M3": torch.float8_e4m3fn,
     "F8_E5M2": torch.float8_e5m2,
+    "F8_E8M0": torch.float8_e8m0fnu,
     "I64": torch.int64,
     "I32": torch.int32,
     "I8": torch.int8,
     "U8": torch.uint8,
 }
+_FP8_DTYPES = (torch.float8_e4m3fn, torch.float8_e5m2)
+
+
+class _Header(NamedTuple):
+    path: Path
+    dtype: str
+    shape: list[int]
+    values: Tensor | None  # If they are the shape of a packed matrix.
 
 
 class Checkpoint:
@@ -101,14 +111,38 @@ class Checkpoint:
         return config
 
     @cached_property
+    def scheme(self) -> Scheme | None:
+        """How its config says that it is quantized."""
+        config = self.raw_config
+        modelopt = self.settings("hf_quant_config.json") or {}
+        with self.reading("its quantization settings"):
+            stated = {
+                "quantization_config": config.get("quantization_config"),
+                "text_config": (config.get("text_config") or {}).get("quantization_config"),
+                "compression_config": config.get("compression_config"),
+                "quantization": config.get("quantization"),  # MLX's
+                "hf_quant_config.json": modelopt.get("quantization"),
+            }
+            schemes = []
+            for place, settings in stated.items():
+                try:
+                    schemes += [read_scheme(settings)] if settings else []
+                except UnsupportedSchemeError as error:
+                    raise LoadError(
+                        f"{self.name} is already quantized ({place} says {str(error)[:100]}), in a "
+                        "way that is not supported; use GGUF, AWQ, GPTQ, compressed-tensors, FP8 "
+                        "or MXFP4, or serve the original with --quantization."
+                    ) from error
+        return next(iter(schemes), None)
+
+    @cached_property
     def tensor_files(self) -> dict[str, Path]:
-        """A tensor in a module's folder is called "folder/name"."""
-        files: dict[str, Path] = {}
-        weight_files = self.files.weight_files
-        for path in weight_files:
-            prefix = "" if path.parent == weight_files[0].parent else f"{path.parent.name}/"
-            with self.reading(path.name), safe_open(path, "pt") as file:
-                files |= {prefix + name: path for name in file.keys()}  # noqa: SIM118
+        """A quantized matrix is one tensor here, and one in a module's folder is "folder/name"."""
+        files = {name: header.path for name, header in self._headers.items()}
+        for name, (_, parts) in self._quantized.items():
+            for part in parts.values():
+                files.pop(part, None)
+            files[name] = self._headers[parts["codes"]].path
         return files
 
     def has(self, name: str) -> bool:
@@ -126,41 +160,79 @@ class Checkpoint:
         return {self.rename(name): name for name in self.tensor_files}
 
     def tensor(self, name: str) -> Tensor:
-        """FP8 comes as float32, multiplied by its scale if it has one."""
+        """A quantized matrix comes as a `QuantizedTensor` if the kernels have its format."""
         if (stored := self.stored_name(name)) is None:
             raise LoadError(f"{self.name} lacks the tensor {name}; check that it is complete.")
-        tensor, scale = self.load(stored), f"{stored}_scale"
-        if tensor.dtype not in FP8_DTYPES:
-            return tensor
-        try:
-            has_scale = scale in self.tensor_files
-            return dequantize(tensor, self.load(scale)) if has_scale else tensor.float()
-        except ValueError as error:
-            raise LoadError(f"Cannot use {scale} of {self.name}: {error}.") from error
+        tensor = self.load(stored)
+        return tensor.float() if tensor.dtype in _FP8_DTYPES else tensor
 
     def load(self, stored: str) -> Tensor:
         """One of `tensor_files`."""
-        path = self.tensor_files[stored]
+        if stored not in self._quantized:
+            return self._load(stored)
+        parts = {role: self._load(name) for role, name in self._quantized[stored][1].items()}
+        with self._using(stored):
+            return self._matrix(stored).load(parts)
+
+    def header(self, stored: str) -> Tensor:
+        """What `load` would give, with a shape and no values."""
+        return self._matrix(stored).header() if stored in self._quantized else self._header(stored)
+
+    def quantized_as(self, stored: str) -> str | None:
+        """The name of its format, for the log."""
+        return (self.scheme or PLAIN_FP8).label if stored in self._quantized else None
+
+    @cached_property
+    def _quantized(self) -> dict[str, tuple[type[StoredMatrix], dict[str, str]]]:
+        if self.scheme:
+            return self.scheme.find(self._headers)
+        found = PLAIN_FP8.find(self._headers)
+        return {name: each for name, each in found.items() if "F8" in self._headers[name].dtype}
+
+    def _matrix(self, stored: str) -> StoredMatrix:
+        layout, parts = self._quantized[stored]
+        headers = {role: self._header(name) for role, name in parts.items()}
+        with self._using(stored):
+            return layout(headers, self.scheme or PLAIN_FP8)
+
+    @contextmanager
+    def _using(self, stored: str) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, LookupError, ArithmeticError, TypeError) as error:
+            names = ", ".join(self._quantized[stored][1].values())
+            cause = f"its {error.args[0]} are missing" if isinstance(error, KeyError) else error
+            raise LoadError(
+                f"Cannot use {names} of {self.name}: {cause}; check that config.json and the "
+                "weights belong together."
+            ) from error
+
+    def _load(self, stored: str) -> Tensor:
+        path = self._headers[stored].path
         # Opened for each tensor, so that the file's pages do not pile up in this process.
         with self.reading(path.name), safe_open(path, "pt") as file:
             tensor: Tensor = file.get_tensor(stored.rpartition("/")[2])
         return tensor
 
-    def header(self, stored: str) -> Tensor:
-        """What `load` would give, with a shape and no values."""
-        dtype, shape = self._headers[stored]
+    def _header(self, stored: str) -> Tensor:
+        _, dtype, shape, values = self._headers[stored]
         if dtype not in _DTYPES:
             raise LoadError(f"In {self.name}, {stored} is {dtype}, which is not supported.")
-        return torch.empty(shape, dtype=_DTYPES[dtype], device="meta")
+        return torch.empty(shape, dtype=_DTYPES[dtype], device="meta") if values is None else values
 
     @cached_property
-    def _headers(self) -> dict[str, tuple[str, list[int]]]:
-        headers = {}
-        for path in self.files.weight_files:
+    def _headers(self) -> dict[str, _Header]:
+        headers, paths = {}, self.files.weight_files
+        for path in paths:
+            prefix = "" if path.parent == paths[0].parent else f"{path.parent.name}/"
             with self.reading(path.name), safe_open(path, "pt") as file:
-                for name in (n for n, home in self.tensor_files.items() if home == path):
-                    header = file.get_slice(name.rpartition("/")[2])
-                    headers[name] = header.get_dtype(), header.get_shape()
+                for name in file.keys():  # noqa: SIM118
+                    part = file.get_slice(name)
+                    is_shape = name.endswith("_shape") and part.get_shape() == [2]
+                    values = file.get_tensor(name).clone() if is_shape else None
+                    headers[prefix + name] = _Header(
+                        path, part.get_dtype(), part.get_shape(), values
+                    )
         return headers
 
     def fingerprint(self) -> object:

@@ -11,15 +11,15 @@ from torch import Tensor
 
 from npu_engine.device.arrays import CACHE_LINE, Array, Buffer, allocate, as_array, round_up
 from npu_engine.device.executors import Executor
-from npu_engine.device.formats import GROUP, GROUP_BYTES, WeightFormat
 from npu_engine.device.panels import packed_bytes
+from npu_engine.device.quantized import widen
 from npu_engine.weights.quantize import convert
 
 
 @dataclass(frozen=True)
 class Weight:
     shape: tuple[int, ...]  # A matrix may be a stack, one for each expert.
-    matrix_format: WeightFormat | None  # None for all that is not a matrix, which stays float32.
+    matrix_format: str | None  # None for all that is not a matrix, which stays float32.
 
     @property
     def nbytes(self) -> int:
@@ -29,19 +29,9 @@ class Weight:
         *stack, columns, depth = self.shape
         return math.prod(stack) * packed_bytes(columns, depth, self.matrix_format)
 
-    @property
-    def converted_shape(self) -> tuple[int, ...]:
-        if self.matrix_format in (None, "float32", "bfloat16"):
-            return self.shape
-        return (*self.shape[:-1], -(-self.shape[-1] // GROUP), GROUP_BYTES[self.matrix_format])
-
     def convert(self, tensor: Tensor) -> Tensor:
-        """From a checkpoint's floats to its own format."""
-        if self.matrix_format is None:
-            return tensor.float()
-        if len(self.shape) > 2:
-            return torch.stack([convert(matrix, self.matrix_format) for matrix in tensor])
-        return convert(tensor, self.matrix_format)
+        """From a checkpoint's tensor to its own format."""
+        return convert(tensor, self.matrix_format) if self.matrix_format else widen(tensor)
 
 
 def convert_weights(

@@ -3,13 +3,8 @@
 import torch
 from torch import Tensor
 
-from npu_engine.device.formats import (
-    INT4_LEVELS,
-    WeightFormat,
-    encode_int4,
-    encode_int8,
-    in_groups,
-)
+from npu_engine.device.formats import FLOAT_BITS, INT4_LEVELS, QUANT_FORMATS, in_groups
+from npu_engine.device.quantized import QuantizedTensor, widen
 
 # Weights worked on at once: the search passes over them many times, so they should stay in cache.
 _SLICE = 1 << 18
@@ -22,18 +17,26 @@ _NEAREST = torch.bucketize(torch.arange(512) / 2 - 127.75, (_LEVELS[1:] + _LEVEL
 _NEAREST_LEVEL = _LEVELS[_NEAREST]
 
 
-def convert(matrix: Tensor, weight_format: WeightFormat) -> Tensor:
-    if weight_format in ("float32", "bfloat16"):
-        return matrix.to(getattr(torch, weight_format))
-    quantize = _to_int8 if weight_format == "int8" else _to_int4
-    rows = max(1, _SLICE // matrix.shape[1])
-    return torch.cat([quantize(in_groups(part.float())) for part in matrix.split(rows)])
+def convert(matrix: Tensor, format_name: str) -> Tensor:
+    """A matrix or a stack. Only floats, int8 and int4 can be made from another format."""
+    if isinstance(matrix, QuantizedTensor) and matrix.format.name == format_name:
+        return matrix
+    if matrix.ndim > 2:
+        return torch.stack([convert(each, format_name) for each in matrix])
+    if isinstance(matrix, QuantizedTensor):
+        matrix = widen(matrix)
+    if format_name in FLOAT_BITS:
+        return matrix.to(getattr(torch, format_name))
+    quantize, depth = {"int8": _to_int8, "int4": _to_int4}[format_name], matrix.shape[1]
+    parts = [quantize(in_groups(part.float())) for part in matrix.split(max(1, _SLICE // depth))]
+    return QuantizedTensor(torch.cat(parts), QUANT_FORMATS[format_name], depth)
 
 
 def _to_int8(groups: Tensor) -> Tensor:
     # Rounded upward, so that the largest weight is not clipped.
     scales = (groups.abs().amax(-1, keepdim=True) * ((1 + 2**-8) / 127)).bfloat16()
-    return encode_int8(scales, (groups / scales).nan_to_num(0).round())
+    levels = (groups / scales).nan_to_num(0).round().to(torch.int8)
+    return QUANT_FORMATS["int8"].encode(levels, scale=scales)
 
 
 def _to_int4(groups: Tensor) -> Tensor:
@@ -49,7 +52,8 @@ def _to_int4(groups: Tensor) -> Tensor:
         best_scale = torch.where(fit > best_fit, scale, best_scale)
         best_fit = torch.fmax(fit, best_fit)
     scales = (best_scale * peaks).bfloat16()
-    return encode_int4(scales, _look_up(_NEAREST, (groups / scales).nan_to_num(0), 1))
+    codes = _look_up(_NEAREST, (groups / scales).nan_to_num(0), 1).to(torch.uint8)
+    return QUANT_FORMATS["int4"].encode(codes, scale=scales)
 
 
 def _look_up(table: Tensor, values: Tensor, factor: float) -> Tensor:

@@ -4,14 +4,14 @@ Such a tensor is usually a scale, a bias or a layer, and without it the answers 
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Iterable
 
 import torch
 from torch import Tensor
 
 from npu_engine.errors import LoadError
 from npu_engine.weights.checkpoint import Checkpoint
-from npu_engine.weights.fp8 import ACTIVATION_SCALES
+from npu_engine.weights.schemes.scheme import ACTIVATION_SCALES
 
 # How the names end of tensors that take no part in any family's answers.
 _UNUSED = (
@@ -25,32 +25,27 @@ _UNUSED = (
 TASK_HEADS = r"(lm_head|score|classifier|qa_outputs)\.(weight|bias)"
 
 
-class _Headers(Checkpoint):
+class Headers(Checkpoint):
     """The same checkpoint, whose tensors have only a shape, and which notes those asked for."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         vars(self).update(vars(checkpoint))
-        self.tensor_files, self._header = checkpoint.tensor_files, checkpoint.header
-        self.unread = set(self.tensor_files)
+        self.tensor_files, self._checkpoint = checkpoint.tensor_files, checkpoint
+        self.asked: list[str] = []
 
     def load(self, stored: str) -> Tensor:
-        self.unread.discard(stored)
-        return self._header(stored)
+        self.asked.append(stored)
+        return self._checkpoint.header(stored)
 
 
 def check_tensors(
-    checkpoint: Checkpoint,
-    read_parameters: Callable[[Checkpoint], None],
-    tied: Iterable[str],
-    unused: Iterable[str],
+    checkpoint: Checkpoint, read: Collection[str], tied: Iterable[str], unused: Iterable[str]
 ) -> None:
-    """Runs `read_parameters` on the files' headers alone, and accounts for what it leaves.
+    """Accounts for each stored tensor that is not among those `read`.
 
-    That must be one of the `tied` names for the embedding table, and equal to the others that are
+    It must be one of the `tied` names for the embedding table, and equal to the others that are
     stored, or else end in one of the `unused` patterns.
     """
-    headers = _Headers(checkpoint)
-    read_parameters(headers)
     copies = list(dict.fromkeys(filter(None, map(checkpoint.stored_name, tied))))
     for other in copies[1:]:
         table = checkpoint.tensor(copies[0])
@@ -61,11 +56,13 @@ def check_tensors(
             )
     is_unused = re.compile(rf"(^|\.)({'|'.join((*_UNUSED, *unused))})$").search
     # A numbered folder that nothing was read from is not one of the model's modules.
-    files = {path for name, path in checkpoint.tensor_files.items() if name not in headers.unread}
+    files = {checkpoint.tensor_files[name] for name in read}
     unread = sorted(
         name
-        for name in headers.unread - {*copies}
-        if not is_unused(name) and ("/" not in name or checkpoint.tensor_files[name] in files)
+        for name in checkpoint.tensor_files.keys() - {*read, *copies}
+        if not is_unused(name)
+        and ("/" not in name or checkpoint.tensor_files[name] in files)
+        and not _is_blank_bias(checkpoint, name)
     )
     if unread:
         more = f" and {len(unread) - 1} more" if unread[1:] else ""
@@ -74,3 +71,10 @@ def check_tensors(
             "config.json has no place for; check that the two belong together, or remove what is "
             "not needed."
         )
+
+
+def _is_blank_bias(checkpoint: Checkpoint, name: str) -> bool:
+    """AutoGPTQ gives every layer that it quantizes a bias, of zeros if it had none."""
+    module, _, kind = name.rpartition(".")
+    is_beside = kind == "bias" and checkpoint.quantized_as(f"{module}.weight") == "GPTQ"
+    return is_beside and not checkpoint.load(name).any()

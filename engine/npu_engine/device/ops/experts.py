@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from npu_engine.device.ops.matrices import linear
+from npu_engine.device.ops.matrices import plain_linear
 from npu_engine.device.ops.registry import device_op, like_first, rows_of
 from npu_engine.device.ops.rowwise import activate
 
@@ -72,4 +72,5 @@ def expert_linear(x: Tensor, ids: Tensor, weight: Tensor, bias: Tensor | None) -
 
 def _apply(rows: Tensor, stack: Tensor, biases: Tensor | None, expert: int) -> Tensor:
     bias = None if biases is None else biases[expert]
-    return linear(rows, stack[expert], bias, None, None, None, None)
+    result: Tensor = plain_linear(rows, stack[expert], bias, None, None, None, None)
+    return result

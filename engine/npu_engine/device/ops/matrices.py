@@ -6,9 +6,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from npu_engine.device.arrays import round_up
-from npu_engine.device.formats import GROUP, narrow, widen
-from npu_engine.device.ops.registry import device_op, rows_of
+from npu_engine.device.formats import GROUP
+from npu_engine.device.ops.registry import OPS, device_op, rows_of
 from npu_engine.device.ops.rowwise import activate, norm
+from npu_engine.device.quantized import narrow, widen
 
 STRIP = 16
 
@@ -58,6 +59,10 @@ def linear(
     return product if bias is None else product + bias
 
 
+# For other definitions. PyTorch's dispatcher would widen a quantized weight on the way.
+plain_linear = OPS["linear"].definition
+
+
 @device_op(lambda x, weight: rows_of(x, len(weight) * weight.shape[2]), shared=("weight",))
 def linear_by_head(x: Tensor, weight: Tensor) -> Tensor:
     """Each head of `x` times its own matrix. `weight` is float32 [heads, depth, columns]."""
@@ -94,7 +99,7 @@ def project(
     if norm_weight is not None:
         x = norm(x, norm_weight, norm_bias, eps, centered)
     layers = zip(weights, biases, lora_a, lora_b, lora_ranks, strict=True)
-    results = [linear(x, weight, bias, adapters, *lora) for weight, bias, *lora in layers]
+    results = [plain_linear(x, weight, bias, adapters, *lora) for weight, bias, *lora in layers]
     multiplier = results.pop() if gated else None
     results = [activate(result, activation, multiplier) for result in results]
     return results if residual is None else [result + residual for result in results]

@@ -28,7 +28,7 @@ from npu_engine.weights.checkpoint import Checkpoint
 _PROMPT_TOKENS, _CHECKED_TOKENS = 4, 12
 # How far the logits may be from the module's, as a share of their spread. Both sides have the same
 # rounded weights, so this allows only for the rounding of matrix inputs and of the KV cache.
-_TOLERANCES = {"float32": 0.002, "bfloat16": 0.1, "int8": 0.2, "int4": 0.2}
+_TOLERANCES, _QUANTIZED_TOLERANCE = {"float32": 0.002, "bfloat16": 0.1}, 0.2
 
 _TRACES = WeakKeyDictionary[Checkpoint, dict[tuple[int, bool], TracedDecoder]]()
 
@@ -66,7 +66,7 @@ def _check(build: Build, worker: Worker, context: int) -> None:
         actual = forced_logits(worker, tokens, _PROMPT_TOKENS)
         # The median, since rounding may send one token to another expert.
         error = median(map(_distance, actual, expected[-len(actual) :]))
-        if not error <= _TOLERANCES[build.config.weight_format]:
+        if not error <= _TOLERANCES.get(build.compiled.usual_format, _QUANTIZED_TOLERANCE):
             raise UntraceableError(f"its logits differ from transformers' by {error:.1%}")
 
 

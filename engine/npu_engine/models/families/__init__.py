@@ -100,7 +100,7 @@ def family_of(checkpoint: Checkpoint, model_impl: ModelImpl = "auto") -> Family:
             f"{checkpoint.name} has the unsupported architecture {architecture!r}; "
             f"use one whose name ends in {' or '.join(family.architectures)}."
         )
-    check_storage(checkpoint, family.reads_quantized)
+    check_storage(checkpoint)
     return family
 
 

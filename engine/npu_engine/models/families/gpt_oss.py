@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from npu_engine.models.families import llama
@@ -21,8 +20,6 @@ _MODULES = llama.MODULES | in_layers(
         "mlp.downs": "mlp.experts.down_proj",
     },
 )
-_FP4_MAGNITUDES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], dtype=torch.bfloat16)
-_FP4 = torch.cat([_FP4_MAGNITUDES, -_FP4_MAGNITUDES])
 
 
 def describe(config: Any, context: int) -> DecoderSpec:
@@ -45,20 +42,9 @@ def _experts(
 ) -> Tensor:
     if kind == "bias":
         return checkpoint.tensor(f"{source}_bias")[:, columns]
-    if checkpoint.has(source):
-        return checkpoint.tensor(source).mT[:, columns]
-    blocks, exponents = (
-        checkpoint.tensor(f"{source}_{p}")[:, columns] for p in ("blocks", "scales")
-    )
-    return torch.stack([_from_mxfp4(*expert) for expert in zip(blocks, exponents, strict=True)])
-
-
-def _from_mxfp4(blocks: Tensor, exponents: Tensor) -> Tensor:
-    """[columns, groups, 16] bytes, low nibble first, and [columns, groups]. Exact in bfloat16."""
-    values = _FP4.to(blocks.device)[torch.stack([blocks & 15, blocks >> 4], -1).flatten(-2).int()]
-    return (values * torch.exp2(exponents[..., None] - 127.0).bfloat16()).flatten(-2)
+    return checkpoint.tensor(source).mT[:, columns]
 
 
 _COLUMNS = {"gates": slice(0, None, 2), "ups": slice(1, None, 2), "downs": slice(None)}
 _READERS = {f"body.layers.{{}}.mlp.{name}": partial(_experts, c) for name, c in _COLUMNS.items()}
-GPT_OSS = Family(describe, _MODULES, _READERS, reads_quantized="mxfp4")
+GPT_OSS = Family(describe, _MODULES, _READERS)

@@ -20,8 +20,6 @@ class Metadata:
 
 class Projection(Linear):
     def run(self, metadata: Metadata, x: Tensor) -> Tensor:
-        if self.keeps_float32:  # A copy, or it would be fused with layers of another format.
-            x = ops.activate(x, "identity", None)
         return self.forward(x, metadata.adapters)
 
 

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from npu_engine.compiler.rows.tracer import Weight
-from npu_engine.device.formats import widen
+from npu_engine.device.quantized import QuantizedTensor, widen
 from npu_engine.models.traced.decoder import TracedDecoder
 from npu_engine.models.traced.mixers import RUNNING_A_MODULE
 from npu_engine.models.traced.recorder import without_values
@@ -53,8 +53,8 @@ class _ReadingWeights(TorchDispatchMode):
         if weight.path not in self._names:  # The graph has no use for it, as for an indexer's.
             return torch.zeros(()).expand(weight.shape)[rows]
         name = self._names[weight.path]
-        stored, shape = self._read(name), self._network.get_parameter(name).shape
-        if stored.is_floating_point() and weight.path not in self._network.transposed:
+        stored = self._read(name)
+        if not isinstance(stored, QuantizedTensor) and weight.path not in self._network.transposed:
             return stored.view(weight.shape)[rows].float() if weight.ndim else stored.view(())
-        values = widen(stored[rows], shape[-1])  # Of a transposed one, only experts are picked.
+        values = widen(stored[rows])  # Of a transposed one, only experts are picked.
         return values.mT if weight.path in self._network.transposed else values
