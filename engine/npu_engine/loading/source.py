@@ -19,6 +19,7 @@ from npu_engine.models.spec import StackSpec
 from npu_engine.text.tokenizer import Tokenizer
 from npu_engine.weights import artifact
 from npu_engine.weights.checkpoint import Checkpoint
+from npu_engine.weights.gguf.checkpoint import GgufCheckpoint
 from npu_engine.weights.model_files import ModelFiles
 
 logger = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ class ModelSource:
         folder = Path(name).expanduser()
         self.artifact = artifact.Artifact(folder) if artifact.is_artifact(folder) else None
         files = ModelFiles(name, folder / artifact.MODEL if self.artifact else None)
-        self.checkpoint = Checkpoint(files)
+        self.checkpoint = GgufCheckpoint(files) if files.gguf_files else Checkpoint(files)
         stored = _FIRST_SETTINGS | self.artifact.settings if self.artifact else {}
         self.family = family_of(self.checkpoint, stored.get("model_impl", config.model_impl))
         self.checkpoint.rename = self.family.rename

@@ -11,11 +11,12 @@ from itertools import accumulate
 from typing import Any, Self
 
 import tokenizers
-from transformers import AutoTokenizer, PreTrainedConfig
+from transformers import AutoTokenizer, PreTrainedConfig, TokenizersBackend
 
 from npu_engine.errors import InvalidRequestError, summarize
 from npu_engine.models.towers.vision import Vision
 from npu_engine.weights.checkpoint import Checkpoint
+from npu_engine.weights.gguf.checkpoint import ARCHITECTURE_KEY
 
 Message = Mapping[str, Any]
 
@@ -36,9 +37,7 @@ class Tokenizer:
         self, checkpoint: Checkpoint, config: PreTrainedConfig, vision: type[Vision] | None = None
     ) -> None:
         with checkpoint.reading("the tokenizer"):
-            self._templates: Any = AutoTokenizer.from_pretrained(
-                checkpoint.folder, config=config, trust_remote_code=False
-            )
+            self._templates = _from_pretrained(checkpoint, config)
             # Calling transformers' wrapper changes settings that all threads share; this does not.
             self._backend: tokenizers.Tokenizer = self._templates.backend_tokenizer
             self._takes_parts = vision is not None
@@ -218,6 +217,13 @@ class Tokenizer:
         # Decoders strip the space that starts a text, so decode the token after another.
         decoder = self._backend.decoder
         return str(decoder.decode(["a", piece])[1:] if decoder else f" {piece}").encode()
+
+
+def _from_pretrained(checkpoint: Checkpoint, config: PreTrainedConfig) -> Any:
+    # AutoTokenizer goes by the model's type, and may replace the steps that a GGUF file names.
+    if ARCHITECTURE_KEY in checkpoint.raw_config:
+        return TokenizersBackend.from_pretrained(checkpoint.folder)
+    return AutoTokenizer.from_pretrained(checkpoint.folder, config=config, trust_remote_code=False)
 
 
 def _in_parts(message: Message) -> Message:

@@ -1,0 +1,1 @@
+"""Reads a GGUF file as the transformers checkpoint that it was converted from."""

@@ -1,0 +1,43 @@
+"""The supported architectures, by `general.architecture`."""
+
+from collections.abc import Callable
+
+from gguf import ExpertGatingFuncType
+
+from npu_engine.weights.gguf.architectures import llama, qwen
+from npu_engine.weights.gguf.architectures.model import Description, GgufModel
+
+ARCHITECTURES: dict[str, Callable[[GgufModel], Description]] = {
+    "llama": llama.llama,
+    "mistral3": llama.mistral3,
+    "olmo2": llama.olmo2,
+    "phi3": llama.phi3,
+    "qwen2": qwen.qwen2,
+    "qwen2moe": qwen.qwen2moe,
+    "qwen3": qwen.qwen3,
+    "qwen35": qwen.qwen35,
+    "qwen35moe": qwen.qwen35moe,
+    "qwen3moe": qwen.qwen3moe,
+    "smollm3": llama.smollm3,
+}
+
+# Keys that any file may have, with the values that change nothing.
+_NEUTRAL = {
+    "attention.causal": (True,),
+    "attention.sliding_window": (0,),
+    "expert_count": (0,),
+    "expert_used_count": (0,),
+    "expert_group_count": (0, 1),
+    "expert_group_used_count": (0, 1),
+    "expert_gating_func": (ExpertGatingFuncType.SOFTMAX,),
+    "pooling_type": (0,),
+}
+
+
+def describe(model: GgufModel, architecture: str) -> Description:
+    """A key that nothing has read might change the answers, and is refused."""
+    description = ARCHITECTURES[architecture](model)
+    for key, values in _NEUTRAL.items():
+        model.keys.allow(key, *values)
+    model.keys.refuse_unread()
+    return description

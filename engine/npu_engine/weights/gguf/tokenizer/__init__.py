@@ -1,0 +1,1 @@
+"""Rebuilds a model's tokenizer from the vocabulary in its file."""
