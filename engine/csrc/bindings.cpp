@@ -46,13 +46,13 @@ Tensor view(const Array& array) {
 
 void construct(Quantization* self, int bits, int group, int block, const std::string& scale,
                bool zero_points, const std::vector<int8_t>& table, bool is_float) {
-  using enum Quantization::Codes;
+  using Codes = Quantization::Codes;
   const std::map<std::string, DType> scales = {
       {"float32", DType::float32}, {"bfloat16", DType::bfloat16}, {"float16", DType::float16}};
   if (!scales.contains(scale) || (!table.empty() && table.size() != sizeof self->table)) {
     throw std::invalid_argument("a quantized format has an unknown scale, or a table not of 16");
   }
-  const auto codes = is_float ? e4m3 : table.empty() ? uniform : Quantization::Codes::table;
+  const auto codes = is_float ? Codes::e4m3 : table.empty() ? Codes::uniform : Codes::table;
   new (self) Quantization{codes, bits, group, block, zero_points, scales.at(scale)};
   std::ranges::copy(table, self->table);
 }

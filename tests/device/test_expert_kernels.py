@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from npu_engine.device import ops
-from npu_engine.weights.quantize import convert
+from tests.support.quantized import random_matrix
 
 EXPERTS, WIDTH, INNER = 7, 45, 37
 
@@ -12,7 +12,7 @@ def routing(x, normalize=True):
     return {"x": x, **router, "count": 3, "normalize": normalize}
 
 
-def mixture(rows, weight_format, limit=0.0):
+def mixture(rows, weight_format, limit=0.0, up_format=None):
     x = torch.randn(rows, 1, WIDTH)
     ids, shares = ops.route(**routing(x))
     arguments = {"x": x, "ids": ids, "shares": shares, "inner": INNER, "activation": "silu"}
@@ -21,8 +21,8 @@ def mixture(rows, weight_format, limit=0.0):
         "up": (INNER, WIDTH),
         "down": (WIDTH, INNER),
     }.items():
-        stack = torch.randn(EXPERTS, *shape) / 7
-        arguments[name] = torch.stack([convert(matrix, weight_format) for matrix in stack])
+        own = weight_format if name != "up" else up_format or weight_format
+        arguments[name] = torch.stack([random_matrix(*shape, own) for _ in range(EXPERTS)])
         arguments[f"{name}_bias"] = torch.randn(EXPERTS, shape[0]) if limit else None
     return arguments | {"limit": limit, "alpha": 1.7}
 
@@ -46,7 +46,11 @@ def test_experts_match_and_a_row_is_the_same_alone(kernels, one_thread, weight_f
     assert torch.equal(one_thread.compare("experts", **last)[0][0], together[-1:])
 
 
-@pytest.mark.parametrize("weight_format", ["float32", "bfloat16", "int8", "int4"])
+def test_gates_and_ups_may_differ_in_format(kernels):
+    kernels.check("experts", atol=6e-3, **mixture(50, "Q5_0", up_format="bfloat16"))
+
+
+@pytest.mark.parametrize("weight_format", ["float32", "bfloat16", "int8", "int4", "MXFP4"])
 def test_expert_linear(kernels, weight_format):
     given = mixture(50, weight_format, limit=1.0)
     arguments = {"ids": given["ids"], "weight": given["up"], "bias": given["up_bias"]}

@@ -2,14 +2,10 @@ import pytest
 import torch
 
 from npu_engine.device import ops
+from npu_engine.device.formats import QUANT_FORMATS
 from npu_engine.device.ops.rowwise import ACTIVATIONS
-from npu_engine.weights.quantize import convert
-
-FORMATS = ["float32", "bfloat16", "int8", "int4"]
-
-
-def matrix(columns, depth, weight_format):
-    return convert(torch.randn(columns, depth) / depth**0.5, weight_format)
+from tests.support.quantized import FORMATS, whole_blocks
+from tests.support.quantized import random_matrix as matrix
 
 
 def projection(x, weights, **fused):
@@ -22,16 +18,34 @@ def projection(x, weights, **fused):
 @pytest.mark.parametrize("weight_format", FORMATS)
 @pytest.mark.parametrize(("columns", "depth"), [(1, 1), (33, 31), (64, 64), (95, 203)])
 def test_product_at_every_tile_height(kernels, weight_format, columns, depth):
+    depth = whole_blocks(depth, weight_format)
     weight = matrix(columns, depth, weight_format)
     for rows in [*range(1, 15), 25, 49]:
         kernels.check("project", **projection(torch.randn(1, rows, depth), [weight]))
 
 
-@pytest.mark.parametrize("formats", [["bfloat16"] * 3, ["int4", "int8", "int4"]])
+@pytest.mark.parametrize("weight_format", ["Q8_0", "Q5_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K", "MXFP4"])
+def test_the_largest_sums_do_not_overflow(kernels, weight_format):
+    x = torch.tensor([1.0, -1.0]).view(1, 2, 1).expand(1, 2, 512).contiguous()
+    highest = (1 << QUANT_FORMATS[weight_format].bits) - 1
+    for code in (0, highest // 2, highest // 2 + 1, highest):
+        weight = matrix(40, 512, weight_format, codes=code)
+        kernels.check("project", atol=1e-4, **projection(x, [weight]))
+
+
+@pytest.mark.parametrize(
+    "formats",
+    [
+        ["bfloat16"] * 3,
+        ["int4", "int8", "int4"],
+        ["Q4_K", "Q8_0", "bfloat16"],
+        ["float32", "fp8/float32", "Q6_K"],
+    ],
+)
 def test_siblings_with_biases(kernels, formats):
-    weights = [matrix(n, 50, each) for n, each in zip((70, 9, 33), formats, strict=True)]
+    weights = [matrix(n, 256, each) for n, each in zip((70, 9, 33), formats, strict=True)]
     biases = [torch.randn(70), None, torch.randn(33)]
-    kernels.check("project", **projection(torch.randn(1, 14, 50), weights, biases=biases))
+    kernels.check("project", **projection(torch.randn(1, 14, 256), weights, biases=biases))
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -55,8 +69,9 @@ def test_fused_norm_activation_and_residual(kernels, activation, gated):
 
 @pytest.mark.parametrize("weight_format", FORMATS)
 def test_a_row_is_the_same_alone_and_on_any_threads(kernels, one_thread, weight_format):
-    x, weights = torch.randn(29, 1, 203), [matrix(95, 203, weight_format)]
-    norm = {"norm_weight": torch.randn(203), "eps": 1e-5, "activation": "silu"}
+    depth = whole_blocks(303, weight_format)
+    x, weights = torch.randn(29, 1, depth), [matrix(95, depth, weight_format)]
+    norm = {"norm_weight": torch.randn(depth), "eps": 1e-5, "activation": "silu"}
     (together,), _ = kernels.compare("project", **projection(x, weights, **norm))
     for first, end in [(0, 1), (13, 14), (3, 5), (20, 29)]:
         (apart,), _ = one_thread.compare("project", **projection(x[first:end], weights, **norm))
@@ -79,7 +94,7 @@ def with_adapters(arguments, dtype, ranks):
     return arguments | dict(lists, adapters=torch.randint(len(ranks) + 1, x.shape[:2]).int())
 
 
-@pytest.mark.parametrize("weight_format", FORMATS)
+@pytest.mark.parametrize("weight_format", ["float32", "bfloat16", "int8", "int4", "Q4_0"])
 @pytest.mark.parametrize("gated", [False, True])
 @pytest.mark.parametrize("rows", [1, 7, 90])
 def test_adapters_are_gathered_by_row(kernels, one_thread, weight_format, gated, rows):
@@ -120,17 +135,18 @@ def test_padding_rows_are_skipped(kernels):
 
 @pytest.mark.parametrize("weight_format", FORMATS)
 def test_nan_is_not_hidden_and_stays_in_its_row(kernels, weight_format):
-    x = torch.randn(66, 1, 64)
+    depth = whole_blocks(64, weight_format)
+    x = torch.randn(66, 1, depth)
     x[range(1, 65), 0, range(64)] = torch.nan  # One a row, at each place in turn.
-    (out,), _ = kernels.compare("project", **projection(x, [matrix(40, 64, weight_format)]))
+    (out,), _ = kernels.compare("project", **projection(x, [matrix(40, depth, weight_format)]))
     assert out.isnan().all(-1).flatten().tolist() == [False, *[True] * 64, False]
 
 
 @pytest.mark.parametrize("weight_format", FORMATS)
 def test_embedding(kernels, weight_format):
     ids = torch.randperm(77, dtype=torch.int32)[None]
-    table = matrix(77, 45, weight_format)
-    kernels.check("embedding", atol=0, ids=ids, weight=table, width=45, scale=1.5)
+    table = matrix(77, width := whole_blocks(301, weight_format), weight_format)
+    kernels.check("embedding", atol=0, ids=ids, weight=table, width=width, scale=1.5)
 
 
 def test_embedding_refuses_an_id_outside_the_table(kernels):
@@ -145,6 +161,9 @@ def test_embedding_refuses_an_id_outside_the_table(kernels):
     ("change", "message"),
     [
         ({"weights": [matrix(40, 100, "bfloat16")]}, "not packed for this depth"),
+        ({"weights": [matrix(40, 256, "Q4_K")]}, "blocks do not fill its rows"),
+        ({"weights": [matrix(40, 100, "Q4_0")]}, "not packed for this depth"),
+        ({"weights": [torch.zeros(40, 40, dtype=torch.uint8)]}, "a format that the device lacks"),
         ({"weights": [matrix(100, 40, "bfloat16")]}, "does not match its output"),
         ({"x": torch.zeros(2, 1, 40, dtype=torch.int32)}, r"'x' is int32 \[2, 40\], not float32"),
         ({"biases": [torch.zeros(39)]}, "'biases.0' holds 39 values, not 40"),

@@ -50,7 +50,7 @@ def pickled(folder):
         (configured(max_position_embeddings=0), "config.json"),
         (configured(hidden_act="mish"), "activation 'mish' is not supported"),
         (configured(rope_parameters={"rope_type": "spiral", "rope_theta": 1e4}), "'spiral'"),
-        (configured(quantization_config={"quant_method": "awq"}), "already quantized"),
+        (configured(quantization_config={"quant_method": "hqq"}), "already quantized"),
         (configured(intermediate_size=64), r"gate_proj.weight .* \[106, 72\].* \[64, 72\]"),
         (without_final_norm, "lacks the tensor model.norm.weight"),
         (pickled, "pickled weights are never loaded"),

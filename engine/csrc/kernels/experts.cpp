@@ -99,8 +99,8 @@ void multiply_pairs(const Step& step, const Buckets& by_expert, const Stack* (&s
     for (int64_t tile = 0; tile < tiles.count; ++tile) {
       alignas(kCacheLine) TileSums sums[Count];
       for (int i = 0; i < Count; ++i) {
-        multiply_tile(stacks[i]->weight, bucket.key * panels + panel,
-                      inputs, bucket.first, tiles, tile, tiles.count, sums[i]);
+        multiply_tile(stacks[i]->weight, bucket.key * panels + panel, inputs, bucket.first, tiles,
+                      tile, tiles.count, sums[i]);
       }
       for (int row = 0; row < tiles.rows_in(tile); ++row) {
         float* to = out[by_expert.items[bucket.first + tiles.first_row(tile) + row]];

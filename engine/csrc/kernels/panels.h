@@ -28,9 +28,8 @@ struct TypeList {
   }
 };
 
-using Formats = TypeList<Float32, BFloat16, Quantized<Codes::e4m3, 8>,
-                         Quantized<Codes::uniform, 8>, Quantized<Codes::uniform, 5>,
-                         Quantized<Codes::uniform, 4>,
+using Formats = TypeList<Float32, BFloat16, Quantized<Codes::e4m3, 8>, Quantized<Codes::uniform, 8>,
+                         Quantized<Codes::uniform, 5>, Quantized<Codes::uniform, 4>,
                          Quantized<Codes::uniform, 4, Header::zero_point>,
                          Quantized<Codes::uniform, 4, Header::scales_and_minimums>,
                          Quantized<Codes::uniform, 5, Header::scales_and_minimums>,

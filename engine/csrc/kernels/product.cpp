@@ -131,7 +131,8 @@ Panels::Panels(const Operands& operands, Operands::Name name, int64_t depth)
   Formats::with(format, [&]<class Format>() {
     input_kind = InputKinds::index_of<typename Format::Inputs>();
     if constexpr (kQuantized<Format>) {
-      operands.require(groups % Format::kBlockGroups == 0, "a weight's blocks do not fill its rows");
+      operands.require(groups % Format::kBlockGroups == 0,
+                       "a weight's blocks do not fill its rows");
       layout.describe<Format>(packed.quantization);
       panel_bytes = groups / Format::kBlockGroups * layout.bytes;
     } else {
@@ -154,8 +155,9 @@ void multiply_tile(const Panels& weight, int64_t panel, const NarrowedRows& inpu
       const int64_t ahead = run * kPasses == 1
                                 ? kStreamAheadBytes
                                 : weight.panel_bytes + tile % run * weight.panel_bytes / run;
-      multiply<Format, Rows>(inputs.tile<typename Format::Inputs>(first_row + tiles.first_row(tile)),
-                             weight, weight[panel], {weight[panel] + ahead, lines}, sums);
+      multiply<Format, Rows>(
+          inputs.tile<typename Format::Inputs>(first_row + tiles.first_row(tile)), weight,
+          weight[panel], {weight[panel] + ahead, lines}, sums);
     });
   });
 }

@@ -95,7 +95,8 @@ class Project final : public Kernel {
     });
   }
 
-  // Normalizes and narrows x. The adapters' first products need only x, so they share the hand-over.
+  // Normalizes and narrows x. The adapters' first products need only x, so they share the
+  // hand-over.
   template <class Lora>
   NarrowedRows prepare(const Step& step, const RowTiles& tiles, const Lora& lora) const {
     NarrowedRows inputs(step, step.rows, layers_[0].weight.groups);

@@ -34,9 +34,12 @@ struct QuantizedInputs {
 
   template <int Offset>
   NPU_INLINE Start start(int half) const {
-    if constexpr (Offset == 128) return totals.at_128;
-    else if constexpr (Offset == 32) return totals.half_at_32[half];
-    else return Offset == 16 ? totals.at_16 : Offset == 8 ? totals.at_8 : 0;
+    if constexpr (Offset == 128)
+      return totals.at_128;
+    else if constexpr (Offset == 32)
+      return totals.half_at_32[half];
+    else
+      return Offset == 16 ? totals.at_16 : Offset == 8 ? totals.at_8 : 0;
   }
 
   NPU_INLINE void set(const Vec (&group)[kGroup / kLanes]) {
@@ -53,8 +56,10 @@ struct QuantizedInputs {
       Product::store_inputs(values + i * kLanes, levels);
       halves[i * kLanes / (kGroup / 2)] += levels;
     }
-    if constexpr (Small) set_small_totals(halves);
-    else totals.at_128 = Product::start(-128 * sum_lanes(halves[0] + halves[1]), 0);
+    if constexpr (Small)
+      set_small_totals(halves);
+    else
+      totals.at_128 = Product::start(-128 * sum_lanes(halves[0] + halves[1]), 0);
   }
 
  private:
@@ -100,8 +105,8 @@ struct Quantized {
   // Four-bit codes beside a minimum need no offset, since their sums fit as they are.
   static constexpr int kOffset = kHasMinimum && kBits == 4 ? 0 : Reach;
 
-  using Inputs = std::conditional_t<Kind == Codes::e4m3, FloatInputs<Float32>,
-                                    QuantizedInputs<(Reach < 128)>>;
+  using Inputs =
+      std::conditional_t<Kind == Codes::e4m3, FloatInputs<Float32>, QuantizedInputs<(Reach < 128)>>;
 
   static bool matches(const Quantization& stated) {
     bool within_reach = true;

@@ -45,7 +45,8 @@ struct SmallProduct {
     return sum;
   }
   NPU_INLINE static Vec total(Sum sum) {
-    return __builtin_convertvector((Ints)_mm512_madd_epi16((__m512i)sum, _mm512_set1_epi16(1)), Vec);
+    return __builtin_convertvector((Ints)_mm512_madd_epi16((__m512i)sum, _mm512_set1_epi16(1)),
+                                   Vec);
   }
 };
 

@@ -68,7 +68,7 @@ class QuantizedTensor(Tensor):
             decoded = self.format.decode(rows[first : first + count])
             floats[first : first + count] = decoded[:, : self.depth]
         floats = floats.view(*self.blocks.shape[:-2], self.depth)
-        return floats.mT if self.is_transposed else floats
+        return floats.mT.contiguous() if self.is_transposed else floats
 
     def __repr__(self, **_: Any) -> str:  # type: ignore[override]
         return f"QuantizedTensor({self.format.name}, {list(self.shape)})"
@@ -81,6 +81,8 @@ class QuantizedTensor(Tensor):
             return result
         if (result := _move_rows(op, args, kwargs)) is not None:
             return result
+        if op._schema.is_mutable and isinstance(args[0], cls):
+            raise TypeError(f"{op} cannot change a quantized matrix in place")
         args, kwargs = tree_map_only(cls, cls.widened, (args, kwargs))
         return op(*args, **kwargs)
 
@@ -111,7 +113,8 @@ def _move_rows(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         dimensions = x.ndim + _ALONG_A_DIMENSION[name]
         keeps_rows = named.get("dim", 0) % dimensions != dimensions - 1
     elif name == "index":
-        keeps_rows = len(rest[0]) < x.ndim
+        indexed = (n.ndim if n is not None and n.dtype == torch.bool else 1 for n in rest[0])
+        keeps_rows = sum(indexed) < x.ndim
     else:
         keeps_rows = order is not None and order[-1] == last
     if not keeps_rows:

@@ -21,6 +21,7 @@ from npu_engine.weights.gguf.architectures.model import GgufModel
 from npu_engine.weights.gguf.metadata import Metadata, UnsupportedError
 from npu_engine.weights.gguf.names import find_originals
 from npu_engine.weights.gguf.parts import read_parts
+from npu_engine.weights.gguf.tensors import FLOATS
 from npu_engine.weights.gguf.tokenizer.files import TokenizerFiles
 from npu_engine.weights.model_files import ModelFiles
 
@@ -78,6 +79,10 @@ class GgufCheckpoint(Checkpoint):
         original = self._originals[stored]
         with self.reading(f"the tensor {stored} in {self.tensor_files[stored].name}"):
             return original.undo(*(part.header() for part in original.parts))
+
+    def quantized_as(self, stored: str) -> str | None:
+        types = (part.ggml_type for part in self._originals[stored].parts)
+        return next((each.name for each in types if each not in FLOATS), None)
 
     def _architecture(self, metadata: Mapping[str, Any]) -> str:
         general = Metadata(metadata, "general.")
