@@ -94,8 +94,8 @@ def _with_stored_names(architecture: str, table: Iterable[Module]) -> Iterator[M
             continue
         # The map has BERT's names without their first part.
         name = module.name.format(0)
-        found = name_map.get_name(name) or name_map[name.partition(".")[2]]
-        yield replace(module, stored=(found.replace("blk.0.", "blk.{}."),))
+        if found := name_map.get_name(name) or name_map.get_name(name.partition(".")[2]):
+            yield replace(module, stored=(found.replace("blk.0.", "blk.{}."),))
 
 
 def _by_expert(name: str, original: Original, stored: str) -> dict[str, Original]:

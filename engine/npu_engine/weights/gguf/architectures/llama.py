@@ -17,7 +17,7 @@ def _unpermuted(heads: str, config: Config, tensor: Tensor) -> Tensor:
     return pairs.transpose(1, 2).reshape(tensor.shape)
 
 
-ENDS = modules("model.embed_tokens", "model.norm", "lm_head")
+ENDS = modules("model.embed_tokens", "model.norm", Module("lm_head", stored=("output",)))
 NORMS = layers("input_layernorm", "post_attention_layernorm")
 QK_NORMS = layers("self_attn.q_norm", "self_attn.k_norm")
 ATTENTION = layers(*(f"self_attn.{part}_proj" for part in "qkvo"))

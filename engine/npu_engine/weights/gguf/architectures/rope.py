@@ -12,6 +12,12 @@ def plain_rope(theta: float) -> Config:
     return {"rope_type": "default", "rope_theta": theta}
 
 
+def share_of(rotated: int, head_dim: int) -> float:
+    """transformers multiplies by it and rounds down, which must give `rotated` again."""
+    share = rotated / head_dim
+    return share if int(share * head_dim) == rotated else (rotated + 0.5) / head_dim
+
+
 def rope_parameters(model: GgufModel, head_dim: int, *, may_be_partial: bool = False) -> Config:
     keys = model.keys
     parameters = plain_rope(keys.positive("rope.freq_base", DEFAULT_THETA))
@@ -19,10 +25,7 @@ def rope_parameters(model: GgufModel, head_dim: int, *, may_be_partial: bool = F
     if rotated != head_dim:
         if not may_be_partial or rotated > head_dim:
             raise keys.unsupported("rope.dimension_count")
-        # transformers multiplies and rounds down, which must give `rotated` again.
-        share = rotated / head_dim
-        share = share if int(share * head_dim) == rotated else (rotated + 0.5) / head_dim
-        parameters["partial_rotary_factor"] = share
+        parameters["partial_rotary_factor"] = share_of(rotated, head_dim)
     parameters |= _by_factors(model, rotated // 2) or _scaling(model)
     keys.allow(_GAIN, 1)
     keys.ignore(_FIRST_CONTEXT, "rope.scaling.finetuned")

@@ -13,6 +13,7 @@ from npu_engine.weights.gguf.tokenizer.vocabulary import Vocabulary
 
 _SPACE = "▁"
 _LONGEST_PIECE = 512  # SentencePiece's own limit.
+_USUAL_ROLES = {"<unk>": "unk", "<s>": "bos", "<bos>": "bos", "</s>": "eos", "<eos>": "eos"}
 ADDED = (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.USER_DEFINED)
 
 
@@ -63,10 +64,9 @@ def _sentencepiece(vocabulary: Vocabulary, architecture: str) -> TokenizerModel:
     scores = vocabulary.scores() if merges is None else []
     keys.ignore("pre", "scores", "merges")
     keys.allow("remove_extra_whitespaces", False)
-    if merges is None:
-        for id_, role in enumerate(("unk", "bos", "eos")):  # SentencePiece's defaults.
-            if id_ < len(pieces) and vocabulary.types[id_] in ADDED:
-                roles.setdefault(role, id_)
+    for id_, piece in enumerate(pieces[:4]):  # A file need not name them.
+        if piece in _USUAL_ROLES:
+            roles.setdefault(_USUAL_ROLES[piece], id_)
     unknown = pieces[roles["unk"]] if "unk" in roles else None
 
     def model(ids: dict[str, int]) -> dict[str, Any]:
