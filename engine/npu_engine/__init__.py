@@ -29,6 +29,7 @@ from npu_engine.pipelines.results import Completion, TokenLogprob, ToolCall
 from npu_engine.pipelines.served import ServedModel
 from npu_engine.pipelines.transcribe.results import Segment, Transcript, TranscriptionParams, Word
 from npu_engine.pipelines.transcribe.transcription import Transcription
+from npu_engine.progress import Progress
 from npu_engine.runtime.job import Job
 from npu_engine.runtime.stats import BatchRow, KvBlocks, ModelStats
 from npu_engine.text.chat.conversation import Conversation
@@ -64,6 +65,7 @@ __all__ = [
     "Plan",
     "Prediction",
     "ProgramStats",
+    "Progress",
     "Request",
     "SamplingParams",
     "Segment",

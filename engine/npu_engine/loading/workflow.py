@@ -20,9 +20,9 @@ from npu_engine.npu.host_peak import measure_host
 from npu_engine.npu.profiles import NPUS
 from npu_engine.npu.roofline import Roofline
 from npu_engine.npu.simulation import Forecast, Simulation, Traffic
+from npu_engine.progress import track
 from npu_engine.weights import artifact
 from npu_engine.weights.cache import CompileCache
-from npu_engine.weights.convert import with_progress
 
 
 def plan(*models: ModelConfig) -> list[Plan]:
@@ -71,7 +71,7 @@ def compile_model(model: ModelConfig, folder: str | os.PathLike[str]) -> None:
         for path in checkpoint.small_files():
             (new / artifact.MODEL / path).parent.mkdir(exist_ok=True)
             shutil.copyfile(checkpoint.folder / path, new / artifact.MODEL / path)
-        names = with_progress(compiled.weights, "Converting weights")
+        names = track(compiled.weights, "converting")
         artifact.write_weights(new, ((name, compiled.read(name)) for name in names))
         settings = build.config.compiled_settings | {"num_kv_blocks": model.num_kv_blocks}
         source = Path(checkpoint.name).name if Path(checkpoint.name).exists() else checkpoint.name

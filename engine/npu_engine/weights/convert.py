@@ -1,18 +1,17 @@
 """Converts a model's weights into one slab of device memory, which all its programs share."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
-from rich.console import Console
-from rich.progress import track
 from torch import Tensor
 
 from npu_engine.device.arrays import CACHE_LINE, Array, Buffer, allocate, as_array, round_up
 from npu_engine.device.executors import Executor
 from npu_engine.device.formats import GROUP, GROUP_BYTES, WeightFormat
 from npu_engine.device.panels import packed_bytes
+from npu_engine.progress import track
 from npu_engine.weights.quantize import convert
 
 
@@ -51,7 +50,7 @@ def convert_weights(
     slab = allocate(sum(weight.nbytes for weight in weights.values()))
     places = {}
     offset = 0
-    for name in with_progress(weights, "Packing weights"):
+    for name in track(weights, "converting"):
         weight, tensor = weights[name], read(name)
         if weight.matrix_format is not None:
             is_stack = len(weight.shape) > 2
@@ -62,8 +61,3 @@ def convert_weights(
         places[name].view(slab)[...] = array
         offset += weight.nbytes
     return places, slab
-
-
-def with_progress(names: Iterable[str], activity: str) -> Iterable[str]:
-    console = Console(stderr=True)
-    return track(names, activity, console=console, transient=True, disable=not console.is_terminal)
