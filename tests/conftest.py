@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from npu_engine import Engine, ModelConfig
 from tests.support.checkpoints import save_checkpoint
+from tests.support.hub import mock_hub
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -34,3 +35,10 @@ def tiny(tmp_path_factory):
 def engine(tiny):
     with Engine(ModelConfig(tiny, name="tiny")) as engine:
         yield engine
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """An empty hub on loopback, and an empty cache of it."""
+    with mock_hub(tmp_path / "hub-cache", monkeypatch) as hub:
+        yield hub

@@ -1,92 +1,28 @@
-"""npuserve's engine: models on an emulated NPU, with no HTTP. Start with `Engine`."""
+"""npuserve's engine: models on an emulated NPU, with no HTTP. Start with `Engine`.
 
-from npu_engine.config import ModelConfig
-from npu_engine.device.runtime import ProgramStats
-from npu_engine.engine import Engine
-from npu_engine.errors import (
-    ContextLengthError,
-    EngineError,
-    EngineStoppedError,
-    GenerationError,
-    InvalidRequestError,
-    LoadError,
-    OverloadedError,
-    UnknownModelError,
-)
-from npu_engine.loading.planner import Plan
-from npu_engine.loading.workflow import compile_model, plan, simulate
-from npu_engine.media.images import read_image
-from npu_engine.npu.simulation import Estimate, Forecast, Traffic
-from npu_engine.pipelines.decoding.params import SamplingParams
-from npu_engine.pipelines.encode.labels import Classification, MaskFill, TokenLabel
-from npu_engine.pipelines.encode.media import MediaEncoder
-from npu_engine.pipelines.encode.model import EncoderJob, EncoderModel, TokenStates
-from npu_engine.pipelines.forecast.model import ForecastModel, Prediction
-from npu_engine.pipelines.forecast.series import Series
-from npu_engine.pipelines.generate.model import TextModel
-from npu_engine.pipelines.generate.request import Request
-from npu_engine.pipelines.results import Completion, TokenLogprob, ToolCall
-from npu_engine.pipelines.served import ServedModel
-from npu_engine.pipelines.transcribe.results import Segment, Transcript, TranscriptionParams, Word
-from npu_engine.pipelines.transcribe.transcription import Transcription
-from npu_engine.progress import Progress
-from npu_engine.runtime.job import Job
-from npu_engine.runtime.stats import BatchRow, KvBlocks, ModelStats
-from npu_engine.text.chat.conversation import Conversation
-from npu_engine.text.chat.pieces import Piece
-from npu_engine.text.chat.tools import Tool, ToolUse
-from npu_engine.text.grammars.structured import StructuredOutputs
+`public.py` lists the names. Each is imported when it is first asked for, since PyTorch takes
+seconds and listing what is on disk does not need it.
+"""
 
-__all__ = [
-    "BatchRow",
-    "Classification",
-    "Completion",
-    "ContextLengthError",
-    "Conversation",
-    "EncoderJob",
-    "EncoderModel",
-    "Engine",
-    "EngineError",
-    "EngineStoppedError",
-    "Estimate",
-    "Forecast",
-    "ForecastModel",
-    "GenerationError",
-    "InvalidRequestError",
-    "Job",
-    "KvBlocks",
-    "LoadError",
-    "MaskFill",
-    "MediaEncoder",
-    "ModelConfig",
-    "ModelStats",
-    "OverloadedError",
-    "Piece",
-    "Plan",
-    "Prediction",
-    "ProgramStats",
-    "Progress",
-    "Request",
-    "SamplingParams",
-    "Segment",
-    "Series",
-    "ServedModel",
-    "StructuredOutputs",
-    "TextModel",
-    "TokenLabel",
-    "TokenLogprob",
-    "TokenStates",
-    "Tool",
-    "ToolCall",
-    "ToolUse",
-    "Traffic",
-    "Transcript",
-    "Transcription",
-    "TranscriptionParams",
-    "UnknownModelError",
-    "Word",
-    "compile_model",
-    "plan",
-    "read_image",
-    "simulate",
-]
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+_WITHOUT_TORCH = {
+    "EngineError": "errors",
+    "remove_model": "weights.store",
+    "stored_models": "weights.store",
+}
+
+if TYPE_CHECKING:
+    from npu_engine.public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "__all__" or not name.startswith("_"):
+            module = import_module(f"{__name__}.{_WITHOUT_TORCH.get(name, 'public')}")
+            if hasattr(module, name):
+                return getattr(module, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__getattr__("__all__")]

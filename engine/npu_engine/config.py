@@ -44,9 +44,10 @@ class Default(int):
 class ModelConfig:
     """The settings are named as the flags of `npuserve serve` are."""
 
-    model: str | os.PathLike[str]  # A hub id, a folder or a compiled artifact.
+    model: str | os.PathLike[str]  # A hub id, a folder, a GGUF file or a compiled artifact.
     _: KW_ONLY
     name: str | None = None  # What requests call it; by default, `model` as it was given.
+    revision: str | None = None  # A branch, tag or commit on the hub; by default, main.
     model_impl: ModelImpl = "auto"
     dtype: Dtype = "auto"
     quantization: Quantization | None = None

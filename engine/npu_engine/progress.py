@@ -6,7 +6,7 @@ model without being told which it is, or who listens.
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
@@ -45,6 +45,12 @@ def report(stage: Stage, done: int = 0, total: int | None = None) -> None:
     model, listener = _current.get()
     if listener:
         listener(Progress(model, stage, done, total))
+
+
+def download_reporter(total: int) -> Callable[[int], None]:
+    """Takes the bytes so far, and may be called from a library's threads."""
+    context = copy_context()
+    return lambda done: context.copy().run(report, "downloading", done, total)
 
 
 def track(items: Collection[Item], stage: Stage) -> Iterator[Item]:

@@ -3,8 +3,6 @@ import json
 import os
 import socket
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -30,22 +28,8 @@ def test_a_busy_port(tiny):
     assert "--port" in line
 
 
-class EmptyHub(BaseHTTPRequestHandler):
-    def do_HEAD(self):
-        self.send_response(404)
-        self.send_header("X-Error-Code", "RepoNotFound")
-        self.end_headers()
-
-    do_GET = do_HEAD  # noqa: N815
-
-
-def test_an_unknown_model():
-    with HTTPServer(("127.0.0.1", 0), EmptyHub) as hub:
-        threading.Thread(target=hub.serve_forever).start()
-        try:
-            line = refusal("nobody/nothing", HF_ENDPOINT=f"http://127.0.0.1:{hub.server_port}")
-        finally:
-            hub.shutdown()
+def test_an_unknown_model(hub):
+    line = refusal("nobody/nothing", HF_ENDPOINT=hub.url)
     assert "nobody/nothing is not a folder" in line
     assert "check the name" in line
 

@@ -35,7 +35,9 @@ class ModelSource:
         name = os.fspath(config.model)
         folder = Path(name).expanduser()
         self.artifact = artifact.Artifact(folder) if artifact.is_artifact(folder) else None
-        files = ModelFiles(name, folder / artifact.MODEL if self.artifact else None)
+        files = ModelFiles(
+            name, folder / artifact.MODEL if self.artifact else None, config.revision
+        )
         self.checkpoint = Checkpoint(files)
         stored = _FIRST_SETTINGS | self.artifact.settings if self.artifact else {}
         self.family = family_of(self.checkpoint, stored.get("model_impl", config.model_impl))

@@ -1,4 +1,4 @@
-"""What can be done with a model before it is served: plan it, simulate it, compile it."""
+"""What can be done with a model before it is served: pull, plan, simulate or compile it."""
 
 import os
 import shutil
@@ -23,6 +23,13 @@ from npu_engine.npu.simulation import Forecast, Simulation, Traffic
 from npu_engine.progress import track
 from npu_engine.weights import artifact
 from npu_engine.weights.cache import CompileCache
+
+
+def pull(model: ModelConfig) -> None:
+    """Downloads all that serving it reads. An unsupported type is refused from its config."""
+    source = ModelSource(model)
+    if not source.artifact:
+        source.checkpoint.files.fetch_all()
 
 
 def plan(*models: ModelConfig) -> list[Plan]:

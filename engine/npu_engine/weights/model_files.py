@@ -1,96 +1,220 @@
-"""Finds a model's files, in a folder or on the hub."""
+"""Finds a model's files, on this machine or on the hub."""
 
 import json
-from collections.abc import Iterator
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-import huggingface_hub
-
 from npu_engine.errors import LoadError, summarize
+from npu_engine.weights.gguf_names import GgufModel, choose, gguf_models, listed
+from npu_engine.weights.hub import Repository
+from npu_engine.weights.hub_names import HubName, local_path
 
-_MODEL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.safetensors"]
-# Some repositories hold their weights twice. Numbered folders are sentence-transformers' modules.
-_OTHER_COPIES = ["[!0-9]*/*", "consolidated*"]
+logger = logging.getLogger(__name__)
+
+_WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+# Numbered folders are sentence-transformers' modules.
+_MODULE_WEIGHTS = "[0-9]*/model.safetensors"
+_SETTINGS = ("*config*.json", "[0-9]*/config.json", "modules.json", "chat_template.json")
+_TOKENIZER = (
+    *("tokenizer*.json", "added_tokens.json", "special_tokens_map.json"),
+    *("chat_template.jinja", "additional_chat_templates/*.jinja"),
+)
+# What a tokenizer is built from when there is no tokenizer.json.
+_VOCABULARY = (
+    *("*vocab*.json", "*vocab*.txt", "merges.txt"),
+    *("*.model", "tekken.json", "normalizer.json"),
+)
+_BLOB = re.compile(r"(?:.*/)?blobs/([0-9a-f]{40,64})")
+
+
+class _Folder:
+    """A folder, seen as a repository whose files have all been fetched."""
+
+    def __init__(self, path: Path) -> None:
+        self.folder = path.resolve()
+        paths = [*self.folder.glob("*"), *self.folder.glob(_MODULE_WEIGHTS)]
+        self.names = sorted(path.relative_to(self.folder).as_posix() for path in paths)
+
+    def fetch(self, names: Iterable[str], optional: Iterable[str] = ()) -> None:
+        pass
+
+    def keep_for_offline_use(self) -> None:
+        pass
+
+    def conversion(self) -> None:
+        return None
 
 
 class ModelFiles:
     """Fetches each when it is first needed, so a refusal costs no download."""
 
-    def __init__(self, model: str, folder: Path | None = None) -> None:
+    def __init__(self, model: str, folder: Path | None = None, revision: str | None = None) -> None:
         self.name = model
-        self._local = folder or Path(model).expanduser()
+        path = folder or local_path(model)
+        if path and revision:
+            raise LoadError(
+                f"{model} is on this machine, and --revision is for models on the hub; "
+                "name those as owner/name@revision."
+            )
+        self._place = path or HubName.parse(model, revision)
 
     @cached_property
     def gguf_files(self) -> list[Path]:
         """A GGUF model's file, or its parts in order. Other models have none."""
-        return [self._local] if self._local.suffix == ".gguf" and self._local.is_file() else []
+        if not (model := self._gguf_model):
+            return []
+        if isinstance(self._place, Path):
+            folder = self._place if self._place.is_dir() else self._place.parent
+            if missing := [part for part in model.parts if not (folder / part).is_file()]:
+                raise LoadError(f"{self.name} lacks {missing[0]}; put all its parts in one folder.")
+            return [folder / part for part in model.parts]
+        self._home.fetch(model.parts)
+        self._home.keep_for_offline_use()
+        return [self._home.folder / part for part in model.parts]
 
     def setting(self, name: str) -> Path:
         """Where a JSON file is, if the model has it."""
-        if self._local.is_dir():
-            return self._local / name
-        if self._local.exists() or self.name.startswith(("/", ".", "~")):
-            raise LoadError(f"{self.name} is not a folder; give the one that holds config.json.")
-        if name != "config.json":
-            return self._settings_folder / name
-        with self._downloading():
-            return Path(huggingface_hub.hf_hub_download(self.name, name))
+        if name == "config.json":
+            self._refuse_other_formats()
+        self._home.fetch({name} & {*self._home.names})
+        return self._home.folder / name
 
     @cached_property
     def folder(self) -> Path:
         """It holds the settings and the tokenizer's files."""
-        return self._holding(_MODEL_FILES)
+        needed = _TOKENIZER if self._matching("tokenizer.json") else _TOKENIZER + _VOCABULARY
+        self._home.fetch(self._matching(*needed), optional=self._matching(*_SETTINGS, *_VOCABULARY))
+        return self._home.folder
 
     @cached_property
     def weight_files(self) -> list[Path]:
         """The safetensors files, with those of sentence-transformers' modules last."""
-        return [*self._main_files(), *sorted(self.folder.glob("[0-9]*/model.safetensors"))]
+        home = self._home if self._matching(_WHOLE, _INDEX) else self._conversion()
+        # As in transformers, one whole file wins over shards that were left beside it.
+        names = [_WHOLE] if _WHOLE in home.names else self._shards(home)
+        names += _matching(home.names, _MODULE_WEIGHTS)
+        _ = self.folder  # So that a commit is whole before it takes an older one's place.
+        home.fetch(names)
+        self._home.keep_for_offline_use()
+        return [home.folder / name for name in names]
+
+    @property
+    def origin(self) -> str:
+        """One name for the model however it was typed, and for all its revisions."""
+        if isinstance(self._place, Path):
+            return str(self._place.resolve())
+        return self._place.repo + (f":{self._gguf_model.tag}" if self._gguf_model else "")
+
+    def weight_ids(self) -> list[str]:
+        """Tells these weights from the model's others: those of another revision, say."""
+        return [_content_hash(path) or str(path.resolve()) for path in self.fetch_all()]
 
     def fingerprint(self) -> object:
         """Changes whenever the weights do."""
-        stats = [path.stat() for path in self.gguf_files or self.weight_files]
+        stats = [path.stat() for path in self.fetch_all()]
         return [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats]
 
-    def _main_files(self) -> list[Path]:
-        # As in transformers, one whole file wins over shards that were left beside it.
-        if (whole := self.folder / "model.safetensors").exists():
-            return [whole]
-        index = self.folder / "model.safetensors.index.json"
-        if index.exists():
-            with reading(index.name, self.name):
-                shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-                return [self.folder / shard for shard in shards]
+    def fetch_all(self) -> list[Path]:
+        """All that serving reads is then on this machine. It returns the weights' files."""
+        return self.gguf_files or self.weight_files
+
+    @cached_property
+    def _home(self) -> _Folder | Repository:
+        if isinstance(self._place, HubName):
+            return Repository(self._place.repo, self._place.revision)
+        if self._place.is_dir():
+            return _Folder(self._place)
+        if self._place.exists():
+            raise LoadError(
+                f"{self.name} is not a folder or a GGUF file; give the folder that holds "
+                "config.json."
+            )
+        raise LoadError(f"{self.name} is not a folder or a file; check the path.")
+
+    @cached_property
+    def _gguf_model(self) -> GgufModel | None:
+        place = self._place
+        if isinstance(place, Path) and place.is_file():
+            with reading("the start", self.name), place.open("rb") as file:
+                # Ollama's blobs have no suffix.
+                is_gguf = place.suffix.lower() == ".gguf" or file.read(4) == b"GGUF"
+            return GgufModel.with_file(place.name) if is_gguf else None
+        models = gguf_models(self._home.names)
+        if isinstance(place, HubName) and place.tag:
+            if not models:
+                raise LoadError(f"{place.repo} has no GGUF files; leave out :{place.tag}.")
+            return choose(models, place.tag, place.repo)
+        # Many repositories of GGUF files have a stub of a config.json.
+        if not models or (self._matching("config.json") and self._matching(_WHOLE, _INDEX)):
+            return None
+        if isinstance(place, HubName):
+            return choose(models, None, place.repo)
+        if len(models) > 1:
+            files = listed(model.parts[0] for model in models)
+            raise LoadError(f"{self.name} holds several GGUF models; name one of {files}.")
+        return models[0]
+
+    def _refuse_other_formats(self) -> None:
+        if self._matching(_WHOLE, _INDEX) and self._matching("config.json"):
+            return
+        if self._matching("model.bin") and self._matching("*vocabulary.*"):
+            raise LoadError(
+                f"{self.name} is in CTranslate2's format, as faster-whisper's models are; "
+                "serve the model that it was converted from, such as openai/whisper-small."
+            )
+        if self._matching("config.json"):
+            return
+        if self._matching("adapter_config.json"):
+            raise LoadError(f"{self.name} is an adapter; serve its base model with --lora-modules.")
+        if isinstance(self._place, HubName):
+            raise LoadError(
+                f"{self.name} has no config.json and no GGUF file; name a repository in "
+                "transformers' format."
+            )
+
+    def _conversion(self) -> Repository:
+        if converted := self._home.conversion():
+            logger.info(
+                "%s has only pickled weights, so the hub's safetensors conversion of them is used "
+                "(commit %.7s).",
+                self.name,
+                converted.commit,
+            )
+            return converted
         raise LoadError(
             f"{self.name} has no model.safetensors, and pickled weights are never loaded; "
             "convert them with transformers' save_pretrained."
         )
 
-    @cached_property
-    def _settings_folder(self) -> Path:
-        return self._holding(["*.json"])
+    def _shards(self, home: _Folder | Repository) -> list[str]:
+        home.fetch([_INDEX])
+        with reading(_INDEX, self.name):
+            index = json.loads((home.folder / _INDEX).read_bytes())
+            return sorted({os.fspath(shard) for shard in index["weight_map"].values()})
 
-    def _holding(self, patterns: list[str]) -> Path:
-        if self._local.is_dir():
-            return self._local.resolve()
-        with self._downloading():
-            return Path(
-                huggingface_hub.snapshot_download(
-                    self.name, allow_patterns=patterns, ignore_patterns=_OTHER_COPIES
-                )
-            )
+    def _matching(self, *patterns: str) -> list[str]:
+        return _matching(self._home.names, *patterns)
 
-    @contextmanager
-    def _downloading(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            raise LoadError(
-                f"{self.name} is not a folder, and could not be fetched from the Hugging Face hub "
-                f"({type(error).__name__}); check the name, the network and free disk space, and "
-                "set HF_TOKEN if the model is gated."
-            ) from error
+
+def _matching(names: Iterable[str], *patterns: str) -> list[str]:
+    """As in a shell, a star stays within one folder."""
+    return [
+        name
+        for name in names
+        if any(name.count("/") == each.count("/") and fnmatchcase(name, each) for each in patterns)
+    ]
+
+
+def _content_hash(path: Path) -> str | None:
+    """In the hub's cache, a file is a link to a blob that is named by its content."""
+    blob = _BLOB.fullmatch(path.readlink().as_posix()) if path.is_symlink() else None
+    return blob[1] if blob else None
 
 
 @contextmanager

@@ -63,6 +63,9 @@ class LoraModule(BaseModel):
 class CompileSettings(BaseModel):
     """Mirrors `npu_engine.ModelConfig`, which takes seconds to import, and checks the values."""
 
+    revision: Annotated[str | None, _NONE] = Field(
+        None, description="a branch, tag or commit on the hub; MODEL@REVISION says it for one model"
+    )
     npu: Literal["host", "atom", "rebel"] = Field("host", description="whose rules to keep to")
     tensor_parallel_size: int = Field(1, description="devices of that NPU to divide a model over")
     model_impl: Literal["auto", "native", "transformers"] = Field(
@@ -175,6 +178,9 @@ class Settings(BaseSettings, ModelSettings, AppSettings):
     )
     cache_dir: str | None = Field(
         None, description="where compiled models are kept; by default, ~/.cache/npuserve"
+    )
+    max_cache_gib: float = Field(
+        50, gt=0, description="the size of that cache; what was used longest ago makes room"
     )
     profile: Path | None = Field(None, description="write a Perfetto trace to this file")
     runtime_timeout: Seconds = Field(300, description="seconds in one step before the server exits")
