@@ -174,6 +174,7 @@ def test_the_cache_is_rebuilt(artifact, tmp_path, monkeypatch):
     expected = answer(artifact)
     (artifact / "model/.DS_Store").touch()
     for entry in (artifact / "cache").iterdir():
+        entry.chmod(0o644)
         flip(entry, entry.stat().st_size - 5)
     assert answer(artifact) == expected
     monkeypatch.setattr(cache_module, "_release", lambda: ["next"])

@@ -18,6 +18,7 @@ from npu_engine.errors import DeviceError
 from npu_engine.loading.source import ModelSource
 from npu_engine.models.parameters import ParameterReader
 from npu_engine.models.precision import matrix_formats
+from npu_engine.progress import report
 from npu_engine.weights.artifact import CACHE, WEIGHTS
 from npu_engine.weights.cache import NO_BYTES, CompileCache
 from npu_engine.weights.convert import Weight, convert_weights
@@ -78,15 +79,21 @@ class CompiledNetwork:
             with artifact.reading(WEIGHTS):  # Another release may have chosen other formats.
                 self._formats = {n: _STORED_FORMATS[artifact.stored[n][1]] for n in self._matrices}
             self.weights = self._weights()
-            cache = cache.behind(artifact.folder / CACHE)
-        origin = [artifact.checksum if artifact else checkpoint.folder, executor.name, self.weights]
-        sources = None if artifact else checkpoint.fingerprint()
+            model = str(artifact.folder.resolve())
+            cache = cache.for_model(model, in_front=artifact.folder / CACHE)
+            weight_ids, sources = [artifact.checksum], None
+        else:
+            sources = checkpoint.fingerprint()
+            cache = cache.for_model(checkpoint.files.origin)
+            weight_ids = [checkpoint.files.origin, *checkpoint.files.weight_ids()]
+        origin = [weight_ids, executor.name, self.weights]
         self._places, self._slab = cache.fetch(
             dict[str, Buffer],
             lambda: convert_weights(self.weights, self.read, executor),
             settings=origin,
             sources=sources,
         )
+        report("compiling")
         shapes = [self._config.compiled_settings, self._config.speculative_ngram]
         self.programs, _ = cache.fetch(
             list[Program],
@@ -94,6 +101,7 @@ class CompiledNetwork:
             settings=[checkpoint.settings_read, shapes, program_key],
         )
         self._remember = partial(cache.fetch, settings=[origin, shapes], sources=sources)
+        cache.tidy()
 
     def check_once(self, check: Callable[[], object]) -> None:
         """A check that these weights and programs have passed before is not run again."""
