@@ -49,11 +49,11 @@ def _arguments(name, function):
 
 
 def flags():
-    for command in ("serve", "compile", "plan", "bench"):
+    for command in ("serve", "chat", "pull", "list", "rm", "compile", "plan", "bench"):
         with redirect_stdout(io.StringIO()) as text, suppress(SystemExit):
             main([command, "--help"])
-        usage = text.getvalue().partition("\n\n")[0]
-        yield from (f"flag {command} {flag}" for flag in re.findall(r"--?[a-z][\w-]*", usage))
+        spellings = " ".join(re.findall(r"^  (-.*?)(?:  |$)", text.getvalue(), re.MULTILINE))
+        yield from (f"flag {command} {flag}" for flag in re.findall(r"--?[a-z][\w-]*", spellings))
 
 
 def routes():

@@ -6,27 +6,30 @@ import sys
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal, NoReturn, get_args, get_origin
+from typing import Any, NoReturn
 
 from npu_server.bench import command as bench
+from npu_server.cli import chat
+from npu_server.cli.flags import add_settings
 from npu_server.cli.serve import serve
+from npu_server.cli.store import list_command, pull_command, remove_command
 from npu_server.cli.workflow import TRAFFIC_FLAGS, compile_command, plan_command
-from npu_server.settings import DEFAULT_MODELS, CompileSettings, Settings, StartupError
+from npu_server.http.logs import printable
+from npu_server.settings import (
+    DEFAULT_MODELS,
+    CompileSettings,
+    Settings,
+    StartupError,
+)
 from npu_server.settings.sources import flag, gather_settings
+
+_MODEL_HELP = "a hub id, perhaps with :TAG or @REVISION; a folder; or a GGUF file"
+_MODELS_USAGE = {"*": "[MODEL ...]", 1: "MODEL -o DIR"}
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"npuserve: {message}; see '{self.prog} --help'.\n")
-
-
-class _OneKey(argparse.Action):
-    """Whether a second word is a key or a model cannot be told, and either mistake is unsafe."""
-
-    def __call__(self, parser: Any, namespace: Any, words: Any, _: str | None = None) -> None:
-        if len(words) > 1:
-            parser.error("--api-key takes one key; repeat it for more, and put models before it")
-        namespace.api_key = getattr(namespace, "api_key", []) + words
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -41,11 +44,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 compile_command(gather_settings(options), output)
             case "plan":
                 _plan(options)
+            case "pull":
+                _unwind_on_sigterm()
+                pull_command(gather_settings(options))
+            case "list":
+                as_json = options.pop("json", False)
+                list_command(gather_settings(options), as_json)
+            case "rm":
+                remove_command(gather_settings(options))
+            case "chat":
+                _unwind_on_sigterm()
+                chat.run(options)
             case _:
                 _unwind_on_sigterm()
                 serve(gather_settings(options))
     except (StartupError, bench.BenchError) as error:
-        sys.exit(f"npuserve: {error}")
+        sys.exit(f"npuserve: {printable(str(error))}")
     except KeyboardInterrupt:
         sys.exit(130)
 
@@ -68,33 +82,45 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"npuserve {version('npuserve')}")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def command(
-        name: str, text: str, settings: Iterable[str], models: int | str = "*"
-    ) -> argparse.ArgumentParser:
-        each = commands.add_parser(
+    def command(name: str, text: str, usage: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
             name,
             help=text,
-            epilog="Each setting is also a variable: --max-model-len is NPUSERVE_MAX_MODEL_LEN.",
+            description=f"{text[0].upper()}{text[1:]}.",
+            usage=f"%(prog)s {usage}",
+            epilog="Each setting is also a variable: --cache-dir is NPUSERVE_CACHE_DIR.",
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
-        usual = f" (default: {' '.join(DEFAULT_MODELS)})" if models == "*" else ""
-        each.add_argument(
-            "models", nargs=models, metavar="MODEL", help=f"a hub id or folder{usual}"
-        )
-        for setting in settings:
-            field = Settings.model_fields[setting]
-            default = f" (default: {field.default})" if field.default else ""
-            form = _argument_form(field.annotation)
-            form = {"nargs": "+", "action": _OneKey} if setting == "api_key" else form
-            each.add_argument(flag(setting), help=f"{field.description}{default}", **form)
+
+    def on_models(
+        name: str, text: str, settings: Iterable[str], count: int | str = "*"
+    ) -> argparse.ArgumentParser:
+        each = command(name, text, f"{_MODELS_USAGE[count]} [flags]")
+        usual = f" (default: {' '.join(DEFAULT_MODELS)})" if count == "*" else ""
+        each.add_argument("models", nargs=count, metavar="MODEL", help=_MODEL_HELP + usual)
+        add_settings(each, settings)
         return each
 
-    command(
-        "serve", "serve one or more models", (n for n in Settings.model_fields if n != "models")
+    on_models("serve", "serve one or more models", Settings.model_fields.keys() - {"models"})
+    chatting = command("chat", "talk to a model, or to a running server", "[MODEL] [flags]")
+    chat.add_arguments(chatting)
+    on_models("pull", "download models, to serve them later or offline", ["revision", "config"])
+    listing = command("list", "show what each model takes on disk", "[flags]")
+    listing.add_argument("--json", action="store_true", help="print one JSON line a model")
+    add_settings(listing, ["cache_dir", "config"])
+    removing = command("rm", "remove models' downloads and compiled copies", "MODEL ... [flags]")
+    removing.add_argument("models", nargs="+", metavar="MODEL", help="as `npuserve list` names it")
+    add_settings(removing, ["cache_dir", "config"])
+    compiling = on_models("compile", "write a model's artifact", CompileSettings.model_fields, 1)
+    compiling.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        type=Path,
+        metavar="DIR",
+        help="where to write it (required)",
     )
-    compiling = command("compile", "write a model's artifact", CompileSettings.model_fields, 1)
-    compiling.add_argument("-o", "--output", required=True, type=Path, metavar="DIR")
     sizing = [
         *CompileSettings.model_fields,
         "speculative_ngram",
@@ -103,7 +129,7 @@ def _parser() -> argparse.ArgumentParser:
         "config",
         "threads",
     ]
-    planning = command("plan", "say what fits on a device, from config.json alone", sizing)
+    planning = on_models("plan", "say what fits on a device, from config.json alone", sizing)
     planning.add_argument("--json", action="store_true", help="print one JSON line a model")
     planning.add_argument("--simulate", action="store_true", help="estimate its speed under load")
     for name, (kind, text) in TRAFFIC_FLAGS.items():
@@ -112,14 +138,3 @@ def _parser() -> argparse.ArgumentParser:
         commands.add_parser("bench", help="load any OpenAI-compatible server", allow_abbrev=False)
     )
     return parser
-
-
-def _argument_form(annotation: Any) -> dict[str, Any]:
-    if annotation is bool:
-        return {"action": argparse.BooleanOptionalAction}
-    if get_origin(annotation) is list:
-        return {"nargs": "+", "action": "extend"}
-    for option in (annotation, *get_args(annotation)):
-        if get_origin(option) is Literal:
-            return {"choices": get_args(option)}
-    return {}

@@ -12,6 +12,8 @@ from rich.bar import Bar
 from rich.console import Console
 from rich.table import Table
 
+from npu_server.cli.display import showing_progress
+from npu_server.http import logs
 from npu_server.settings import Settings, StartupError
 from npu_server.startup import as_startup_errors, model_configs
 
@@ -33,12 +35,15 @@ _PLOTTED = {
 
 
 def compile_command(settings: Settings, output: Path) -> None:
-    (config,) = model_configs(settings)
-    gc.enable()
-    from npu_engine import compile_model
+    logs.configure(settings.log_format)
+    with showing_progress(settings) as listener:
+        (config,) = model_configs(settings)
+        gc.enable()
+        from npu_engine import Progress, compile_model, reporting
 
-    with as_startup_errors():
-        compile_model(config, output)
+        with as_startup_errors(), reporting(config.served_name, listener):
+            compile_model(config, output)
+        listener(Progress(config.served_name, "ready"))
     print(f"Compiled. To serve it: npuserve serve {shlex.quote(str(output))}")
 
 
