@@ -82,6 +82,8 @@ def test_each_gguf_model_is_listed_and_removed_by_its_tag(run, hub, tmp_path, mo
         ModelFiles(f"org/m:{tag}").fetch_all()
     run("rm", "hf.co/org/m:q4_k")
     assert listed(run) == {"org/m:Q4_K_M": (2, 0), "org/m:Q8_0": (3, 0)}
+    next((tmp_path / "hub-cache").glob("*/snapshots/*/m-Q8_0.gguf")).resolve().unlink()
+    assert listed(run) == {"org/m": (2, 0)}  # Damaged, and so in most need of removal.
     run("rm", "org/m")
     assert listed(run) == {}
 

@@ -203,6 +203,16 @@ def test_a_tag_picks_a_gguf_model(hub, name, files):
     assert weights(name) == [each.encode() for each in files]
 
 
+def test_a_tag_still_works_offline_after_another_is_pulled_from_a_later_commit(hub):
+    hub.push(REPO, named(*GGUFS))
+    weights(f"{REPO}:F16")
+    hub.push(REPO, named(*GGUFS, "README.md"))
+    weights(f"{REPO}:BF16")
+    hub.stop()
+    assert weights(f"{REPO}:F16") == [b"m-f16.gguf"]
+    assert hub.downloads == ["m-f16.gguf", "m-BF16.gguf"]
+
+
 def test_a_tag_that_picks_no_one_model_lists_the_choices(hub):
     hub.push(REPO, named(*GGUFS))
     with pytest.raises(LoadError, match=r"no Q4_XS model; .* of Q8_0, Q6_K, BF16, IQ4_XS,"):

@@ -50,10 +50,10 @@ class Repository:
         self._api = HfApi(library_name="npuserve")
         self._failure: Exception | None = None  # Why the hub cannot be asked.
         with self._explaining():
-            self._home = cache_folder(repo)
+            self._home = hub_cache() / repo_folder_name(repo_id=repo, repo_type="model")
             try:
                 self.commit = self._current_commit()
-                self._files = self._cached_listing() or self._listing()
+                self._files = self._cached_listing(self.commit) or self._listing()
             except RevisionNotFoundError:
                 raise
             except Exception as error:
@@ -83,7 +83,7 @@ class Repository:
         with self._explaining():
             if missing:
                 self._download(missing)
-            if not self._cached_listing():  # Only this call records it. It has nothing to download.
+            if not self._cached_listing(self.commit):  # Only this call records it.
                 only = glob.escape(next(iter(wanted)))
                 self._api.snapshot_download(
                     self.repo, revision=self.commit, allow_patterns=only, tqdm_class=_SilentBar
@@ -96,8 +96,12 @@ class Repository:
 
         That waits for the weights, so that an update which is cut short leaves the old copy in use.
         """
-        if self._revision != self.commit:
-            self._write_ref(self._revision, self.commit)
+        if self._revision == self.commit or (old := self._read_ref(self._revision)) == self.commit:
+            return
+        if old and _COMMIT.fullmatch(old):  # Other GGUF tags stay usable. This only makes links.
+            unchanged = self._cached_listing(old).items() & self._files.items()
+            self.fetch(name for name, _ in unchanged if (self.folder.parent / old / name).exists())
+        self._write_ref(self._revision, self.commit)
 
     def conversion(self) -> "Repository | None":
         """The pull request in which the hub's bot has converted these pickles to safetensors."""
@@ -139,9 +143,9 @@ class Repository:
     def _listing(self) -> dict[str, _File]:
         return _files(self._api.list_repo_tree(self.repo, recursive=True, revision=self.commit))
 
-    def _cached_listing(self) -> dict[str, _File]:
+    def _cached_listing(self, commit: str) -> dict[str, _File]:
         try:
-            return _files(get_cached_repo_tree(self.repo, revision=self.commit))
+            return _files(get_cached_repo_tree(self.repo, revision=commit))
         except CachedRepoTreeNotFoundError:
             return {}
 
@@ -152,7 +156,7 @@ class Repository:
             raise failure
         if not constants.is_offline_mode():
             logger.warning("Using the cached %s, since %s.", self.repo, _cause(failure))
-        self._files = self._cached_listing()
+        self._files = self._cached_listing(self.commit)
         if not self._files:  # Some tools record none.
             logger.warning("The cached %s has no listing, so it is taken to be whole.", self.repo)
             present = (path for path in self.folder.rglob("*") if path.is_file())
@@ -160,13 +164,15 @@ class Repository:
 
     def _download(self, names: list[str]) -> None:
         """One at a time on this thread, so that Ctrl-C stops it at once."""
-        total, done = sum(self._files[name].size for name in names), 0
-        if total >= _WORTH_LOGGING:
-            logger.info("Downloading %s of %s", format_bytes(total), self.repo)
-        on_bytes = download_reporter(total)
+        repo, total, done = self.repo, sum(self._files[name].size for name in names), 0
+        on_bytes, should_log = download_reporter(total), total >= _WORTH_LOGGING
 
         class ReportingBar(_SilentBar):
             def update(self, n: float | None = 1) -> None:
+                nonlocal should_log
+                if should_log:  # Not before, since another commit may have left the same content.
+                    logger.info("Downloading %s of %s", format_bytes(total), repo)
+                    should_log = False
                 self.n += int(n or 0)
                 on_bytes(min(done + self.n, total))
 
@@ -184,8 +190,6 @@ class Repository:
         return None
 
     def _write_ref(self, name: str, commit: str) -> None:
-        if self._read_ref(name) == commit:
-            return
         ref, partial = self._home / "refs" / name, self._home / f"{secrets.token_hex(8)}.tmp"
         with suppress(OSError):  # A complete cache may be read-only.
             ref.parent.mkdir(parents=True, exist_ok=True)
@@ -227,9 +231,8 @@ class Repository:
         return LoadError(f"{state}: {_cause(error)}; {_remedy(error)}.")
 
 
-def cache_folder(repo: str) -> Path:
-    cache = Path(constants.HF_HUB_CACHE).expanduser().resolve()
-    return cache / repo_folder_name(repo_id=repo, repo_type="model")
+def hub_cache() -> Path:
+    return Path(constants.HF_HUB_CACHE).expanduser().resolve()
 
 
 class _SilentBar(tqdm):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from npu_engine.errors import LoadError
+from npu_engine.errors import LoadError, summarize
 
 _NAME = re.compile(
     r"(?:(?:https://)?(?:hf|huggingface)\.co/)?(?P<repo>(?:\w[\w.-]*/)?\w[\w.-]*)/?"
@@ -52,4 +52,4 @@ def local_path(name: str) -> Path | None:
         is_file_name = name.lower().endswith(".gguf") and ":" not in name
         return path if path.exists() or name.startswith(("/", ".", "~")) or is_file_name else None
     except (OSError, RuntimeError) as error:  # The latter is for the home of an unknown user.
-        raise LoadError(f"Cannot look for {name!r:.200}: {error}.") from error
+        raise LoadError(f"Cannot look for {name!r:.200}: {summarize(error)}.") from error

@@ -108,7 +108,7 @@ class ModelFiles:
     def origin(self) -> str:
         """One name for the model however it was typed, and for all its revisions."""
         if isinstance(self._place, Path):
-            return str(self._place.resolve())
+            return str((self.gguf_files or [self._place])[0].resolve())
         return self._place.repo + (f":{self._gguf_model.tag}" if self._gguf_model else "")
 
     def weight_ids(self) -> list[str]:

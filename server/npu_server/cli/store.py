@@ -54,4 +54,4 @@ def remove_command(settings: Settings) -> None:
         for model in removed:
             sizes = {"downloaded": model.downloaded_bytes, "compiled": model.compiled_bytes}
             freed = ", ".join(f"{format_size(n)} {kind}" for kind, n in sizes.items() if n)
-            print(logs.printable(f"Removed {model.name}: {freed}."))
+            print(logs.printable(f"Removed {model.name}: {freed or 'nothing'}."))

@@ -11,7 +11,6 @@ logger = logging.getLogger(__name__)
 _first = threading.Lock()
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int)
 def _log_and_exit(number: int) -> None:
     _first.acquire()  # Every compute thread may fault at once. The others wait here for the end.
     try:
@@ -24,6 +23,9 @@ def _log_and_exit(number: int) -> None:
         os._exit(128 + number)
 
 
+_HANDLER = ctypes.CFUNCTYPE(None, ctypes.c_int)(_log_and_exit)
+
+
 def log_bus_errors() -> None:
     """The handler must run on the thread that faults, which one from `signal.signal` does not."""
-    ctypes.CDLL(None).signal(signal.SIGBUS, _log_and_exit)
+    ctypes.CDLL(None).signal(signal.SIGBUS, _HANDLER)

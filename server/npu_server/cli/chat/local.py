@@ -31,6 +31,6 @@ def loaded(settings: Settings, **fields: Any) -> Iterator[Answerer]:
 
     with engine:
         with as_startup_errors():  # What cannot chat is refused before anything is typed.
-            model, params = engine.model(), SamplingParams(**fields)
+            model, params = engine.model(settings.models[0].model), SamplingParams(**fields)
             model.conversation([{"role": "user", "content": "Hello"}])
         yield answer
