@@ -13,7 +13,9 @@ from npu_engine.errors import (
     OverloadedError,
     UnknownModelError,
 )
+from npu_engine.loading.directory import ModelStatus
 from npu_engine.loading.planner import Plan
+from npu_engine.loading.residency import Lease
 from npu_engine.loading.workflow import compile_model, plan, simulate
 from npu_engine.media.images import read_image
 from npu_engine.npu.simulation import Estimate, Forecast, Traffic
@@ -26,7 +28,7 @@ from npu_engine.pipelines.forecast.series import Series
 from npu_engine.pipelines.generate.model import TextModel
 from npu_engine.pipelines.generate.request import Request
 from npu_engine.pipelines.results import Completion, TokenLogprob, ToolCall
-from npu_engine.pipelines.served import ServedModel
+from npu_engine.pipelines.served import Ability, ServedModel
 from npu_engine.pipelines.transcribe.results import Segment, Transcript, TranscriptionParams, Word
 from npu_engine.pipelines.transcribe.transcription import Transcription
 from npu_engine.progress import Progress
@@ -38,6 +40,7 @@ from npu_engine.text.chat.tools import Tool, ToolUse
 from npu_engine.text.grammars.structured import StructuredOutputs
 
 __all__ = [
+    "Ability",
     "BatchRow",
     "Classification",
     "Completion",
@@ -55,11 +58,13 @@ __all__ = [
     "InvalidRequestError",
     "Job",
     "KvBlocks",
+    "Lease",
     "LoadError",
     "MaskFill",
     "MediaEncoder",
     "ModelConfig",
     "ModelStats",
+    "ModelStatus",
     "OverloadedError",
     "Piece",
     "Plan",

@@ -68,6 +68,8 @@ class ModelConfig:
     output_attentions: bool = False
     npu: NpuName | None = None  # By default an artifact's own, or else the host.
     tensor_parallel_size: int = Default(1)
+    lazy: bool = False  # It is loaded at its first request.
+    idle_unload_seconds: float | None = None
     # Settings that are None or False on purpose, so that they do not give way to an artifact's.
     turned_off: frozenset[str] = frozenset()
 
@@ -78,6 +80,8 @@ class ModelConfig:
                 raise LoadError(f"{flag(field)} must be from 1 to {largest}, not {value}.")
         if self.block_size % PAGE:
             raise LoadError(f"--block-size must be a multiple of {PAGE}, not {self.block_size}.")
+        if (idle := self.idle_unload_seconds) is not None and not idle > 0:
+            raise LoadError(f"--idle-unload-seconds must be positive, not {idle}.")
         choices = {
             "model_impl": get_args(ModelImpl),
             "dtype": get_args(Dtype),

@@ -5,6 +5,8 @@ import logging
 import os
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Generic, Self, TypeVar, cast
@@ -15,20 +17,26 @@ from npu_engine.device.executors import ExecutorName, create_executor
 from npu_engine.device.ledger import Ledger
 from npu_engine.device.profiler import Profiler
 from npu_engine.device.runtime import ProgramStats
-from npu_engine.errors import InvalidRequestError, LoadError, UnknownModelError
+from npu_engine.errors import ContextLengthError, InvalidRequestError, LoadError
+from npu_engine.loading.catalog import Catalog
+from npu_engine.loading.directory import Directory, ModelStatus
 from npu_engine.loading.loader import load_models
+from npu_engine.loading.on_demand import OnDemandLoader
 from npu_engine.loading.planner import Plan
+from npu_engine.loading.residency import Lease, Residency, Slot
 from npu_engine.pipelines.decoding.params import SamplingParams
 from npu_engine.pipelines.encode.media import MediaEncoder
 from npu_engine.pipelines.encode.model import EncoderModel
 from npu_engine.pipelines.forecast.model import ForecastModel, Prediction
 from npu_engine.pipelines.forecast.series import Series
-from npu_engine.pipelines.generate.adapter_registry import AdapterRegistry
+from npu_engine.pipelines.generate.adapter_registry import AdapterFiles, AdapterRegistry
 from npu_engine.pipelines.generate.model import TextModel
+from npu_engine.pipelines.generate.request import Request
 from npu_engine.pipelines.results import Completion
 from npu_engine.pipelines.served import Ability, ServedModel, TokenModel
 from npu_engine.pipelines.transcribe.results import Transcript, TranscriptionParams
 from npu_engine.pipelines.transcribe.transcription import SpeechModel, Transcription
+from npu_engine.progress import ProgressListener
 from npu_engine.runtime.job import Job, Part, Result, ResultJob, Update
 from npu_engine.runtime.loop import EngineLoop
 from npu_engine.runtime.stats import ModelStats
@@ -37,8 +45,6 @@ from npu_engine.text.tokenizer import Message
 from npu_engine.weights.cache import CompileCache
 
 logger = logging.getLogger(__name__)
-
-SPEECH_ALIAS = "whisper-1"  # All that many clients can ask for. It names the first speech model.
 
 Kind = TypeVar("Kind", bound=ServedModel)
 J = TypeVar("J", bound=Job)
@@ -61,35 +67,82 @@ class Engine:
         cache_dir: str | os.PathLike[str] | None = None,
         profile: str | os.PathLike[str] | None = None,
         runtime_timeout: float | None = None,
+        models_dir: str | os.PathLike[str] | ModelConfig | None = None,
+        on_progress: ProgressListener | None = None,
     ) -> None:
-        if not models:
+        """The models in `models_dir` load on demand. As a `ModelConfig`, it has their settings."""
+        if not models and models_dir is None:
             raise LoadError("No model was given; name a hub id or a folder.")
         if max_queued_requests < 1:
             raise LoadError(f"--max-queued-requests must be at least 1, not {max_queued_requests}.")
         if runtime_timeout is not None and not runtime_timeout > 0:
             raise LoadError(f"--runtime-timeout must be positive, not {runtime_timeout}.")
-        configs = [m if isinstance(m, ModelConfig) else ModelConfig(m) for m in models]
+        configs = list(map(_as_config, models))
         profiler = None if profile is None else Profiler(profile)
         device = create_executor(executor, threads, profiler)
-        ledger = Ledger(host.available_memory())
-        loaded = load_models(configs, device, ledger, CompileCache(cache_dir))
+        ledger, cache = Ledger(host.available_memory()), CompileCache(cache_dir)
+        catalog = Catalog(configs, None if models_dir is None else _as_config(models_dir))
+        eager = [config for config in configs if not config.lazy]
+        loaded = load_models(eager, device, ledger, cache, on_progress)
         logger.info("Executor: %s", device.description)
 
-        self._loaded = {each.model.name: each for each, _ in loaded}
-        self.plans: Mapping[str, Plan] = {plan.model: plan for _, plan in loaded}
-        self.models: Mapping[str, ServedModel] = {n: s.model for n, s in self._loaded.items()}
-        self._registry = AdapterRegistry(self.models)
-        workers = {name: each.worker for name, each in self._loaded.items()}
+        for each, _ in loaded:
+            catalog.learn(each.model)
+        slots = [Slot(config, each) for config, (each, _) in zip(eager, loaded, strict=True)]
+        workers = {each.model.name: each.worker for each, _ in loaded}
         self._loop = EngineLoop(workers, max_queued_requests, profiler, runtime_timeout)
-        # Also at exit: the thread must not be inside the core while the interpreter shuts down.
-        weakref.finalize(self, self._loop.close)
+        self._catalog = catalog
+        self._registry = AdapterRegistry(lambda name: name in catalog.offers)
+        self._loader = OnDemandLoader(device, ledger, cache, (plan for _, plan in loaded))
+        self._residency = Residency(
+            slots, self._loader, self._loop, self._registry, max_queued_requests, on_progress
+        )
+        self._directory = Directory(catalog, self._residency, self._registry, ledger)
+        # Also at exit: no thread may be inside the core while the interpreter shuts down.
+        weakref.finalize(self, _stop, self._residency, self._loop)
+
+    @property
+    def models(self) -> Mapping[str, ServedModel]:
+        """Those that are loaded, as with `plans`, `adapters` and the statistics."""
+        return {name: each.model for name, each in self._residency.loaded.items()}
+
+    @property
+    def plans(self) -> Mapping[str, Plan]:
+        loaded = self._residency.loaded
+        return {name: plan for name, plan in self._loader.plans.items() if name in loaded}
 
     @property
     def adapters(self) -> Mapping[str, TextModel]:
         return self._registry.adapters
 
+    def offered(self, *, rescan: bool = False) -> dict[str, ModelStatus]:
+        """All that requests may name: models, and then adapters. Only `rescan` reads any file."""
+        if rescan:
+            self._catalog.rescan(self._registry.offered)
+        return self._directory.statuses()
+
+    def status(self, model: str) -> ModelStatus:
+        """One of `offered`. Unlike `any_model`, it loads nothing."""
+        return self._directory.statuses()[self._directory.resolve(model, ServedModel, None)[0]]
+
+    def lease(self, model: str | None = None, ability: Ability | None = None) -> Lease:
+        """Load a model if need be, and keep it loaded. This does not wait: `with` the lease does.
+
+        With no name it is the first with that ability, or else the first that takes text.
+        """
+        kind = ServedModel if model is not None or ability else TokenModel
+        return self._residency.lease(*self._directory.resolve(model, kind, ability))
+
+    def unload(self, model: str) -> Future[None]:
+        """Give its memory back once its leases and requests have ended. It is still offered."""
+        name, config = self._directory.resolve(model, ServedModel, None)
+        if name != config.served_name:
+            message = f"{name} is an adapter, and is unloaded with {config.served_name}."
+            raise InvalidRequestError(message, "model")
+        return self._residency.unload(name)
+
     def model(self, name: str | None = None) -> TextModel:
-        """The text model or adapter served under `name`, or the first."""
+        """The text model or adapter served under `name`, or the first. It is loaded if need be."""
         return self._find(name, TextModel, "generate")
 
     def speech_model(self, name: str | None = None) -> SpeechModel:
@@ -119,18 +172,24 @@ class Engine:
         model: str | None = None,
         within: str | os.PathLike[str] | None = None,
         replace: bool = False,
+        lazy: bool = False,
     ) -> None:
         """Serve a PEFT folder or hub id as the model `name`. A bad adapter changes nothing.
 
         Its base is `model`, or else the one that it fits; that needs `enable_lora`. With `within`,
-        `source` is a path from that folder, and no file outside it is read.
+        `source` is a path from that folder, and no file outside it is read. A base is loaded to
+        check the fit, unless `lazy` is set and only one model could be the base.
         """
-        if model is not None and model not in self.models:
-            raise UnknownModelError(f"No base model is called {model!r:.200}.", "base_model_name")
-        named = [each for each in self.models.values() if model in (None, each.name)]
-        bases = [each for each in named if isinstance(each, TextModel)]
+        self._registry.check_name(name, replace)
+        if model is not None and model not in self._catalog.offers:
+            self._catalog.rescan(self._registry.offered)
+        bases, path = self._directory.adapter_bases(model), os.fspath(source)
         folder = None if within is None else Path(within)
-        self._registry.load(name, os.fspath(source), bases, folder, replace)
+        if lazy and len(bases) == 1 and bases[0] not in self.models:
+            return self._registry.offer(name, AdapterFiles(bases[0], path, folder), replace)
+        with ExitStack() as leases:
+            served = [leases.enter_context(self._using(b, TextModel, "generate")) for b in bases]
+            return self._registry.load(name, path, served, folder, replace)
 
     def unload_adapter(self, name: str) -> None:
         """Its live requests finish, and then its slot is free."""
@@ -154,9 +213,9 @@ class Engine:
         model: str | None = None,
     ) -> Completion:
         """Answer a conversation of `{"role": ..., "content": ...}` messages."""
-        served = self.model(model)
-        prepare = served.conversation if "see" in served.abilities else served.encode_chat
-        return self.generate(prepare(messages), params, model=model)
+        with self._using(model, TextModel, "generate") as served:
+            prepare = served.conversation if "see" in served.abilities else served.encode_chat
+            return self.generate(prepare(messages), params, model=served.name)
 
     def stream(
         self,
@@ -169,7 +228,7 @@ class Engine:
         served = self.model(model)
         tokens = served.encode(prompt) if isinstance(prompt, str) else prompt
         request = served.request(tokens, params or SamplingParams())
-        return cast(Iterator[Completion], self._loop.follow(request))
+        return cast(Iterator[Completion], self._follow(request))
 
     def transcribe(
         self,
@@ -197,7 +256,7 @@ class Engine:
 
     def run(self, job: ResultJob[Result]) -> Result:
         """Wait for a job's result: `engine.run(engine.encoder().embed(["a text"]))`."""
-        list(self._loop.follow(job))
+        list(self._follow(job))
         return job.result()
 
     def forecast(
@@ -217,6 +276,7 @@ class Engine:
         """
         if not isinstance(listener, Hashable):  # A step's parts are grouped by their listener.
             raise InvalidRequestError("A listener must be hashable, as functions and methods are.")
+        self._check_contexts(requests)
         self._loop.submit(requests, _CompletionListener(listener))
 
     def check_room(self) -> None:
@@ -234,7 +294,7 @@ class Engine:
         """By model, and then by program."""
         return {
             model: {name: copy.copy(program.stats) for name, program in each.programs.items()}
-            for model, each in self._loaded.items()
+            for model, each in self._residency.loaded.items()
         }
 
     @property
@@ -246,6 +306,7 @@ class Engine:
 
         It waits for that, unless it is called from a listener.
         """
+        self._residency.close()
         self._loop.close()
 
     def __enter__(self) -> Self:
@@ -255,23 +316,46 @@ class Engine:
         self.close()
 
     def _find(self, name: str | None, kind: type[Kind], ability: Ability | None) -> Kind:
-        served = {**self.models, **self.adapters}
-        able = [
-            each
-            for each in served.values()
-            if isinstance(each, kind) and ability in (None, *each.abilities)
-        ]
-        if name == SPEECH_ALIAS and name not in served:
-            name = next((n for n, each in served.items() if isinstance(each, SpeechModel)), name)
-        if found := next((each for each in able if name in (None, each.name)), None):
-            return found
-        names = ", ".join(each.name for each in able[:20])
-        action = ability or "take text"
-        advice = f"use {names}" if able else f"no model here can {action}"
-        if name is not None and name not in served:
-            raise UnknownModelError(f"The model {name[:200]!r} is not served; {advice}.", "model")
-        problem = "The request names no model" if name is None else f"{name} cannot {action}"
-        raise InvalidRequestError(f"{problem}; {advice}.", "model")
+        with self._using(name, kind, ability) as served:
+            return served
+
+    @contextmanager
+    def _using(self, name: str | None, kind: type[Kind], ability: Ability | None) -> Iterator[Kind]:
+        try:
+            name, config = self._directory.resolve(name, kind, ability)
+        except InvalidRequestError:
+            self._catalog.rescan(self._registry.offered)
+            name, config = self._directory.resolve(name, kind, ability)
+        # The caller may hold a lease, and would wait for ever behind an unload that waits for it.
+        with self._residency.lease(name, config, delays_unload=True):
+            self._directory.resolve(name, kind, ability)  # Its files may have changed.
+            base = self._residency.loaded[config.served_name].model
+            yield cast(Kind, base if name == base.name else self._registry.attach(name, base))
+
+    def _follow(self, job: Job) -> Iterator[Part]:
+        """Its model is loaded again, if it was unloaded after the job was made."""
+        with self._using(job.model, ServedModel, None):
+            self._check_contexts([job])
+            yield from self._loop.follow(job)
+
+    def _check_contexts(self, jobs: Iterable[Job]) -> None:
+        """A model that is loaded again may get a smaller KV pool than a request was made for."""
+        plans = self._loader.plans
+        for job in (each for each in jobs if isinstance(each, Request)):
+            plan, tokens = plans.get(job.model), job.answer_start + job.max_tokens
+            if plan and tokens > plan.max_model_len:
+                detail = f"the request was made for {tokens}, before the model was reloaded"
+                raise ContextLengthError(plan.max_model_len, detail, "prompt")
+
+
+def _as_config(model: str | os.PathLike[str] | ModelConfig) -> ModelConfig:
+    return model if isinstance(model, ModelConfig) else ModelConfig(model)
+
+
+def _stop(residency: Residency, loop: EngineLoop) -> None:
+    residency.close()
+    loop.close()
+    residency.join()
 
 
 @dataclass(frozen=True)

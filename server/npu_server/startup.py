@@ -10,21 +10,24 @@ import platform
 import signal
 import socket
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from starlette.types import ASGIApp
 
 from npu_server.http.lifecycle import Backend, DrainingServer
-from npu_server.settings import Settings, StartupError
+from npu_server.settings import ModelEntry, Settings, StartupError
 
 if TYPE_CHECKING:
-    from npu_engine import Engine, ModelConfig
+    from npu_engine import Engine, ModelConfig, Progress
 
 logger = logging.getLogger(__name__)
 
 _M_ARENA_MAX = -8
+_UNWIND_SECONDS = 2
 
 
 def run_server(app: ASGIApp, backend: Backend, settings: Settings, listener: socket.socket) -> None:
@@ -38,6 +41,24 @@ def run_server(app: ASGIApp, backend: Backend, settings: Settings, listener: soc
     if server.failed:
         logger.error("Exiting, since the engine has failed.")
         os._exit(1)  # A thread may be stuck in the core, where no clean exit is safe.
+
+
+@contextmanager
+def ending_promptly() -> Iterator[None]:
+    """SIGTERM and Ctrl-C unwind the start, and end the process if that waits, as for a download."""
+
+    def stop(number: int, _: object) -> None:
+        backstop = threading.Timer(_UNWIND_SECONDS, os._exit, [128 + number])
+        backstop.daemon = True
+        backstop.start()
+        sys.exit(128 + number)
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def listen(settings: Settings) -> socket.socket:
@@ -72,23 +93,29 @@ def warn_if_open(address: str, settings: Settings) -> None:
 
 
 def model_configs(settings: Settings) -> "list[ModelConfig]":
-    names = [entry.name or entry.model for entry in settings.models]
+    """Those that were named. The default ones stand in only if there is no --models-dir either."""
+    is_default = "models" not in settings.model_fields_set
+    entries = [] if is_default and settings.models_dir else settings.models
+    names = [entry.name or entry.model for entry in entries]
     if given := settings.served_model_name:
         # Of the default models, it may name just the first few.
-        names = given + ([] if "models" in settings.model_fields_set else names[len(given) :])
-    if len(names) != len(settings.models):
+        names = given + (names[len(given) :] if is_default else [])
+    if len(names) != len(entries):
         raise StartupError(
-            f"--served-model-name has {len(names)} names for {len(settings.models)} models; "
+            f"--served-model-name has {len(names)} names for {len(entries)} models; "
             "give one for each, after the models."
         )
     gc.disable()  # Collecting while the libraries import costs a second, and frees nothing.
     from npu_engine import ModelConfig
 
     with as_startup_errors():
-        return [
+        configs = [
             ModelConfig(entry.model, name=name, **settings.own_settings(entry))
-            for entry, name in zip(settings.models, names, strict=True)
+            for entry, name in zip(entries, names, strict=True)
         ]
+    if is_default and "lazy" not in settings.model_fields_set:
+        configs[1:] = [replace(each, lazy=True) for each in configs[1:]]
+    return configs
 
 
 @contextmanager
@@ -101,12 +128,18 @@ def as_startup_errors() -> Iterator[None]:
         raise StartupError(str(error)) from error
 
 
-def load_engine(settings: Settings) -> "Engine":
+def load_engine(
+    settings: Settings, on_progress: "Callable[[Progress], None] | None" = None
+) -> "Engine":
     _share_one_heap()
     configs = model_configs(settings)
-    from npu_engine import Engine
+    from npu_engine import Engine, ModelConfig
 
     with as_startup_errors():
+        folder = None
+        if settings.models_dir:
+            shared = settings.own_settings(ModelEntry(model=str(settings.models_dir)))
+            folder = ModelConfig(settings.models_dir, **shared)
         engine = Engine(
             *configs,
             threads=settings.threads,
@@ -115,9 +148,13 @@ def load_engine(settings: Settings) -> "Engine":
             cache_dir=settings.cache_dir,
             profile=settings.profile,
             runtime_timeout=settings.runtime_timeout,
+            models_dir=folder,
+            on_progress=on_progress,
         )
         for adapter in settings.lora_modules:
-            engine.load_adapter(adapter.name, adapter.path, model=adapter.base_model_name)
+            engine.load_adapter(
+                adapter.name, adapter.path, model=adapter.base_model_name, lazy=True
+            )
     return engine
 
 

@@ -1,5 +1,8 @@
 """The host's memory, which all models share, whatever device they are held to."""
 
+import threading
+from collections import Counter
+
 from npu_engine.errors import OutOfMemoryError
 
 
@@ -8,13 +11,27 @@ def format_bytes(nbytes: int) -> str:
 
 
 class Ledger:
-    def __init__(self, capacity: int) -> None:
-        self.free = capacity
+    """Any thread may use it."""
 
-    def reserve(self, nbytes: int, purpose: str) -> None:
-        if nbytes > self.free:
-            raise OutOfMemoryError(
-                f"too little memory for {purpose}: {format_bytes(nbytes)} needed, "
-                f"{format_bytes(self.free)} free"
-            )
-        self.free -= nbytes
+    def __init__(self, capacity: int) -> None:
+        self.capacity = self.free = capacity
+        self._held = Counter[str]()
+        self._lock = threading.Lock()
+
+    def held(self, model: str) -> int:
+        return self._held[model]
+
+    def reserve(self, model: str, nbytes: int, purpose: str) -> None:
+        with self._lock:
+            if nbytes > self.free:
+                raise OutOfMemoryError(
+                    f"too little memory for {purpose}: {format_bytes(nbytes)} needed, "
+                    f"{format_bytes(self.free)} free"
+                )
+            self.free -= nbytes
+            self._held[model] += nbytes
+
+    def release(self, model: str) -> None:
+        """All that the model holds."""
+        with self._lock:
+            self.free += self._held.pop(model, 0)

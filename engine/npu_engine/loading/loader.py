@@ -1,6 +1,7 @@
 """Brings models of any kinds onto the device, within one budget of memory."""
 
 import logging
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -8,9 +9,11 @@ from typing import NamedTuple
 from npu_engine.config import ModelConfig
 from npu_engine.device.executors import Executor
 from npu_engine.device.ledger import Ledger, format_bytes
+from npu_engine.device.program import Program
 from npu_engine.device.runtime import LoadedProgram, ProgramStats
 from npu_engine.errors import DeviceError, LoadError, OutOfMemoryError
 from npu_engine.loading.build import Build, DeviceState
+from npu_engine.loading.builders import build_model
 from npu_engine.loading.planner import Plan, Planner
 from npu_engine.loading.source import ModelSource
 from npu_engine.npu.caches import allocate_caches
@@ -18,6 +21,7 @@ from npu_engine.npu.profiles import NPUS
 from npu_engine.npu.roofline import Roofline
 from npu_engine.pipelines.decoding.adapters import AdapterStore
 from npu_engine.pipelines.served import ServedModel
+from npu_engine.progress import ProgressListener, report, reporting
 from npu_engine.runtime.job import Worker
 from npu_engine.weights.cache import CompileCache
 
@@ -33,30 +37,50 @@ class LoadedModel(NamedTuple):
 
 
 def load_models(
-    configs: Sequence[ModelConfig], executor: Executor, ledger: Ledger, cache: CompileCache
+    configs: Sequence[ModelConfig],
+    executor: Executor,
+    ledger: Ledger,
+    cache: CompileCache,
+    on_progress: ProgressListener | None = None,
 ) -> list[tuple[LoadedModel, Plan]]:
-    names = [config.served_name for config in configs]
-    if repeated := next((name for name in names if names.count(name) > 1), None):
-        raise LoadError(f"Two models are called {repeated}; name them with --served-model-name.")
-    planner = Planner([ModelSource(config) for config in configs], ledger.free)
+    """Those that an engine starts with. They are planned together, so none crowds out another."""
+    for config in configs:
+        with reporting(config.served_name, on_progress):
+            report("waiting")
+    sources = []
+    for config in configs:
+        with reporting(config.served_name, on_progress):
+            sources.append(ModelSource(config))
+    planner = Planner(sources, ledger.free)
     plans = [planner.plan(index) for index in range(len(configs))]
     if misfits := [plan for plan in plans if not plan.fits]:
         raise LoadError(max(misfits, key=lambda plan: len(plan.remedies)).problem)
     pools = {b: share.num_blocks for b, share in zip(planner.builds, planner.shares, strict=True)}
     for build, num_blocks in pools.items():
-        with as_load_errors(build.config):
-            ledger.reserve(sum(build.host_memory(num_blocks).values()), "the host to emulate it")
-    loaded = [
-        load_model(build, num_blocks, executor, ledger, cache)
-        for build, num_blocks in pools.items()
-    ]
+        reserve_memory(build, num_blocks, ledger)
+    loaded = []
+    for build, num_blocks in pools.items():
+        with reporting(build.config.served_name, on_progress):
+            loaded.append(load_model(build, num_blocks, executor, ledger, cache))
+            report("ready")
     return list(zip(loaded, plans, strict=True))
+
+
+def reserve_memory(build: Build, num_blocks: int, ledger: Ledger) -> None:
+    nbytes = sum(build.host_memory(num_blocks).values())
+    with as_load_errors(build.config):
+        ledger.reserve(build.config.served_name, nbytes, "the host to emulate it")
 
 
 def load_model(
     build: Build, num_blocks: int, executor: Executor, ledger: Ledger, cache: CompileCache
 ) -> LoadedModel:
     config, compiled, kv = build.config, build.compiled, build.kv
+
+    def compile_programs() -> list[Program]:
+        report("compiling")
+        return build.compile_programs()
+
     with as_load_errors(config):
         adapters = None
         if build.network.takes_adapters:
@@ -68,11 +92,9 @@ def load_model(
         # First, so that a bad tokenizer or processor is found before the long work.
         model = build.create_model(build, state)
 
-        compiled.compile(
-            executor, cache, build.compile_programs, [build.context, build.program_key()]
-        )
+        compiled.compile(executor, cache, compile_programs, [build.context, build.program_key()])
         arenas = sum(program.arena_bytes for program in compiled.programs)
-        ledger.reserve(arenas - build.activation_bytes, "its programs")
+        ledger.reserve(config.served_name, arenas - build.activation_bytes, "its programs")
         npu = NPUS.get(config.npu or "host")
         programs = compiled.load(
             caches | (adapters.arrays if adapters else {}),
@@ -87,6 +109,13 @@ def load_model(
                 program.stats = ProgramStats()
         logger.info(_summary(build, state))
         return LoadedModel(model, build.create_worker(build, state, programs), programs)
+
+
+def start_once(config: ModelConfig, executor: Executor, cache: CompileCache) -> None:
+    """This fills the cache, and shows that the model lacks nothing."""
+    build = build_model(ModelSource(config))
+    num_blocks = max(build.kv.least_pool, build.kv.blocks_per_sequence) if build.kv else 0
+    load_model(build, num_blocks, executor, Ledger(sys.maxsize), cache)
 
 
 @contextmanager

@@ -62,7 +62,7 @@ class Planner:
 
     def plan(self, index: int, count_devices: bool = False) -> Plan:
         build = self.builds[index]
-        plan = _describe(build, self.shares[index])
+        plan = plan_of(build, self.shares[index])
         if not build.config.on_host and (count_devices or not plan.fits):
             fitting = (n for n in DEVICE_COUNTS if self._fits(index, tensor_parallel_size=n))
             plan = replace(plan, fewest_devices=next(fitting, None))
@@ -107,7 +107,7 @@ class Planner:
         return share_memory(builds, self._host_bytes)[index].spare >= 0
 
 
-def _describe(build: Build, share: Share) -> Plan:
+def plan_of(build: Build, share: Share) -> Plan:
     config, context, fits = build.config, build.context, share.spare >= 0
     plan = Plan(
         model=config.served_name,

@@ -9,11 +9,9 @@ from pathlib import Path
 from npu_engine.config import ModelConfig
 from npu_engine.device import host
 from npu_engine.device.executors import create_executor
-from npu_engine.device.ledger import Ledger
 from npu_engine.errors import LoadError
 from npu_engine.loading.build import DeviceState
-from npu_engine.loading.builders import build_model
-from npu_engine.loading.loader import as_load_errors, load_model
+from npu_engine.loading.loader import as_load_errors, start_once
 from npu_engine.loading.planner import Plan, Planner
 from npu_engine.loading.source import ModelSource
 from npu_engine.npu.host_peak import measure_host
@@ -76,11 +74,5 @@ def compile_model(model: ModelConfig, folder: str | os.PathLike[str]) -> None:
         settings = build.config.compiled_settings | {"num_kv_blocks": model.num_kv_blocks}
         source = Path(checkpoint.name).name if Path(checkpoint.name).exists() else checkpoint.name
         artifact.write_manifest(new, source, settings)
-        _start_once(ModelConfig(new, name=model.served_name))
-
-
-def _start_once(config: ModelConfig) -> None:
-    """This fills the artifact's cache, and shows that it lacks nothing."""
-    build = build_model(ModelSource(config))
-    num_blocks = max(build.kv.least_pool, build.kv.blocks_per_sequence) if build.kv else 0
-    load_model(build, num_blocks, create_executor("native", 1), Ledger(sys.maxsize), CompileCache())
+        stored = ModelConfig(new, name=model.served_name)
+        start_once(stored, create_executor("native", 1), CompileCache())

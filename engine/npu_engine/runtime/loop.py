@@ -3,9 +3,11 @@
 import logging
 import queue
 import threading
+import time
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from npu_engine.device.profiler import Profiler
 from npu_engine.errors import EngineError, EngineStoppedError, InvalidRequestError, OverloadedError
@@ -25,7 +27,8 @@ class EngineLoop:
         profiler: Profiler | None = None,
         runtime_timeout: float | None = None,
     ) -> None:
-        self._workers, self._max_queued, self._profiler = workers, max_queued, profiler
+        self._workers = workers  # Replaced under the lock, and never changed.
+        self._max_queued, self._profiler = max_queued, profiler
         self._host_jobs = HostJobs(self._enqueue, self.abort, self._report)
         self._listeners: dict[
             Job, UpdateListener
@@ -37,6 +40,7 @@ class EngineLoop:
         self._arrivals: list[tuple[Job, UpdateListener]] = []
         self._aborts: list[tuple[Job, EngineError | None]] = []
         self._host_updates: list[Update] = []
+        self._last_ended: dict[str, float] = {}  # When a job did, by model.
         self._closed = self._stuck = False
 
         self._all_ended = threading.Event()
@@ -54,12 +58,34 @@ class EngineLoop:
         """Whether the caller, such as a listener, would wait for ever for the engine."""
         return threading.current_thread() in (self._thread, self._watchdog.thread)
 
+    def add_worker(self, model: str, worker: Worker) -> None:
+        with self._lock:
+            self._workers = {**self._workers, model: worker}
+
+    def remove_worker(self, model: str) -> bool:
+        """False, with nothing changed, if it has a job."""
+        with self._lock:
+            if self.idle_since(model) is None:
+                return False
+            self._workers = {name: each for name, each in self._workers.items() if name != model}
+            return True
+
+    def idle_since(self, model: str) -> float | None:
+        """When its last job ended, by `time.monotonic`. None while it has one."""
+        with self._lock:
+            jobs = chain(self._listeners, (job for job, _ in self._arrivals))
+            is_busy = any(job.model == model for job in jobs)
+            return None if is_busy else self._last_ended.get(model, 0)
+
     def submit(self, jobs: Sequence[Job], listener: UpdateListener) -> None:
         with self._lock:
             self.check_room(len(jobs))
             fresh = {job for job in jobs if not job.submitted and job.model in self._workers}
             if len(fresh) < len(jobs):
-                raise InvalidRequestError("A request can be submitted once, to its model's engine.")
+                raise InvalidRequestError(
+                    "A request can be submitted once, to its model's engine, while that model is "
+                    "loaded; a lease keeps it so."
+                )
             owner = object()
             for job in jobs:
                 job.submitted, job.owner = True, owner
@@ -118,8 +144,9 @@ class EngineLoop:
 
     def _enqueue(self, job: Job, listener: UpdateListener) -> None:
         with self._lock:
-            self._arrivals.append((job, listener))
-            self._lock.notify()
+            if job.model in self._workers:  # A host job may start a child as it is aborted.
+                self._arrivals.append((job, listener))
+                self._lock.notify()
 
     def _report(self, update: Update) -> None:
         with self._lock:
@@ -130,14 +157,7 @@ class EngineLoop:
         try:
             while not self._closed:
                 self._sleep_while_idle()
-                for name, worker in self._workers.items():
-                    self._read_inbox()
-                    with self._watchdog:
-                        updates = self._step(name, worker)
-                    with self._lock:
-                        if self._stuck:
-                            return
-                        self._post(updates)
+                self._take_turns()
         except Exception:
             logger.exception("The engine's thread failed.")
         finally:
@@ -146,7 +166,22 @@ class EngineLoop:
             if self._profiler:
                 self._profiler.close()
 
-    def _step(self, name: str, worker: Worker) -> list[Update]:
+    def _take_turns(self) -> None:
+        """A function of its own, so that the sleeping thread holds on to no worker."""
+        if not (names := list(self._workers)):
+            self._read_inbox()
+        for name in names:
+            self._read_inbox()
+            with self._watchdog:
+                updates = self._step(name)
+            with self._lock:
+                if self._stuck:
+                    return
+                self._post(updates)
+
+    def _step(self, name: str) -> list[Update]:
+        if (worker := self._workers.get(name)) is None:
+            return []
         if not (self._profiler and any(job.model == name for job in self._listeners)):
             return worker.step(before_running=self._deliver)
         with self._profiler.span(name, "turn"):
@@ -184,6 +219,7 @@ class EngineLoop:
                     self._holder_of(job).remove(job)
                     self._post([(job, End(error))] if error else [])
                     self._listeners.pop(job, None)
+                    self._last_ended[job.model] = time.monotonic()
             for job, part in self._host_updates:
                 if job in self._listeners:
                     self._post([(job, part)])
@@ -206,8 +242,10 @@ class EngineLoop:
     def _post(self, updates: list[Update]) -> None:
         batches: defaultdict[UpdateListener, list[Update]] = defaultdict(list)
         for job, part in updates:
-            listener = self._listeners.pop(job) if part.is_last else self._listeners[job]
-            batches[listener].append((job, part))
+            batches[self._listeners[job]].append((job, part))
+            if part.is_last:
+                del self._listeners[job]
+                self._last_ended[job.model] = time.monotonic()
         self._outbox += batches.items()
 
     def _deliver(self) -> None:

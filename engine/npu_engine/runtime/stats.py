@@ -22,7 +22,7 @@ class BatchRow:
 
 @dataclass(frozen=True)
 class ModelStats:
-    """Preemptions and tokens count from the start; the rest describe this moment."""
+    """Preemptions and tokens count from the model's load; the rest describe this moment."""
 
     running: int
     waiting: int

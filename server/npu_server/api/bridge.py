@@ -2,18 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Self, TypeVar
 
 import fastapi
 
-from npu_engine import Completion, Engine, EngineError, Job
+from npu_engine import Ability, Completion, Engine, EngineError, InvalidRequestError, Job
 from npu_server.http import logs
 from npu_server.http.errors import DeadlineError, SlowReaderError
 from npu_server.http.metrics import Metrics, RequestTimer
 from npu_server.settings import Limits
+
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,15 @@ class QueueOptions:
     @property
     def seconds_left(self) -> float:
         return self.arrival + self.seconds - time.monotonic()
+
+
+@asynccontextmanager
+async def until_deadline(queueing: QueueOptions) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(queueing.seconds_left):
+            yield
+    except TimeoutError:
+        raise DeadlineError(queueing.seconds) from None
 
 
 class Parts:
@@ -62,7 +73,44 @@ class Bridge:
         self.engine = engine
         self.metrics = metrics
         self.limits = limits
+        self.loading_adapter = asyncio.Lock()
         self._unfinished: dict[Job, _Choice] = {}
+        self._scan: asyncio.Task[object] | None = None
+
+    @asynccontextmanager
+    async def leasing(
+        self, model: str | None, ability: Ability | None, queueing: QueueOptions
+    ) -> AsyncIterator[str]:
+        """Waits until the model is loaded, keeps it so, and gives its name."""
+        async with until_deadline(queueing):
+            lease = await self.finding(lambda: self.engine.lease(model, ability))
+        try:
+            if not lease.ready.done():
+                async with until_deadline(queueing):
+                    await asyncio.wrap_future(lease.ready)
+            lease.ready.result()
+            yield lease.name
+        finally:
+            lease.release()
+
+    async def finding(self, use: Callable[[], Found]) -> Found:
+        """For a call that names a model, whose files may be newer than the last scan."""
+        try:
+            return use()
+        except InvalidRequestError:
+            await self.rescan()
+            return use()
+
+    async def rescan(self) -> None:
+        """Looks at --models-dir as it is now. Callers share scans, so they take one thread."""
+        if self._scan and not self._scan.done():  # It may have passed the newest file.
+            await asyncio.shield(self._scan)
+        await asyncio.shield(self.start_rescan())
+
+    def start_rescan(self) -> asyncio.Task[object]:
+        if not self._scan or self._scan.done():
+            self._scan = asyncio.create_task(asyncio.to_thread(self.engine.offered, rescan=True))
+        return self._scan
 
     @contextmanager
     def running(self, requests: Sequence[Job], queueing: QueueOptions) -> Iterator[Parts]:

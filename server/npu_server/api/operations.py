@@ -4,7 +4,7 @@ from fastapi import APIRouter, HTTPException, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from typing_extensions import TypedDict
 
-from npu_engine import BatchRow, KvBlocks
+from npu_engine import BatchRow, KvBlocks, ModelStats
 from npu_server.api.bridge import BridgeDependency
 
 router = APIRouter()
@@ -12,6 +12,9 @@ router = APIRouter()
 
 class LiveModel(TypedDict):
     name: str
+    state: str
+    error: str | None
+    memory_bytes: int
     abilities: list[str]
     adapters: list[str]
     running: int
@@ -27,6 +30,7 @@ class Stats(TypedDict):
     models: list[LiveModel]
 
 
+@router.head("/health", include_in_schema=False)
 @router.get("/health")
 async def health(bridge: BridgeDependency) -> dict[str, str]:
     """200 while requests can be served, and otherwise 503."""
@@ -43,22 +47,27 @@ async def metrics(bridge: BridgeDependency) -> Response:
 
 @router.get("/stats")
 async def stats(bridge: BridgeDependency) -> Stats:
-    """Each model's queue, batch and KV blocks at this moment. Tokens count from the start."""
-    engine = bridge.engine
-    return {
-        "models": [
+    """Each model's state, queue, batch and KV blocks at this moment. Tokens count from its load."""
+    bridge.start_rescan()  # For the next poll.
+    offered, loaded = bridge.engine.offered().values(), bridge.engine.stats()
+    models: list[LiveModel] = []
+    for model in (each for each in offered if each.name == each.base_name):
+        now = loaded.get(model.name, ModelStats(running=0, waiting=0))
+        models.append(
             {
-                "name": name,
-                "abilities": sorted(engine.models[name].abilities),
-                "adapters": [a.name for a in engine.adapters.values() if a.base_name == name],
+                "name": model.name,
+                "state": model.state,
+                "error": model.error,
+                "memory_bytes": model.memory_bytes,
+                "abilities": sorted(model.abilities),
+                "adapters": [a.name for a in offered if a.base_name == model.name != a.name],
                 "running": now.running,
-                "waiting": now.waiting,
+                "waiting": now.waiting + model.waiting,
                 "prompt_tokens": now.prompt_tokens,
                 "generated_tokens": now.generated_tokens,
                 "preemptions": now.preemptions,
                 "kv_blocks": now.kv_blocks,
                 "batch": now.batch,
             }
-            for name, now in engine.stats().items()
-        ]
-    }
+        )
+    return {"models": models}

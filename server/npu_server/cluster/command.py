@@ -4,8 +4,10 @@ import logging
 import re
 import socket
 import uuid
+from contextlib import ExitStack
 
 from npu_server.cluster.connection import connected
+from npu_server.http.starting import answering
 from npu_server.settings import Settings, StartupError
 from npu_server.startup import model_configs, run_server
 
@@ -13,8 +15,10 @@ logger = logging.getLogger(__name__)
 
 
 def serve_replicas(settings: Settings, listener: socket.socket) -> None:
-    model_configs(settings)  # A bad setting fails here, and not in each replica.
-    with connected(settings.ray_address):
+    with ExitStack() as starting, ExitStack() as cluster:
+        starting.enter_context(answering(listener))
+        model_configs(settings)  # A bad setting fails here, and not in each replica.
+        cluster.enter_context(connected(settings.ray_address))
         from ray import serve
 
         from npu_server.cluster.application import replicas
@@ -29,7 +33,9 @@ def serve_replicas(settings: Settings, listener: socket.socket) -> None:
             except RuntimeError as error:
                 raise StartupError(_cause(name) or f"No replica started: {error}") from error
             ingress = Ingress(handle, settings)
-            run_server(ingress.app(), ingress, settings, listener)
+            app = ingress.app()
+            starting.close()
+            run_server(app, ingress, settings, listener)
         finally:
             if settings.ray_address:  # A local cluster ends with this process.
                 serve.delete(name)

@@ -11,7 +11,7 @@ from ray.serve.handle import DeploymentHandle
 from starlette.concurrency import run_in_threadpool
 
 from npu_engine import EngineStoppedError
-from npu_server.api.openai.routes import adapters
+from npu_server.api.openai.routes import adapters, models
 from npu_server.api.operations import Stats
 from npu_server.app import describe_app, guard, model_routes
 from npu_server.cluster.messages import AdapterTable, Call, ReplyChunk
@@ -42,10 +42,12 @@ class Ingress:
         app = FastAPI(docs_url=None, redoc_url=None)
         app.openapi = describe_app(takes_adapters).openapi  # type: ignore[method-assign]
         for route in model_routes():
-            app.add_api_route(route.path, self._forward, methods=list(route.methods or ()))
+            is_for_all = route.path in (models.LOAD_PATH, models.UNLOAD_PATH)
+            endpoint = self._forward_to_all if is_for_all else self._forward
+            app.add_api_route(route.path, endpoint, methods=list(route.methods or ()))
         for path in (adapters.LOAD_PATH, adapters.UNLOAD_PATH) if takes_adapters else ():
             app.add_api_route(path, self._change_adapters, methods=["POST"])
-        app.add_api_route("/health", self._health)
+        app.add_api_route("/health", self._health, methods=["GET", "HEAD"])
         app.add_api_route("/metrics", self._metrics)
         app.add_api_route("/stats", self._stats)
         app.include_router(console.router)
@@ -65,14 +67,25 @@ class Ingress:
         start = partial(self._streaming.remote, call, prefixes=prefixes)
         return Relay(start, self._settings, self._relays)
 
+    async def _forward_to_all(self, request: Request) -> Response:
+        """The reply is a success only if each replica's is."""
+        call = await read_call(request, await self._table(), is_upload=False)
+        asked = self._replicas.broadcast("whole_reply", call)
+        try:
+            chunks = await asked.results_async(timeout_s=self._settings.request_timeout)
+        except TimeoutError:
+            raise errors.DeadlineError(self._settings.request_timeout) from None
+        except REPLICA_FAULTS as error:
+            raise replica_lost() from error
+        return _as_response(max(chunks, key=lambda chunk: chunk.status))
+
     async def _change_adapters(self, request: Request) -> Response:
         """One replica judges the change. The reply waits until the others have made it too."""
         call = await read_call(request, await self._table(), is_upload=False)
         async with self._changing:
             chunk = await self._change(replace(call, adapters=self._adapters))
             await self._ask_all("match_adapters", self._adapters, seconds=_LOAD_SECONDS)
-        headers = {name.decode(): value.decode() for name, value in chunk.headers}
-        return Response(chunk.body, chunk.status, headers)
+        return _as_response(chunk)
 
     async def _change(self, call: Call) -> ReplyChunk:
         try:
@@ -113,3 +126,8 @@ class Ingress:
         except (*REPLICA_FAULTS, TimeoutError):
             return []
         return [each for each in answers if not isinstance(each, BaseException)]
+
+
+def _as_response(chunk: ReplyChunk) -> Response:
+    headers = {name.decode(): value.decode() for name, value in chunk.headers}
+    return Response(chunk.body, chunk.status, headers)

@@ -56,9 +56,14 @@ class Replica:
             exchange.left.set()
             await asyncio.shield(running)
 
+    async def whole_reply(self, call: Call) -> ReplyChunk:
+        """For a call that does not stream."""
+        (chunk,) = [each async for each in self.reply(call)]
+        return chunk
+
     async def change_adapters(self, call: Call) -> tuple[ReplyChunk, AdapterTable]:
         """Loads or unloads one here. If that works, the new table tells the other replicas."""
-        (chunk,) = [each async for each in self.reply(call)]
+        chunk = await self.whole_reply(call)
         if chunk.status == 200:
             fields, module = json.loads(cast(bytes, call.body[0])), None
             if call.path == LOAD_PATH:
@@ -105,7 +110,8 @@ class Replica:
     def _adopt(self, table: AdapterTable) -> None:
         retried, self._failed = self._failed, set()
         self._retry_at = time.monotonic() + _RETRY_SECONDS
-        stale = self._engine.adapters.keys() - table.sources.keys()
+        held = {name for name, each in self._engine.offered().items() if each.base_name != name}
+        stale = held - table.sources.keys()
         for name, source in table.sources.items():
             if name in retried or source != self._adapters.sources.get(name):
                 module = source.module
@@ -116,11 +122,12 @@ class Replica:
                         model=module.base_model_name,
                         within=self._lora_dir if source.revision else None,
                         replace=True,
+                        lazy=True,
                     )
                 except EngineError as error:  # Better unknown here than served from old weights.
                     logger.error("This replica lacks an adapter: %s", error)
                     self._failed.add(name)
-                    stale |= self._engine.adapters.keys() & {name}
+                    stale |= held & {name}
         for name in stale:
             self._engine.unload_adapter(name)
         self._adapters = table

@@ -9,6 +9,8 @@ from prometheus_client.registry import Collector
 from npu_engine import KvBlocks
 from npu_server.api.operations import LiveModel, Stats
 
+_STATES = ("unloaded", "unloading", "loading", "loaded")  # Of the replicas', the last one shows.
+
 
 class ReplicaMetrics(Collector):
     """Each series keeps its replica's name, since a sum of counters would fall when one died."""
@@ -39,6 +41,9 @@ def total_stats(replicas: Iterable[Stats]) -> Stats:
         if (total := models.setdefault(model["name"], model)) is not model:
             for name in ("running", "waiting", "prompt_tokens", "generated_tokens", "preemptions"):
                 total[name] += model[name]
+            total["memory_bytes"] += model["memory_bytes"]
+            total["state"] = max(total["state"], model["state"], key=_STATES.index)
+            total["error"] = total["error"] or model["error"]
             total["batch"] += model["batch"]
             pools = astuple(total["kv_blocks"]), astuple(model["kv_blocks"])
             total["kv_blocks"] = KvBlocks(*map(sum, zip(*pools, strict=True)))

@@ -1,9 +1,15 @@
-// The live panel: each model's queue, batch and KV blocks.
+// The live panel: each model's state, queue, batch and KV blocks.
 
 import { byId, count, counted, instantiate, setText } from "./dom.js";
 
 const MOST_CELLS = 128; // A pool can have 100,000 blocks, so a cell may stand for many.
 const RATE_WINDOW_MS = 2500;
+const STATES = {
+  unloaded: "Not loaded. Its first request loads it.",
+  loading: "Loading…",
+  loaded: "",
+  unloading: "Unloading, once its requests have finished.",
+};
 
 let cards = [];
 
@@ -17,6 +23,9 @@ export function showLoad(models) {
     const { view } = card;
     setText(view.name, model.name);
     setText(view.abilities, model.abilities.join(", "));
+    setText(view.state, model.error ? `Not loaded. ${model.error}` : STATES[model.state]);
+    view.state.hidden = model.state === "loaded";
+    view.figures.hidden = model.state === "unloaded";
     setText(view.running, count(model.running));
     setText(view.waiting, count(model.waiting));
     view.waiting.classList.toggle("queued", model.waiting > 0);

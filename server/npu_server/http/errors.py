@@ -17,6 +17,7 @@ from npu_engine import (
     EngineError,
     EngineStoppedError,
     InvalidRequestError,
+    LoadError,
     OverloadedError,
     UnknownModelError,
 )
@@ -62,6 +63,7 @@ _STATUS: list[tuple[type[EngineError], int, str | None]] = [
     (DeadlineError, 408, "deadline_exceeded"),
     (SlowReaderError, 408, "slow_reader"),
     (EngineStoppedError, 503, "engine_stopped"),
+    (LoadError, 500, "model_load_failed"),
     (EngineError, 500, None),
 ]
 

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from npu_engine import Completion, Engine, ModelStats
+from npu_engine import Completion, Engine, ModelStats, ModelStatus
 
 _OUTCOMES = ("stop", "length", "abort", "error")
 _SECONDS = [float(f"{step}e{power}") for power in range(-3, 3) for step in (1, 2.5, 5, 7.5)]
@@ -48,12 +49,13 @@ class Metrics:
         self.registry = CollectorRegistry()
         self.registry.register(_EngineCollector(engine, prefix))
         ProcessCollector(registry=self.registry)
+        models = _base_models(engine)
 
         def seconds(name: str, text: str) -> Histogram:
             histogram = Histogram(
                 prefix + name, text, ["model_name"], registry=self.registry, buckets=_SECONDS
             )
-            for model in engine.models:
+            for model in models:
                 histogram.labels(model)
             return histogram
 
@@ -78,7 +80,7 @@ class Metrics:
             registry=self.registry,
             buckets=_SECONDS[:16],
         )
-        for name, model in engine.models.items():
+        for name, model in models.items():
             for outcome in _OUTCOMES:
                 self.ended.labels(name, outcome)
             if "transcribe" in model.abilities:
@@ -121,6 +123,15 @@ class _EngineCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         stats = self._engine.stats()
+        loaded = GaugeMetricFamily(
+            self._prefix + "model_loaded", "1 while it is in memory.", labels=["model_name"]
+        )
+        for model, status in _base_models(self._engine).items():
+            loaded.add_metric([model], model in stats)
+            if status.waiting:
+                now = stats.get(model, ModelStats(running=0, waiting=0))
+                stats[model] = replace(now, waiting=now.waiting + status.waiting)
+        yield loaded
         for family, table in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
             for name, (field, text) in table.items():
                 metric = family(self._prefix + name, text, labels=["model_name"])
@@ -162,6 +173,10 @@ class _EngineCollector(Collector):
                 for program, values in programs.items():
                     metric.add_metric([model, program], getattr(values, field))
             yield metric
+
+
+def _base_models(engine: Engine) -> dict[str, ModelStatus]:
+    return {name: each for name, each in engine.offered().items() if name == each.base_name}
 
 
 def _adapter_gauge(prefix: str, stats: list[ModelStats]) -> Metric:

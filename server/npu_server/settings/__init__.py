@@ -17,11 +17,13 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+# The first is loaded at the start, and the others on demand.
 DEFAULT_MODELS = [
-    "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "ibm-granite/granite-4.0-350m",
     "openai/whisper-small",
     "sentence-transformers/all-MiniLM-L6-v2",
     "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "HuggingFaceTB/SmolLM2-360M-Instruct",
 ]
 
 # A variable holds a list as the shell would: words, quoted where they hold a space.
@@ -105,6 +107,10 @@ class ModelSettings(CompileSettings):
     generation_config: Literal["auto", "vllm"] = Field(
         "vllm", description="auto gives a request's unset sampling fields the checkpoint's values"
     )
+    lazy: bool = Field(False, description="load each model at its first request")
+    idle_unload_seconds: Annotated[Seconds | None, _NONE] = Field(
+        None, description="unload a model that has had no request for this long"
+    )
 
 
 class ModelEntry(ModelSettings):
@@ -158,6 +164,9 @@ class Settings(BaseSettings, ModelSettings, AppSettings):
     models: Annotated[list[ModelEntry], NoDecode, _SPLIT, Field(min_length=1)] = Field(
         [ModelEntry(model=model) for model in DEFAULT_MODELS],
         description="hub ids, folders or artifacts",
+    )
+    models_dir: DirectoryPath | None = Field(
+        None, description="offer the checkpoints, artifacts and GGUF files in this folder"
     )
     config: Path | None = Field(None, description="a YAML file of these settings, and of models")
     served_model_name: Words = Field([], description="a name for each model, in order")

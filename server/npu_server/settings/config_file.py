@@ -7,7 +7,7 @@ import yaml
 
 MAX_BYTES = 1 << 20
 
-_PATHS = ("model", "path", "lora_dir", "cache_dir", "profile", "chat_template")
+_PATHS = ("model", "path", "models_dir", "lora_dir", "cache_dir", "profile", "chat_template")
 
 
 class _Loader(yaml.BaseLoader):

@@ -29,7 +29,7 @@ from npu_engine.pipelines.encode.inputs import InputTokenizer
 from npu_engine.pipelines.encode.labels import LabelSet
 from npu_engine.pipelines.encode.media import MediaEncoder, MediaRunner, Medium, preprocess
 from npu_engine.pipelines.encode.model import EncoderModel
-from npu_engine.pipelines.encode.pooling import read_pooling_config
+from npu_engine.pipelines.encode.pooling import PoolingConfig, read_pooling_config
 from npu_engine.pipelines.encode.runner import TextRunner, compile_programs, pages_needed
 from npu_engine.pipelines.towers import compile_pass
 from npu_engine.runtime.batching import BatchWorker
@@ -40,19 +40,13 @@ _TOWER_ACTIVATION_BYTES = 32 << 20
 def build_text(source: ModelSource) -> Build:
     config, checkpoint = source.config, source.checkpoint
     pooling = read_pooling_config(checkpoint)
-    with checkpoint.reading("tokenizer_config.json"):
-        stated = (checkpoint.settings("tokenizer_config.json") or {}).get("model_max_length")
-        longest = pooling.max_length or (stated and int(stated))
-    spec = source.describe(StackSpec, longest)
-    heads = {} if pooling.pools else source.family.heads
-    ending = next((each for each in heads if checkpoint.architecture.endswith(each)), None)
-    readout = heads[ending](source.model_config) if ending else pooling.dense
-    head_input = source.family.head_input(source.model_config)
-    labels = LabelSet.of(ending, source.model_config, head_input) if ending else None
-    family = source.family
+    spec = source.describe(StackSpec, longest_text(source, pooling))
+    family, labels, readout = source.family, text_labels(source, pooling), pooling.dense
     if pooling.score_tokens:
         family, score = token_score(family, spec, pooling.score_tokens)
-        readout, labels = [score], LabelSet(SEQUENCE, ["LABEL_0"], None, "last")
+        readout = [score]
+    elif labels:
+        readout = family.heads[labels.head](source.model_config)
     if spec.causal and not pooling.pools and not labels:
         raise LoadError(f"{checkpoint.name} is a decoder whose modules.json names no pooling.")
     if config.output_attentions:
@@ -78,11 +72,31 @@ def build_text(source: ModelSource) -> Build:
     return replace(build, parameters=ParameterReader(checkpoint, family, encoder))
 
 
+def longest_text(source: ModelSource, pooling: PoolingConfig) -> int | None:
+    with source.checkpoint.reading("tokenizer_config.json"):
+        stated = (source.checkpoint.settings("tokenizer_config.json") or {}).get("model_max_length")
+        return pooling.max_length or (stated and int(stated))
+
+
+def text_labels(source: ModelSource, pooling: PoolingConfig) -> LabelSet | None:
+    """None for a model that only embeds."""
+    if pooling.score_tokens:
+        return LabelSet(SEQUENCE, ["LABEL_0"], None, "last")
+    heads = {} if pooling.pools else source.family.heads
+    ending = next((each for each in heads if source.checkpoint.architecture.endswith(each)), None)
+    head_input = source.family.head_input(source.model_config)
+    return LabelSet.of(ending, source.model_config, head_input) if ending else None
+
+
+def classifies_media(source: ModelSource) -> bool:
+    return source.checkpoint.architecture.endswith("Classification")
+
+
 def build_media(source: ModelSource) -> Build:
     """It is exported whole, and the name of its class says what it does."""
     architecture, config = source.checkpoint.architecture, source.config
     medium: Medium = "audio" if "ForAudio" in architecture else "image"
-    if classifies := architecture.endswith("Classification"):
+    if classifies := classifies_media(source):
         passes, text_length = {"media": partial(_call, "forward", "logits")}, 1
     else:
         methods = {"media": "get_image_features", "text": "get_text_features"}

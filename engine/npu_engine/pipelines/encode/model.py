@@ -66,6 +66,14 @@ class TokenStates:
     attentions: Array | None  # [layers, heads, tokens, tokens]
 
 
+def encoder_abilities(labels: LabelSet | None) -> list[Ability]:
+    abilities: list[Ability] = ["pool"]
+    abilities += ["embed"] if labels is None or labels.head == MASKED else []
+    abilities += ["classify"] if labels else []
+    abilities += ["rerank"] if labels and labels.head == SEQUENCE and len(labels.names) == 1 else []
+    return abilities
+
+
 class EncoderModel(TokenModel):
     def __init__(
         self,
@@ -76,13 +84,7 @@ class EncoderModel(TokenModel):
         labels: LabelSet | None,
     ) -> None:
         self._spec = spec = encoder.spec
-        abilities: list[Ability] = ["pool"]
-        abilities += ["embed"] if labels is None or labels.head == MASKED else []
-        abilities += ["classify"] if labels else []
-        abilities += (
-            ["rerank"] if labels and labels.head == SEQUENCE and len(labels.names) == 1 else []
-        )
-        super().__init__(config.served_name, spec.context, abilities)
+        super().__init__(config.served_name, spec.context, encoder_abilities(labels))
         self.tokenizer, self.vocab_size = tokenizer, spec.tokens.vocab_size
         self.dimensions = (
             pooling.dense[-1].columns if pooling.dense else spec.width * len(pooling.poolings)

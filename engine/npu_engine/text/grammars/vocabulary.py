@@ -1,5 +1,6 @@
 """A tokenizer as llguidance wants it."""
 
+import weakref
 from collections.abc import Collection
 
 import numpy as np
@@ -22,7 +23,10 @@ class GrammarVocabulary:
         self.special_token_ids = sorted(token for token in special if token < size)
         self.bos_token_id, self.eos_token_id = None, min(end_tokens)
         self.not_ends = ~token_mask(end_tokens, size).view(np.int32)
-        self.native = LLTokenizer(TokenizerWrapper(self), eos_token=sorted(end_tokens))
+        # The collector cannot see a cycle through Rust, which would outlive the model's unload.
+        self.native = LLTokenizer(
+            TokenizerWrapper(weakref.proxy(self)), eos_token=sorted(end_tokens)
+        )
 
     def __call__(self, data: bytes) -> list[int]:
         """Text that a grammar forces is split as the model is used to, where that loses nothing."""

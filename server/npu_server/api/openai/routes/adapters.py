@@ -1,5 +1,7 @@
 """Loading and unloading LoRA adapters, with vLLM's bodies. These exist only with --lora-dir."""
 
+import asyncio
+
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import Field
@@ -25,17 +27,19 @@ class LoadAdapterBody(UnloadAdapterBody):
 
 
 @router.post(LOAD_PATH)
-def load_lora_adapter(
+async def load_lora_adapter(
     body: LoadAdapterBody, bridge: BridgeDependency, request: Request
 ) -> Response:
     """Serve an adapter under a name. This route exists only with --lora-dir."""
-    bridge.engine.load_adapter(
-        body.lora_name,
-        body.lora_path,
-        model=body.base_model_name,
-        within=request.app.state.lora_dir,
-        replace=bool(body.load_inplace),
-    )
+    async with bridge.loading_adapter:  # It may wait for its base, so all share one thread.
+        await asyncio.to_thread(
+            bridge.engine.load_adapter,
+            body.lora_name,
+            body.lora_path,
+            model=body.base_model_name,
+            within=request.app.state.lora_dir,
+            replace=bool(body.load_inplace),
+        )
     return PlainTextResponse(f"Success: LoRA adapter '{body.lora_name}' added successfully.")
 
 

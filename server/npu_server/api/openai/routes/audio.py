@@ -14,6 +14,7 @@ from starlette.types import Receive, Scope, Send
 from npu_engine import Completion, InvalidRequestError, Segment, Transcript, TranscriptionParams
 from npu_server.api.bridge import Bridge, BridgeWithRoom, Parts
 from npu_server.api.openai import subtitles
+from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.schemas.audio import (
     AUDIO_REPLIES,
     AudioForm,
@@ -28,7 +29,8 @@ Upload = Annotated[AudioForm, File()]
 
 
 @router.post("/transcriptions", response_model=TranscriptionReply)
-async def create_transcription(form: Upload, bridge: BridgeWithRoom) -> Response:
+@with_model("transcribe")
+def create_transcription(form: Upload, bridge: BridgeWithRoom) -> Response:
     """A recording's text, in its own language."""
     if form.to_language:
         message = "A transcription keeps the spoken language; use /v1/audio/translations."
@@ -37,7 +39,8 @@ async def create_transcription(form: Upload, bridge: BridgeWithRoom) -> Response
 
 
 @router.post("/translations", response_model=TranscriptionReply)
-async def create_translation(form: Upload, bridge: BridgeWithRoom) -> Response:
+@with_model("transcribe")
+def create_translation(form: Upload, bridge: BridgeWithRoom) -> Response:
     """A recording's text, in English."""
     return AudioReply(bridge, form, translate=True)
 

@@ -6,6 +6,7 @@ from fastapi import APIRouter
 
 from npu_engine import Completion, InvalidRequestError, Request, TextModel, TokenLogprob
 from npu_server.api.bridge import BridgeWithRoom
+from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.output_items import new_id
 from npu_server.api.openai.replies import Answer, Reply
 from npu_server.api.openai.schemas.chat import (
@@ -31,6 +32,7 @@ router = APIRouter()
 
 
 @router.post("/v1/chat/completions", response_model=ChatReply, responses=EVENT_STREAM)
+@with_model("generate")
 def create_chat_completion(body: ChatBody, bridge: BridgeWithRoom) -> Reply:
     """Answer a conversation."""
     queueing = body.queueing(bridge.limits)

@@ -17,6 +17,7 @@ from npu_engine import (
 )
 from npu_server.api.bridge import BridgeWithRoom
 from npu_server.api.media import Media
+from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.replies import JobReply
 from npu_server.api.openai.schemas.common import Strings, expecting
 from npu_server.api.openai.schemas.encoders import EncoderBody, ListFields, list_fields
@@ -54,6 +55,7 @@ class ClassifyReply(ListFields):
 
 
 @router.post("/classify", response_model=ClassifyReply)
+@with_model("classify")
 def classify(body: ClassifyBody, bridge: BridgeWithRoom) -> JobReply:
     """Labels for each text, its tokens, or the image or sound at a URL; or tokens for masks."""
     queueing = body.queueing(bridge.limits)

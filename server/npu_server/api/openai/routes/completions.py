@@ -8,6 +8,7 @@ from fastapi import APIRouter
 
 from npu_engine import Completion, InvalidRequestError, Request, TextModel, TokenLogprob
 from npu_server.api.bridge import BridgeWithRoom
+from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.replies import Answer, Reply
 from npu_server.api.openai.schemas.common import EVENT_STREAM, Usage, reportable
 from npu_server.api.openai.schemas.completions import (
@@ -24,6 +25,7 @@ router = APIRouter()
 
 
 @router.post("/v1/completions", response_model=CompletionReply, responses=EVENT_STREAM)
+@with_model("generate")
 def create_completion(body: CompletionBody, bridge: BridgeWithRoom) -> Reply:
     """Continue one or more prompts."""
     queueing = body.queueing(bridge.limits)

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 from npu_engine import EncoderJob, InvalidRequestError, MediaEncoder, TokenStates
 from npu_server.api.bridge import BridgeWithRoom
 from npu_server.api.media import Media, is_data_url
+from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.replies import JobReply
 from npu_server.api.openai.schemas.encoders import ListFields, VectorBody, list_fields
 
@@ -58,6 +59,7 @@ class PoolingReply(ListFields):
 
 
 @router.post("/v1/embeddings", response_model=EmbeddingReply)
+@with_model("embed")
 def create_embedding(body: EmbeddingBody, bridge: BridgeWithRoom) -> JobReply:
     """A vector for each input."""
     queueing = body.queueing(bridge.limits)
@@ -83,6 +85,7 @@ def create_embedding(body: EmbeddingBody, bridge: BridgeWithRoom) -> JobReply:
 
 
 @router.post("/pooling", response_model=PoolingReply)
+@with_model("pool")
 def create_pooling(body: PoolingBody, bridge: BridgeWithRoom) -> JobReply:
     """A vector for each token of each input."""
     queueing = body.queueing(bridge.limits)

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from npu_engine import InvalidRequestError, Series
 from npu_server.api.bridge import BridgeWithRoom
+from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.replies import JobReply
 from npu_server.api.openai.schemas.common import Envelope, expecting
 from npu_server.api.openai.schemas.queued import QueuedBody
@@ -45,6 +46,7 @@ class ForecastReply(Envelope):
 
 
 @router.post("/v1/forecast", response_model=ForecastReply)
+@with_model("forecast")
 def create_forecast(body: ForecastBody, bridge: BridgeWithRoom) -> JobReply:
     """How a time series continues: its mean, quantiles and any sample paths."""
     queueing, model = body.queueing(bridge.limits), bridge.engine.forecaster(body.model)

@@ -8,6 +8,7 @@ from pydantic import Field, StrictBool
 from typing_extensions import TypedDict
 
 from npu_server.api.bridge import BridgeWithRoom
+from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.replies import JobReply
 from npu_server.api.openai.schemas.common import expecting
 from npu_server.api.openai.schemas.encoders import EncoderBody, ListFields, list_fields
@@ -60,6 +61,7 @@ class RerankReply(ListFields):
 
 @router.post("/rerank", response_model=RerankReply, name="rerank")
 @router.post("/v1/rerank", response_model=RerankReply, name="rerank_v1")
+@with_model("rerank")
 def rerank(body: RerankBody, bridge: BridgeWithRoom) -> JobReply:
     """Documents in order of their relevance to a query."""
     queueing = body.queueing(bridge.limits)

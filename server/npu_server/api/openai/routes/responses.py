@@ -8,6 +8,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from npu_engine import Completion, InvalidRequestError, Piece, TextModel
 from npu_server.api.bridge import BridgeWithRoom
+from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.output_items import OutputItems, new_id
 from npu_server.api.openai.replies import Answer, Json, Reply
 from npu_server.api.openai.routes.chat import chat_requests
@@ -27,6 +28,7 @@ router = APIRouter()
 
 
 @router.post("/v1/responses", response_model=ResponseReply, responses=EVENT_STREAM)
+@with_model("generate")
 def create_response(body: ResponsesBody, bridge: BridgeWithRoom) -> Reply:
     """Answer a conversation of items."""
     queueing = body.queueing(bridge.limits)

@@ -8,16 +8,17 @@ from typing_extensions import TypedDict
 
 from npu_engine import InvalidRequestError
 from npu_server.api.bridge import BridgeDependency
+from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.schemas.chat import UNSUPPORTED_IN_TEMPLATES, Messages, TemplateFields
-from npu_server.api.openai.schemas.common import Body, TokenIds
+from npu_server.api.openai.schemas.common import TokenIds
+from npu_server.api.openai.schemas.queued import ModelBody
 
 router = APIRouter()
 
 
-class TokenizeBody(TemplateFields):
+class TokenizeBody(TemplateFields, ModelBody):
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = UNSUPPORTED_IN_TEMPLATES
 
-    model: str | None = None
     prompt: str | None = None
     messages: Messages | None = None
     add_special_tokens: bool | None = None
@@ -31,8 +32,7 @@ class TokenizeReply(TypedDict):
     token_strs: list[str] | None
 
 
-class DetokenizeBody(Body):
-    model: str | None = None
+class DetokenizeBody(ModelBody):
     tokens: TokenIds
 
 
@@ -41,6 +41,7 @@ class DetokenizeReply(TypedDict):
 
 
 @router.post("/tokenize")
+@with_model(None)
 def tokenize(body: TokenizeBody, bridge: BridgeDependency) -> TokenizeReply:
     """The ids that a prompt, or a conversation, would be given."""
     model = bridge.engine.token_model(body.model)
@@ -65,6 +66,7 @@ def tokenize(body: TokenizeBody, bridge: BridgeDependency) -> TokenizeReply:
 
 
 @router.post("/detokenize")
+@with_model(None)
 def detokenize(body: DetokenizeBody, bridge: BridgeDependency) -> DetokenizeReply:
     """The text of some ids, special tokens included."""
     model = bridge.engine.token_model(body.model)

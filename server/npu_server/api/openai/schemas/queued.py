@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from npu_engine import InvalidRequestError
 from npu_server.api.bridge import QueueOptions
@@ -14,17 +14,27 @@ from npu_server.settings import Limits
 Count = tuple[str, int, int]
 
 
-class QueuedBody(Body):
+class ModelBody(Body):
+    """Of a request that may have to wait for its model to be loaded."""
+
+    model: str | None = None
+    _arrival: float = PrivateAttr(default_factory=time.monotonic)
+
+    def queueing(self, limits: Limits) -> QueueOptions:
+        return QueueOptions(self._arrival, 0, limits.request_timeout)
+
+
+class QueuedBody(ModelBody):
     priority: int | None = Field(None, description="Lower goes first; 0 by default.")
     deadline_seconds: float | None = Field(None, gt=0, description="Shortens the server's own.")
 
     def queueing(self, limits: Limits) -> QueueOptions:
-        """Routes call this first, so that a request past a limit costs nothing more."""
+        """It is called first, so that a request past a limit costs nothing more."""
         for name, count, limit in self.counts(limits):
             if count > limit:
                 raise InvalidRequestError(f"{name} takes at most {limit}, not {count}.", name)
         seconds = min(limits.request_timeout, self.deadline_seconds or limits.request_timeout)
-        return QueueOptions(time.monotonic(), self.priority or 0, seconds)
+        return QueueOptions(self._arrival, self.priority or 0, seconds)
 
     def counts(self, limits: Limits) -> Iterator[Count]:
         yield from ()
