@@ -42,7 +42,7 @@ from npu_engine.runtime.loop import EngineLoop
 from npu_engine.runtime.stats import ModelStats
 from npu_engine.text.chat.conversation import Conversation
 from npu_engine.text.tokenizer import Message
-from npu_engine.weights.cache import CompileCache
+from npu_engine.weights.cache import DEFAULT_MAX_GIB, CompileCache
 
 logger = logging.getLogger(__name__)
 
@@ -67,6 +67,7 @@ class Engine:
         cache_dir: str | os.PathLike[str] | None = None,
         profile: str | os.PathLike[str] | None = None,
         runtime_timeout: float | None = None,
+        max_cache_gib: float = DEFAULT_MAX_GIB,
         models_dir: str | os.PathLike[str] | ModelConfig | None = None,
         on_progress: ProgressListener | None = None,
     ) -> None:
@@ -80,7 +81,7 @@ class Engine:
         configs = list(map(_as_config, models))
         profiler = None if profile is None else Profiler(profile)
         device = create_executor(executor, threads, profiler)
-        ledger, cache = Ledger(host.available_memory()), CompileCache(cache_dir)
+        ledger, cache = Ledger(host.available_memory()), CompileCache(cache_dir, max_cache_gib)
         catalog = Catalog(configs, None if models_dir is None else _as_config(models_dir))
         eager = [config for config in configs if not config.lazy]
         loaded = load_models(eager, device, ledger, cache, on_progress)

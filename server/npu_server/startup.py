@@ -148,6 +148,7 @@ def load_engine(
             cache_dir=settings.cache_dir,
             profile=settings.profile,
             runtime_timeout=settings.runtime_timeout,
+            max_cache_gib=settings.max_cache_gib,
             models_dir=folder,
             on_progress=on_progress,
         )

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from npu_engine.config import ModelConfig
 from npu_engine.device.executors import Executor
 from npu_engine.device.ledger import Ledger, format_bytes
-from npu_engine.device.program import Program
 from npu_engine.device.runtime import LoadedProgram, ProgramStats
 from npu_engine.errors import DeviceError, LoadError, OutOfMemoryError
 from npu_engine.loading.build import Build, DeviceState
@@ -76,11 +75,6 @@ def load_model(
     build: Build, num_blocks: int, executor: Executor, ledger: Ledger, cache: CompileCache
 ) -> LoadedModel:
     config, compiled, kv = build.config, build.compiled, build.kv
-
-    def compile_programs() -> list[Program]:
-        report("compiling")
-        return build.compile_programs()
-
     with as_load_errors(config):
         adapters = None
         if build.network.takes_adapters:
@@ -92,7 +86,9 @@ def load_model(
         # First, so that a bad tokenizer or processor is found before the long work.
         model = build.create_model(build, state)
 
-        compiled.compile(executor, cache, compile_programs, [build.context, build.program_key()])
+        compiled.compile(
+            executor, cache, build.compile_programs, [build.context, build.program_key()]
+        )
         arenas = sum(program.arena_bytes for program in compiled.programs)
         ledger.reserve(config.served_name, arenas - build.activation_bytes, "its programs")
         npu = NPUS.get(config.npu or "host")

@@ -12,7 +12,6 @@ import sys
 import threading
 from contextlib import suppress
 from io import BufferedReader, FileIO
-from pathlib import Path
 from typing import Any, NoReturn, cast
 
 from npu_engine.config import ModelConfig
@@ -31,16 +30,13 @@ class ReadOnlyCache(CompileCache):
     """Gives what another cache holds, and builds nothing."""
 
     def __init__(self, cache: CompileCache) -> None:
-        self._cache = cache
-
-    def behind(self, directory: Path) -> CompileCache:
-        return ReadOnlyCache(self._cache.behind(directory))
+        vars(self).update(vars(cache))
 
     def fetch(self, kind: Any, build: Any, **key: Any) -> Any:
         def refuse() -> NoReturn:
             raise NotCachedError
 
-        return self._cache.fetch(kind, refuse, **key)
+        return super().fetch(kind, refuse, **key)
 
 
 class Precompiler:
