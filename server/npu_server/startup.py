@@ -13,8 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from starlette.types import ASGIApp
 
@@ -92,8 +91,8 @@ def warn_if_open(address: str, settings: Settings) -> None:
         logger.warning("Anyone who can reach %s may use this server; set --api-key.", address)
 
 
-def model_configs(settings: Settings) -> "list[ModelConfig]":
-    """Those that were named. The default ones stand in only if there is no --models-dir either."""
+def named_models(settings: Settings) -> list[tuple[str, str, dict[str, Any]]]:
+    """Each one's source, name and settings. Without --models-dir, the default ones stand in."""
     is_default = "models" not in settings.model_fields_set
     entries = [] if is_default and settings.models_dir else settings.models
     names = [entry.name or entry.model for entry in entries]
@@ -105,17 +104,19 @@ def model_configs(settings: Settings) -> "list[ModelConfig]":
             f"--served-model-name has {len(names)} names for {len(entries)} models; "
             "give one for each, after the models."
         )
+    own = [settings.own_settings(entry) for entry in entries]
+    if is_default:
+        own[1:] = [{"lazy": True} | each for each in own[1:]]
+    return list(zip((entry.model for entry in entries), names, own, strict=True))
+
+
+def model_configs(settings: Settings) -> "list[ModelConfig]":
+    models = named_models(settings)
     gc.disable()  # Collecting while the libraries import costs a second, and frees nothing.
     from npu_engine import ModelConfig
 
     with as_startup_errors():
-        configs = [
-            ModelConfig(entry.model, name=name, **settings.own_settings(entry))
-            for entry, name in zip(entries, names, strict=True)
-        ]
-    if is_default and "lazy" not in settings.model_fields_set:
-        configs[1:] = [replace(each, lazy=True) for each in configs[1:]]
-    return configs
+        return [ModelConfig(model, name=name, **own) for model, name, own in models]
 
 
 @contextmanager

@@ -134,6 +134,7 @@ class CompiledNetwork:
             settings=[checkpoint.settings_read, shapes, program_key],
         )
         self._remember = partial(cache.fetch, settings=[origin, shapes], sources=sources)
+        cache.claim([origin, shapes])
         cache.tidy()
 
     def check_once(self, check: Callable[[], object]) -> None:

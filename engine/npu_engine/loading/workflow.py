@@ -1,5 +1,6 @@
 """What can be done with a model before it is served: pull, plan, simulate or compile it."""
 
+import math
 import os
 import shutil
 import sys
@@ -83,4 +84,5 @@ def compile_model(model: ModelConfig, folder: str | os.PathLike[str]) -> None:
         source = Path(checkpoint.name).name if Path(checkpoint.name).exists() else checkpoint.name
         artifact.write_manifest(new, source, settings, compiled.formats)
         stored = ModelConfig(new, name=model.served_name)
-        start_once(stored, create_executor("native", 1), CompileCache())
+        cache = CompileCache(max_gib=math.inf)  # Its limit is for the servers that fill it to say.
+        start_once(stored, create_executor("native", 1), cache)

@@ -79,9 +79,8 @@ class CompileCache:
         settings get an entry of their own; new sources, or a new release, replace the old one.
         """
         adapter = TypeAdapter(kind, config={"ser_json_inf_nan": "constants"})
-        paths = [directory / _digest(to_json(settings)) for directory in self._directories]
+        paths = self.claim(settings)
         key = _digest(to_json([settings, sources, _release()]))
-        self._in_use.update(paths)
         for path in paths:
             if (entry := _read(path, key)) is not None:
                 with suppress(ValidationError):
@@ -98,6 +97,12 @@ class CompileCache:
             except OSError as error:
                 logger.warning("The compile cache was not written in %s: %s", path.parent, error)
         return content, slab
+
+    def claim(self, settings: object) -> list[Path]:
+        """Where an entry may lie. This load will not evict it."""
+        paths = [directory / _digest(to_json(settings)) for directory in self._directories]
+        self._in_use.update(paths)
+        return paths
 
     def tidy(self, room: int = 0) -> None:
         """Removes what killed writers left, and then old entries until `room` more bytes fit."""

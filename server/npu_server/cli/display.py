@@ -14,6 +14,7 @@ from rich.text import Text
 
 from npu_server.http import logs
 from npu_server.settings import Settings
+from npu_server.startup import named_models
 
 if TYPE_CHECKING:
     from npu_engine import Progress
@@ -63,9 +64,9 @@ def showing_progress(settings: Settings) -> Iterator[Callable[["Progress"], None
     if not (sys.stderr.isatty() and console.is_interactive and logs.is_text(settings.log_format)):
         yield lambda _: None
         return
-    names = [entry.name or entry.model for entry in settings.models]
-    given = settings.served_model_name
-    board = _Board(given + names[len(given) :], console)
+    board = _Board(
+        [name for _, name, own in named_models(settings) if not own.get("lazy")], console
+    )
     with Live(board, console=console, refresh_per_second=8, redirect_stdout=False):
         yield board.update
 

@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+from npu_server.cli.display import showing_progress
 from npu_server.cluster.command import serve_replicas
 from npu_server.http import logs
 from npu_server.http.starting import answering
@@ -18,10 +19,11 @@ def serve(settings: Settings) -> None:
     with listen(settings) as listener, ExitStack() as serving:
         if settings.uses_ray:
             return serve_replicas(settings, listener)
-        with ending_promptly(), answering(listener) as starting:
+        with ending_promptly(), answering(listener) as starting, showing_progress(settings) as show:
 
             def on_progress(progress: "Progress") -> None:
                 starting.record(progress)
+                show(progress)
 
             engine = serving.enter_context(load_engine(settings, on_progress))
             from npu_server.app import create_app  # With the engine, it takes seconds to import.

@@ -12,6 +12,7 @@ from npu_server.startup import as_startup_errors, model_configs
 
 def pull_command(settings: Settings) -> None:
     logs.configure("text")
+    settings = settings.model_copy(update={"lazy": False, "models_dir": None})  # All, and now.
     with showing_progress(settings) as listener:
         configs = model_configs(settings)
         gc.enable()

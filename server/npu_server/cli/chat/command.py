@@ -17,7 +17,7 @@ _SETTINGS = (
     *("chat_template", "cache_dir", "max_cache_gib"),
 )
 # One person chats, and wants the sampling that the model's makers recommend.
-_FOR_ONE_PERSON = {"max_num_seqs": 1, "generation_config": "auto"}
+_FOR_ONE_PERSON = {"max_num_seqs": 1, "generation_config": "auto", "lazy": False}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +62,7 @@ def _answerer(options: dict[str, Any]) -> AbstractContextManager[Answerer]:
         raise StartupError("--api-key needs --url.")
     model = {"model": names[0] if names else DEFAULT_MODELS[0], **_FOR_ONE_PERSON}
     # Variables that describe a server's models are not about this one.
-    alone = {"models": [model], "served_model_name": [], "lora_modules": []}
+    alone = {"models": [model], "served_model_name": [], "lora_modules": [], "models_dir": None}
     return loaded(gather_settings(options | alone), **fields)
 
 

@@ -35,7 +35,7 @@ def connected(url: str, key: str | None, model: str | None, **fields: Any) -> It
 def _first_to_chat(offered: list[dict[str, Any]]) -> str:
     """Other servers do not say what a model can do."""
     for each in offered:
-        if "generate" in (each.get("abilities") or ["generate"]):
+        if "generate" in each.get("abilities", ["generate"]):
             return str(each["id"])
     raise StartupError("The server has no model that can chat.")
 
