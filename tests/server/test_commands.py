@@ -172,7 +172,7 @@ def test_the_display_has_a_line_a_model_below_the_logs(screen, monkeypatch):
     if screen is not Terminal:
         assert stderr.getvalue() == "A log line\n"
         return
-    assert at_first.count("waiting") == 2
+    assert at_first.count("starting") == 2
     assert "\x1b[2KA log line\n" in stderr.getvalue()  # The display was erased first.
     last_frame = re.sub(r"\x1b\[[\d;?]*\w", "", stderr.getvalue().rpartition("\x1b[2K")[2])
     first, second = last_frame.splitlines()

@@ -46,7 +46,7 @@ class _Board:
         return table
 
     def _cells(self, name: Text, progress: "Progress | None") -> list[RenderableType]:
-        stage = progress.stage if progress else "waiting"
+        stage = progress.stage if progress else "starting"
         mark = _MARKS.get(stage, self._spinner)
         cells: list[RenderableType] = [mark, name, Text(stage, "dim" * (stage == "waiting"))]
         if not (progress and progress.total):

@@ -14,7 +14,7 @@ Message = dict[str, str]
 Reply = Generator[tuple[Literal["reasoning", "content", "cut"], str], None, None]
 Answerer = Callable[[list[Message]], Reply]
 
-_KEYS = "Ctrl-C stops an answer, /clear forgets the conversation, and Ctrl-D or /exit leaves."
+_KEYS = "Ctrl-C stops an answer, /clear starts afresh, and Ctrl-D or /exit leaves."
 
 
 def converse(answer: Answerer, opening: list[Message]) -> None:
