@@ -22,6 +22,7 @@ from npu_engine.errors import DeviceError
 from npu_engine.loading.source import ModelSource
 from npu_engine.models.parameters import ParameterReader, StoredFormat
 from npu_engine.models.precision import expected_formats, matrix_formats
+from npu_engine.progress import report
 from npu_engine.weights.artifact import CACHE
 from npu_engine.weights.cache import NO_BYTES, CompileCache
 from npu_engine.weights.convert import Weight, convert_weights
@@ -111,15 +112,21 @@ class CompiledNetwork:
         self._executor = executor
         self.find_formats()
         if artifact := self._source.artifact:
-            cache = cache.behind(artifact.folder / CACHE)
-        origin = [artifact.checksum if artifact else checkpoint.folder, executor.name, self.weights]
-        sources = None if artifact else checkpoint.fingerprint()
+            model = str(artifact.folder.resolve())
+            cache = cache.for_model(model, in_front=artifact.folder / CACHE)
+            weight_ids, sources = [artifact.checksum], None
+        else:
+            sources = checkpoint.fingerprint()
+            cache = cache.for_model(checkpoint.files.origin)
+            weight_ids = [checkpoint.files.origin, *checkpoint.files.weight_ids()]
+        origin = [weight_ids, executor.name, self.weights]
         self._places, self._slab = cache.fetch(
             dict[str, Buffer],
             lambda: convert_weights(self.weights, self.read, executor),
             settings=origin,
             sources=sources,
         )
+        report("compiling")
         shapes = [self._config.compiled_settings, self._config.speculative_ngram]
         self.programs, _ = cache.fetch(
             list[Program],
@@ -127,6 +134,8 @@ class CompiledNetwork:
             settings=[checkpoint.settings_read, shapes, program_key],
         )
         self._remember = partial(cache.fetch, settings=[origin, shapes], sources=sources)
+        cache.claim([origin, shapes])
+        cache.tidy()
 
     def check_once(self, check: Callable[[], object]) -> None:
         """A check that these weights and programs have passed before is not run again."""
