@@ -7,6 +7,7 @@ from hypothesis import settings
 from npu_engine import Engine, ModelConfig
 from tests.support.checkpoints import save_checkpoint
 from tests.support.hub import mock_hub
+from tests.support.loading import loads  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -99,7 +99,7 @@ class Engine:
             slots, self._loader, self._loop, self._registry, max_queued_requests, on_progress
         )
         self._directory = Directory(catalog, self._residency, self._registry, ledger)
-        # Also at exit: no thread may be inside the core while the interpreter shuts down.
+        # Also at exit: the thread must not be inside the core while the interpreter shuts down.
         weakref.finalize(self, _stop, self._residency, self._loop)
 
     @property
@@ -356,7 +356,6 @@ def _as_config(model: str | os.PathLike[str] | ModelConfig) -> ModelConfig:
 def _stop(residency: Residency, loop: EngineLoop) -> None:
     residency.close()
     loop.close()
-    residency.join()
 
 
 @dataclass(frozen=True)

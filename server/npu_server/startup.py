@@ -93,9 +93,8 @@ def warn_if_open(address: str, settings: Settings) -> None:
 
 
 def model_configs(settings: Settings) -> "list[ModelConfig]":
-    """Those that were named. The default ones stand in only if there is no --models-dir either."""
     is_default = "models" not in settings.model_fields_set
-    entries = [] if is_default and settings.models_dir else settings.models
+    entries = settings.models
     names = [entry.name or entry.model for entry in entries]
     if given := settings.served_model_name:
         # Of the default models, it may name just the first few.
@@ -132,6 +131,8 @@ def load_engine(
     settings: Settings, on_progress: "Callable[[Progress], None] | None" = None
 ) -> "Engine":
     _share_one_heap()
+    if settings.models_dir and "models" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"models": []})  # In place of the default ones.
     configs = model_configs(settings)
     from npu_engine import Engine, ModelConfig
 

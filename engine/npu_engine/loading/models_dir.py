@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from npu_engine.weights.artifact import is_artifact
+from npu_engine.weights.gguf_names import GgufModel, gguf_models
 
 _MAX_DEPTH = 3  # Enough for publisher/repository/quantization, and the end of any loop of links.
-_GGUF = re.compile(r"(?P<stem>.+?)(?:-(?P<part>\d{5})-of-\d{5})?\.gguf")
 
 
 def find_models(folder: Path) -> dict[str, Path]:
@@ -18,8 +18,10 @@ def find_models(folder: Path) -> dict[str, Path]:
 def signature(model: Path) -> object:
     """Changes when a model's files are written or replaced."""
     try:
-        paths = _entries(model) if model.is_dir() else _parts_of(model)
-        return [(path.name, (s := path.stat()).st_size, s.st_mtime_ns) for path in paths]
+        parts = (model.with_name(part) for part in GgufModel.with_file(model.name).parts)
+        paths = _entries(model) if model.is_dir() else parts
+        stats = [(path.name, path.stat()) for path in paths if path.exists()]
+        return [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
     except OSError:
         return None
 
@@ -27,7 +29,8 @@ def signature(model: Path) -> object:
 def _models_in(folder: Path, steps: tuple[str, ...]) -> Iterator[tuple[str, Path]]:
     try:
         entries = _entries(folder)
-        files = {stem: path for path in entries if (stem := _gguf_stem(path)) and path.is_file()}
+        models = gguf_models(path.name for path in entries if path.is_file())
+        files = {_name_of(model): folder / model.parts[0] for model in models}
         # A repository of GGUF files may have a config.json too.
         has_weights = not files or any(path.suffix == ".safetensors" for path in entries)
         is_whole = is_artifact(folder) or ((folder / "config.json").is_file() and has_weights)
@@ -50,16 +53,5 @@ def _entries(folder: Path) -> list[Path]:
     return sorted(p for p in folder.iterdir() if p.name.isprintable() and p.name[0] != ".")
 
 
-def _gguf_stem(path: Path) -> str | None:
-    """None unless it is a model, or the first part of one. An mmproj file is only a tower."""
-    match = _GGUF.fullmatch(path.name)
-    if not match or "mmproj" in path.name.lower() or int(match["part"] or 1) != 1:
-        return None
-    return match["stem"]
-
-
-def _parts_of(first: Path) -> list[Path]:
-    stem = _gguf_stem(first)
-    return [
-        p for p in _entries(first.parent) if (m := _GGUF.fullmatch(p.name)) and m["stem"] == stem
-    ]
+def _name_of(model: GgufModel) -> str:
+    return re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", model.parts[0], flags=re.IGNORECASE)

@@ -51,7 +51,7 @@ class OnDemandLoader:
         if alone.problem:
             raise LoadError(alone.problem)
         if not source.artifact:
-            source.checkpoint.files.fetch_all()  # It downloads, which other loads need not wait for.
+            source.checkpoint.files.fetch_all()  # Other loads need not wait for a download.
         least_context = min(alone.max_model_len, config.max_model_len or _LEAST_CONTEXT)
         pending = PendingModel(config, build, least_context)
         if not self._fits(pending, ()):

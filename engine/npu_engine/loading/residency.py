@@ -3,6 +3,7 @@
 Each load has a thread of its own, and one more thread unloads. Nothing slow is done under the lock.
 """
 
+import atexit
 import logging
 import threading
 import time
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Literal, Self
+from weakref import WeakSet
 
 from npu_engine.config import ModelConfig
 from npu_engine.errors import (
@@ -100,6 +102,7 @@ class Residency:
         self._last_used = time.monotonic()  # Of any model.
         self._threads: list[threading.Thread] = []
         self._start(self._unload_when_due, "npuserve-unload")
+        _ALL.add(self)
 
     @property
     def loaded(self) -> dict[str, LoadedModel]:
@@ -156,8 +159,7 @@ class Residency:
 
     def join(self) -> None:
         for thread in self._threads:
-            if thread is not threading.current_thread():
-                thread.join()
+            thread.join()
 
     def _release(self, base: str, lease: Lease) -> None:
         with self._lock:
@@ -315,6 +317,17 @@ class Residency:
     def _note_garbage(self) -> None:
         self._has_garbage, self._last_used = True, time.monotonic()
         self._lock.notify_all()
+
+
+_ALL = WeakSet[Residency]()
+
+
+@atexit.register
+def _end_all_loads() -> None:
+    """A thread that is inside PyTorch while the interpreter shuts down aborts the process."""
+    for residency in list(_ALL):
+        residency.close()
+        residency.join()
 
 
 def _pending() -> Future[None]:
