@@ -1,5 +1,6 @@
 """What can be done with a model before it is served: pull, plan, simulate or compile it."""
 
+import math
 import os
 import shutil
 import sys
@@ -49,10 +50,10 @@ def simulate(model: ModelConfig, traffic: Traffic, threads: int | None = None) -
         raise LoadError(problem)
     config = build.config
     if config.on_host:
-        peak = measure_host(create_executor("native", threads), config)
+        peak = measure_host(create_executor("native", threads), config, build.compiled.usual_format)
     else:
         peak = NPUS[str(config.npu)].peak
-    roofline = Roofline(build.network, config, peak)
+    roofline = Roofline(build.network, config, peak, build.compiled.usual_format)
     return Simulation(config, build.kv, share.num_blocks, roofline, traffic).forecast()
 
 
@@ -76,10 +77,12 @@ def compile_model(model: ModelConfig, folder: str | os.PathLike[str]) -> None:
         for path in checkpoint.small_files():
             (new / artifact.MODEL / path).parent.mkdir(exist_ok=True)
             shutil.copyfile(checkpoint.folder / path, new / artifact.MODEL / path)
+        compiled.find_formats()
         names = track(compiled.weights, "converting")
         artifact.write_weights(new, ((name, compiled.read(name)) for name in names))
         settings = build.config.compiled_settings | {"num_kv_blocks": model.num_kv_blocks}
         source = Path(checkpoint.name).name if Path(checkpoint.name).exists() else checkpoint.name
-        artifact.write_manifest(new, source, settings)
+        artifact.write_manifest(new, source, settings, compiled.formats)
         stored = ModelConfig(new, name=model.served_name)
-        start_once(stored, create_executor("native", 1), CompileCache())
+        cache = CompileCache(max_gib=math.inf)  # Its limit is for the servers that fill it to say.
+        start_once(stored, create_executor("native", 1), cache)

@@ -12,6 +12,7 @@ from npu_server.startup import as_startup_errors, model_configs
 
 def pull_command(settings: Settings) -> None:
     logs.configure("text")
+    settings = settings.model_copy(update={"lazy": False, "models_dir": None})  # All, and now.
     with showing_progress(settings) as listener:
         configs = model_configs(settings)
         gc.enable()
@@ -54,4 +55,4 @@ def remove_command(settings: Settings) -> None:
         for model in removed:
             sizes = {"downloaded": model.downloaded_bytes, "compiled": model.compiled_bytes}
             freed = ", ".join(f"{format_size(n)} {kind}" for kind, n in sizes.items() if n)
-            print(logs.printable(f"Removed {model.name}: {freed}."))
+            print(logs.printable(f"Removed {model.name}: {freed or 'nothing'}."))
