@@ -229,6 +229,18 @@ def test_a_format_1_artifact_opens(tmp_path, executor):
     np.testing.assert_allclose(logprobs, expected["logprobs"], atol=0.03)
 
 
+@pytest.mark.parametrize("executor", ["native", "reference"])
+@pytest.mark.parametrize("name", ["format-2-gguf", "format-2-safetensors"])
+def test_a_format_2_artifact_opens(tmp_path, name, executor):
+    """Never regenerate them. Between them, they have every layout of a quantized matrix."""
+    fixtures = Path(__file__).parent / "fixtures"
+    expected = json.loads((fixtures / f"{name}.json").read_text())
+    with Engine(shutil.copytree(fixtures / name, tmp_path / name), executor=executor) as engine:
+        result = engine.generate(expected["tokens"], SamplingParams(max_tokens=0, prompt_logprobs=0))
+    logprobs = [each.logprob for each in result.prompt_logprobs]
+    assert np.abs(np.subtract(logprobs, expected["logprobs"])).mean() < 0.02
+
+
 def test_a_traced_decoders_artifact_opens(tmp_path):
     """Never regenerate it. Its weights go by transformers' names, which may change."""
     fixtures = Path(__file__).parent / "fixtures"

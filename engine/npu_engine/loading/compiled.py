@@ -40,7 +40,7 @@ class CompiledNetwork:
         checkpoint = source.checkpoint
         if checkpoint.files.gguf_files:
             self._choose_formats(parameters.stored_formats)
-        else:  # The weights may not be here yet, so `compile` looks again.
+        else:  # The weights may not be here yet, so `find_formats` looks again.
             self._choose_formats(expected_formats(self.network, checkpoint.scheme))
         if source.artifact:
             self._set_formats(self.formats | source.artifact.listed_formats)
@@ -110,7 +110,6 @@ class CompiledNetwork:
         """`program_key` holds whatever the programs depend on besides the settings."""
         checkpoint = self._source.checkpoint
         self._executor = executor
-        self.find_formats()
         if artifact := self._source.artifact:
             model = str(artifact.folder.resolve())
             cache = cache.for_model(model, in_front=artifact.folder / CACHE)

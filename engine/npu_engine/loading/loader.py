@@ -86,19 +86,21 @@ def load_model(
         # First, so that a bad tokenizer or processor is found before the long work.
         model = build.create_model(build, state)
 
+        planned = compiled.weight_bytes
+        compiled.find_formats()
+        ledger.reserve(config.served_name, compiled.weight_bytes - planned, "its weights")
         compiled.compile(
             executor, cache, build.compile_programs, [build.context, build.program_key()]
         )
         arenas = sum(program.arena_bytes for program in compiled.programs)
         ledger.reserve(config.served_name, arenas - build.activation_bytes, "its programs")
         npu = NPUS.get(config.npu or "host")
+        roofline = npu and Roofline(build.network, config, npu.peak, compiled.usual_format)
         programs = compiled.load(
             caches | (adapters.arrays if adapters else {}),
             {**build.id_limits, **(kv.stored_blocks(num_blocks) if kv else {})},
             kv.call_rules(num_blocks) if kv else None,
-            Roofline(build.network, config, npu.peak, compiled.usual_format).seconds
-            if npu
-            else None,
+            roofline.seconds if roofline else None,
         )
         if check := build.check:
             worker = build.create_worker(build, state, programs)
