@@ -44,7 +44,7 @@ def listed(run):
     return {row["name"]: (row["downloaded_bytes"], row["compiled_bytes"]) for row in rows}
 
 
-def test_pull_serve_list_and_remove(run, hub, tiny, tmp_path, monkeypatch):
+def test_pull_serve_list_and_remove(run, hub, tiny, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("NPUSERVE_CACHE_DIR", str(cache := tmp_path / "compiled"))
     assert "No model is stored" in run("list")
     hub.push("org/tiny", files := files_of(tiny))
@@ -67,7 +67,9 @@ def test_pull_serve_list_and_remove(run, hub, tiny, tmp_path, monkeypatch):
     assert (hub.downloads, listed(run)) == ([], stored)
     assert re.search(r"^org/tiny +[\d.]+ KiB +[\d.]+ MiB$", run("list"), re.MULTILINE)
 
+    caplog.clear()
     assert "Removed org/tiny" in run("rm", "org/tiny")
+    assert not caplog.text
     assert not [*cache.iterdir(), *(tmp_path / "hub-cache").glob("models--*")]
     for name in ("org/tiny", tiny):
         with pytest.raises(SystemExit, match="Nothing is stored"):

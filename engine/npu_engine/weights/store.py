@@ -63,9 +63,9 @@ def remove_model(model: str, cache_dir: str | os.PathLike[str] | None = None) ->
         raise LoadError(f"Nothing is stored for {model}; see `npuserve list`.")
     removed = [holdings[name].summary(name) for name in names]
     going = [holdings.pop(name) for name in names]
-    files = [file for held in going for file in held.files]
     still_used = {held.repo_folder for held in holdings.values()}
     folders = frozenset(filter(None, {held.repo_folder for held in going} - still_used))
+    files = [file for held in going if held.repo_folder in still_used for file in held.files]
     try:
         replace(hub.delete_files(*files), repos=folders).execute()
         if left := next(filter(Path.exists, folders), None):  # The library only warns.
