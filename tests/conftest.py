@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -24,6 +25,13 @@ def _private_compile_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _only_warnings_are_logged():
+    """A command that an earlier test ran in this process turned the rest on."""
+    for name in ("npu_engine", "npu_server"):
+        logging.getLogger(name).setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

@@ -35,7 +35,7 @@ _PLOTTED = {
 
 
 def compile_command(settings: Settings, output: Path) -> None:
-    logs.configure(settings.log_format)
+    logs.configure("text")
     with showing_progress(settings) as listener:
         (config,) = model_configs(settings)
         gc.enable()
@@ -50,6 +50,7 @@ def compile_command(settings: Settings, output: Path) -> None:
 def plan_command(settings: Settings, traffic: dict[str, float] | None, as_json: bool) -> None:
     if traffic is not None and len(settings.models) != 1:
         raise StartupError("--simulate takes one model.")
+    logs.configure("text")  # A GGUF model has to be downloaded, and the log says so.
     configs = model_configs(settings)
     gc.enable()
     from npu_engine import Traffic, plan, simulate
