@@ -206,6 +206,8 @@ RERANKERS = {
     ),
     "bert-reranker": Original("BertForSequenceClassification", {"num_labels": 1}, "wordpiece"),
     # The converter knows it by the name of its folder.
-    "qwen3-reranker": Original("Qwen3ForCausalLM", {"head_dim": 16}),
+    "qwen3-reranker": Original(
+        "Qwen3ForCausalLM", {"head_dim": 16, "max_position_embeddings": 512}
+    ),
 }
 ORIGINALS = DECODERS | EMBEDDERS | RERANKERS

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from gguf import GGMLQuantizationType
 from peft import LoraConfig, get_peft_model
+from tokenizers import Tokenizer
 
 from npu_engine import Engine, ModelConfig, SamplingParams, compile_model
 from tests.support.oracle import logprob_errors, random_prompt
-from tests.weights.gguf.files import open_gguf, rewrite
+from tests.weights.gguf.files import contents, open_gguf, rewrite
 from tests.weights.gguf.originals import ORIGINALS, TEXTS
 
 EXACT = {"dtype": "float32"}
@@ -47,6 +48,33 @@ def test_an_embedder_pools_as_its_file_says(converted):
     with torch.no_grad():
         first = ORIGINALS["xlm-roberta"].build()(torch.tensor([ids]))[0][0, 0]
     np.testing.assert_allclose(vector, first / first.norm(), atol=1e-5)
+
+
+def test_qwen3s_reranker_scores_yes_against_no(converted):
+    path, query, document = converted / "qwen3-reranker.gguf", "the dog", "a {query} fox"
+    with Engine(ModelConfig(path, **EXACT)) as engine:
+        (score,) = engine.run(engine.encoder(ability="rerank").rerank(query, [document]))
+    prompt = contents(path)[0]["tokenizer.chat_template.rerank"][0]
+    checkpoint = open_gguf(path)
+    tokenizer = Tokenizer.from_file(str(checkpoint.folder / "tokenizer.json"))
+    ids = tokenizer.encode(prompt.format(query=query, document=document), add_special_tokens=False)
+    with torch.no_grad():
+        logits = ORIGINALS["qwen3-reranker"].build()(torch.tensor([ids.ids])).logits[0, -1]
+    yes, _ = logits[[tokenizer.token_to_id("yes"), tokenizer.token_to_id("no")]].softmax(0)
+    assert score == pytest.approx(yes.item(), abs=1e-5)
+
+
+def test_embedding_gemma_keeps_its_dense_layers(converted, tmp_path):
+    widen, narrow = (np.random.default_rng(0).random(s, np.float32) for s in ((9, 32), (32, 9)))
+    tensors = {"dense_2.weight": widen, "dense_3.weight": narrow - 0.5}
+    path = rewrite(converted / "gemma-embedding.gguf", tmp_path / "m.gguf", tensors=tensors)
+    ids = list(range(5, 25))
+    with Engine(ModelConfig(path, **EXACT)) as engine:
+        (vector,) = engine.run(engine.encoder().embed([ids]))
+    with torch.no_grad():
+        mean = ORIGINALS["gemma-embedding"].build()(torch.tensor([ids]))[0][0].mean(0).numpy()
+    expected = (narrow - 0.5) @ widen @ mean
+    np.testing.assert_allclose(vector, expected / np.linalg.norm(expected), atol=1e-5)
 
 
 def test_recommended_sampling_is_kept(converted, tmp_path):

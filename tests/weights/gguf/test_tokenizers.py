@@ -126,6 +126,14 @@ def test_end_tokens_are_named_or_known_by_their_text(controls, keys, ends):
         assert [tokens[id_] for id_ in files.end_tokens] == ends
 
 
+def test_a_role_does_not_make_an_ordinary_token_special(converted, tmp_path):
+    plain = tokenizer_of(converted / "llama.gguf")
+    keys = {"tokenizer.ggml.padding_token_id": plain.token_id("e")}
+    padded = tokenizer_of(rewrite(converted / "llama.gguf", tmp_path / "m.gguf", keys))
+    assert padded.encode(TEXTS[3]).ids == plain.encode(TEXTS[3]).ids
+    assert padded.special_tokens == plain.special_tokens
+
+
 def test_a_file_may_have_several_templates(converted, tmp_path):
     keys = {"tokenizer.chat_template.tool_use": "With {{ tools | length }} tool"}
     tokenizer = tokenizer_of(rewrite(converted / "llama.gguf", tmp_path / "m.gguf", keys))

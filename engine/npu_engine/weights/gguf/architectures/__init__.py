@@ -39,7 +39,10 @@ ARCHITECTURES: dict[str, Callable[[GgufModel], Description]] = {
 _NEUTRAL = {
     "attention.causal": (True,),
     "attention.sliding_window": (0,),
+    "attn_logit_softcapping": (0,),
+    "tensor_data_layout": ("Meta AI original pth",),
     "expert_count": (0,),
+    "expert_weights_scale": (0, 1),
     "expert_used_count": (0,),
     "expert_group_count": (0, 1),
     "expert_group_used_count": (0, 1),
@@ -52,5 +55,7 @@ def describe(model: GgufModel, architecture: str) -> Description:
     description = with_pooling(model, ARCHITECTURES[architecture](model))
     for key, values in _NEUTRAL.items():
         model.keys.allow(key, *values)
+    # They describe an encoder whose tensors are in an mmproj file.
+    model.keys.ignore(*(key for key in model.keys if key.startswith(("vision.", "mm."))))
     model.keys.refuse_unread()
     return description

@@ -51,7 +51,9 @@ class TokenizerFiles:
     def config(self, chat_template: str | None = None) -> dict[str, Any]:
         """tokenizer_config.json."""
         config: dict[str, Any] = {"tokenizer_class": "TokenizersBackend"}
-        config |= {f"{role}_token": self._model.pieces[id_] for role, id_ in self._roles.items()}
+        for role, id_ in self._roles.items():
+            if self._vocabulary.types[id_] in ADDED:  # transformers would make any other one so.
+                config[f"{role}_token"] = self._model.pieces[id_]
         templates = {"default": chat_template} if chat_template else self._templates
         if templates.keys() == {"default"}:
             config["chat_template"] = templates["default"]
@@ -70,8 +72,8 @@ class TokenizerFiles:
                 # The converter writes a SentencePiece token's "▁" as the space that it matches.
                 "normalized": " " in self._vocabulary.tokens[id_] and " " not in piece,
                 "single_word": False,
-                "lstrip": False,
-                "rstrip": made.strips_after(piece),
+                "lstrip": piece == made.takes_space_before,
+                "rstrip": made.takes_space_after(piece),
             }
             for piece, id_ in self._ids.items()
             if types[id_] in ADDED and piece

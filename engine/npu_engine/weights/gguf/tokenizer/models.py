@@ -28,10 +28,12 @@ class TokenizerModel:
     pre_tokenizers: list[Any] = field(default_factory=list)
     adds_bos: bool = False  # Where the file does not say.
     adds_eos: bool = False
-    strips_after: Callable[[str], bool] = lambda _: False  # Which added tokens take spaces along.
+    # The added tokens that take the spaces beside them along.
+    takes_space_after: Callable[[str], bool] = lambda _: False
+    takes_space_before: str | None = None
 
 
-def _byte_level(vocabulary: Vocabulary, _: str) -> TokenizerModel:
+def _byte_level(vocabulary: Vocabulary, architecture: str) -> TokenizerModel:
     keys = vocabulary.keys
     if (name := keys.get("pre", str, "default")) == "default":
         raise UnsupportedError(
@@ -45,7 +47,7 @@ def _byte_level(vocabulary: Vocabulary, _: str) -> TokenizerModel:
     keys.ignore("scores")
     return TokenizerModel(
         vocabulary.tokens,
-        lambda ids: _bpe(ids, _pairs(merges, ids), ignore_merges=split.whole_words),
+        lambda ids: _bpe(ids, _checked(merges, ids), ignore_merges=split.whole_words),
         decoders.ByteLevel(),
         [normalizers.NFC()] if keys.get("normalizer.nfc", bool, split.nfc) else [],
         [
@@ -53,6 +55,7 @@ def _byte_level(vocabulary: Vocabulary, _: str) -> TokenizerModel:
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ],
         adds_bos=split.adds_bos,
+        takes_space_before="<mask>" if architecture == "bert" else None,  # As in RoBERTa.
     )
 
 
@@ -70,8 +73,8 @@ def _sentencepiece(vocabulary: Vocabulary, architecture: str) -> TokenizerModel:
     unknown = pieces[roles["unk"]] if "unk" in roles else None
 
     def model(ids: dict[str, int]) -> dict[str, Any]:
-        pairs = _ranked(vocabulary, ids, scores) if merges is None else _pairs(merges, ids)
-        return _bpe(ids, pairs, unk_token=unknown, fuse_unk=True, byte_fallback=True)
+        ranked = _ranked(vocabulary, ids, scores) if merges is None else _checked(merges, ids)
+        return _bpe(ids, ranked, unk_token=unknown, fuse_unk=True, byte_fallback=True)
 
     steps = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
     made = TokenizerModel(pieces, model, None, [normalizers.Replace(" ", _SPACE)], adds_bos=True)
@@ -80,7 +83,7 @@ def _sentencepiece(vocabulary: Vocabulary, architecture: str) -> TokenizerModel:
         steps.append(decoders.Strip(" ", 1, 0))
         if architecture == "phi3":  # Its tokenizer puts a space after every added token.
             made.normalizers.insert(0, normalizers.Prepend(_SPACE))
-            made.strips_after = lambda token: token not in ("<unk>", "<s>", "<|endoftext|>")
+            made.takes_space_after = lambda token: token not in ("<unk>", "<s>", "<|endoftext|>")
         else:
             made.pre_tokenizers = [pre_tokenizers.Metaspace(_SPACE, scheme, split=False)]
     made.decoder = decoders.Sequence(steps)
@@ -140,9 +143,12 @@ def _unigram(vocabulary: Vocabulary, _: str) -> TokenizerModel:
         pre_tokenizers=[pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(_SPACE, scheme)],
         adds_bos=True,
         adds_eos=True,
+        takes_space_before="<mask>",
     )
     if "precompiled_charsmap" in keys:
         table = bytes(byte & 0xFF for byte in keys.array("precompiled_charsmap", int))
+        if 4 + int.from_bytes(table[:4], "little") > len(table):  # It starts with its trie's size.
+            raise keys.invalid("precompiled_charsmap", "is cut short")
         made.normalizers = [normalizers.Precompiled(table)]
     return made
 
@@ -156,23 +162,20 @@ MODELS = {
 }
 
 
-def _bpe(ids: dict[str, int], merges: list[tuple[str, str]], **options: Any) -> dict[str, Any]:
+def _bpe(ids: dict[str, int], merges: list[str], **options: Any) -> dict[str, Any]:
     return {"type": "BPE", "vocab": ids, "merges": merges, **options}
 
 
-def _pairs(merges: list[str], ids: dict[str, int]) -> list[tuple[str, str]]:
-    pairs = []
+def _checked(merges: list[str], ids: dict[str, int]) -> list[str]:
+    """Each is two tokens with a space between them."""
     for merge in merges:
         left, _, right = merge.partition(" ")
         if left not in ids or right not in ids or left + right not in ids:
             raise ValueError(f"the merge {merge!r:.100} is not of tokens in its vocabulary")
-        pairs.append((left, right))
-    return pairs
+    return merges
 
 
-def _ranked(
-    vocabulary: Vocabulary, ids: dict[str, int], scores: list[float]
-) -> list[tuple[str, str]]:
+def _ranked(vocabulary: Vocabulary, ids: dict[str, int], scores: list[float]) -> list[str]:
     """SentencePiece has no list of merges: it joins the neighbours whose piece scores highest."""
     normal = [piece for piece, id_ in ids.items() if vocabulary.types[id_] == TokenType.NORMAL]
     if max(map(len, normal), default=0) > _LONGEST_PIECE:
@@ -180,7 +183,7 @@ def _ranked(
     # The sort is stable, so where the converter knew no scores, pieces keep the order of learning.
     normal.sort(key=lambda piece: -scores[ids[piece]])
     return [
-        (left, right)
+        f"{left} {right}"
         for piece in normal
         for cut in range(len(piece) - 1, 0, -1)
         if (left := piece[:cut]) in ids and (right := piece[cut:]) in ids

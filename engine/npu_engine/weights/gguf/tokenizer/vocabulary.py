@@ -1,5 +1,6 @@
 """A file's tokens, and the roles that some of them have."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -30,6 +31,9 @@ _CONTROLS = {
     *("<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<tool_response|>", '<|"|>'),
     *("<start_of_turn>", "<|im_start|>", *_ENDS - {"</s>"}),
 }
+_ORDINARY = (TokenType.NORMAL, TokenType.USER_DEFINED)
+_BRACKETED = re.compile(r"<.+>|\[.+\]")
+_PADDING = re.compile(r"\[PAD\d+\]")
 
 
 class Vocabulary:
@@ -46,18 +50,19 @@ class Vocabulary:
         if "eos_token_ids" in keys:
             stated += [self._id("eos_token_ids", id_) for id_ in keys.array("eos_token_ids", int)]
         for id_, token in enumerate(tokens):
-            if token in _CONTROLS and self.types[id_] == TokenType.USER_DEFINED:
+            if token in _CONTROLS:
                 self.types[id_] = TokenType.CONTROL
         self.end_tokens = sorted({*stated, *self._ends()})
         for id_ in (*self.end_tokens, *self.roles.values()):
-            if self.types[id_] not in (TokenType.UNKNOWN, TokenType.BYTE):
+            # A config may also give a role to an ordinary token, such as padding with "!".
+            if self.types[id_] in _ORDINARY and _BRACKETED.fullmatch(tokens[id_]):
                 self.types[id_] = TokenType.CONTROL
 
     def ids(self, pieces: list[str]) -> dict[str, int]:
         """`pieces` are the tokens as the original spelled them."""
         count = len(pieces)
         # The converter pads the vocabulary to the size of the embedding table.
-        while count and self.types[count - 1] == TokenType.UNUSED and "[PAD" in pieces[count - 1]:
+        while count and _PADDING.fullmatch(pieces[count - 1]):
             count -= 1
         ids = {piece: id_ for id_, piece in enumerate(pieces[:count])}
         if len(ids) < count:
