@@ -1,5 +1,6 @@
-"""What can be done with a model before it is served: plan it, simulate it, compile it."""
+"""What can be done with a model before it is served: pull, plan, simulate or compile it."""
 
+import math
 import os
 import shutil
 import sys
@@ -9,20 +10,25 @@ from pathlib import Path
 from npu_engine.config import ModelConfig
 from npu_engine.device import host
 from npu_engine.device.executors import create_executor
-from npu_engine.device.ledger import Ledger
 from npu_engine.errors import LoadError
 from npu_engine.loading.build import DeviceState
-from npu_engine.loading.builders import build_model
-from npu_engine.loading.loader import as_load_errors, load_model
+from npu_engine.loading.loader import as_load_errors, start_once
 from npu_engine.loading.planner import Plan, Planner
 from npu_engine.loading.source import ModelSource
 from npu_engine.npu.host_peak import measure_host
 from npu_engine.npu.profiles import NPUS
 from npu_engine.npu.roofline import Roofline
 from npu_engine.npu.simulation import Forecast, Simulation, Traffic
+from npu_engine.progress import track
 from npu_engine.weights import artifact
 from npu_engine.weights.cache import CompileCache
-from npu_engine.weights.convert import with_progress
+
+
+def pull(model: ModelConfig) -> None:
+    """Downloads all that serving it reads. An unsupported type is refused from its config."""
+    source = ModelSource(model)
+    if not source.artifact:
+        source.checkpoint.files.fetch_all()
 
 
 def plan(*models: ModelConfig) -> list[Plan]:
@@ -44,10 +50,10 @@ def simulate(model: ModelConfig, traffic: Traffic, threads: int | None = None) -
         raise LoadError(problem)
     config = build.config
     if config.on_host:
-        peak = measure_host(create_executor("native", threads), config)
+        peak = measure_host(create_executor("native", threads), config, build.compiled.usual_format)
     else:
         peak = NPUS[str(config.npu)].peak
-    roofline = Roofline(build.network, config, peak)
+    roofline = Roofline(build.network, config, peak, build.compiled.usual_format)
     return Simulation(config, build.kv, share.num_blocks, roofline, traffic).forecast()
 
 
@@ -71,16 +77,12 @@ def compile_model(model: ModelConfig, folder: str | os.PathLike[str]) -> None:
         for path in checkpoint.small_files():
             (new / artifact.MODEL / path).parent.mkdir(exist_ok=True)
             shutil.copyfile(checkpoint.folder / path, new / artifact.MODEL / path)
-        names = with_progress(compiled.weights, "Converting weights")
+        compiled.find_formats()
+        names = track(compiled.weights, "converting")
         artifact.write_weights(new, ((name, compiled.read(name)) for name in names))
         settings = build.config.compiled_settings | {"num_kv_blocks": model.num_kv_blocks}
         source = Path(checkpoint.name).name if Path(checkpoint.name).exists() else checkpoint.name
-        artifact.write_manifest(new, source, settings)
-        _start_once(ModelConfig(new, name=model.served_name))
-
-
-def _start_once(config: ModelConfig) -> None:
-    """This fills the artifact's cache, and shows that it lacks nothing."""
-    build = build_model(ModelSource(config))
-    num_blocks = max(build.kv.least_pool, build.kv.blocks_per_sequence) if build.kv else 0
-    load_model(build, num_blocks, create_executor("native", 1), Ledger(sys.maxsize), CompileCache())
+        artifact.write_manifest(new, source, settings, compiled.formats)
+        stored = ModelConfig(new, name=model.served_name)
+        cache = CompileCache(max_gib=math.inf)  # Its limit is for the servers that fill it to say.
+        start_once(stored, create_executor("native", 1), cache)

@@ -1,25 +1,24 @@
 """Converts a model's weights into one slab of device memory, which all its programs share."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
-from rich.console import Console
-from rich.progress import track
 from torch import Tensor
 
 from npu_engine.device.arrays import CACHE_LINE, Array, Buffer, allocate, as_array, round_up
 from npu_engine.device.executors import Executor
-from npu_engine.device.formats import GROUP, GROUP_BYTES, WeightFormat
 from npu_engine.device.panels import packed_bytes
+from npu_engine.device.quantized import widen
+from npu_engine.progress import track
 from npu_engine.weights.quantize import convert
 
 
 @dataclass(frozen=True)
 class Weight:
     shape: tuple[int, ...]  # A matrix may be a stack, one for each expert.
-    matrix_format: WeightFormat | None  # None for all that is not a matrix, which stays float32.
+    matrix_format: str | None  # None for all that is not a matrix, which stays float32.
 
     @property
     def nbytes(self) -> int:
@@ -29,19 +28,9 @@ class Weight:
         *stack, columns, depth = self.shape
         return math.prod(stack) * packed_bytes(columns, depth, self.matrix_format)
 
-    @property
-    def converted_shape(self) -> tuple[int, ...]:
-        if self.matrix_format in (None, "float32", "bfloat16"):
-            return self.shape
-        return (*self.shape[:-1], -(-self.shape[-1] // GROUP), GROUP_BYTES[self.matrix_format])
-
     def convert(self, tensor: Tensor) -> Tensor:
-        """From a checkpoint's floats to its own format."""
-        if self.matrix_format is None:
-            return tensor.float()
-        if len(self.shape) > 2:
-            return torch.stack([convert(matrix, self.matrix_format) for matrix in tensor])
-        return convert(tensor, self.matrix_format)
+        """From a checkpoint's tensor to its own format."""
+        return convert(tensor, self.matrix_format) if self.matrix_format else widen(tensor)
 
 
 def convert_weights(
@@ -51,7 +40,7 @@ def convert_weights(
     slab = allocate(sum(weight.nbytes for weight in weights.values()))
     places = {}
     offset = 0
-    for name in with_progress(weights, "Packing weights"):
+    for name in track(weights, "converting"):
         weight, tensor = weights[name], read(name)
         if weight.matrix_format is not None:
             is_stack = len(weight.shape) > 2
@@ -62,8 +51,3 @@ def convert_weights(
         places[name].view(slab)[...] = array
         offset += weight.nbytes
     return places, slab
-
-
-def with_progress(names: Iterable[str], activity: str) -> Iterable[str]:
-    console = Console(stderr=True)
-    return track(names, activity, console=console, transient=True, disable=not console.is_terminal)

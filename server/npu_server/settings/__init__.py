@@ -17,11 +17,13 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+# The first is loaded at the start, and the others on demand.
 DEFAULT_MODELS = [
-    "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "ibm-granite/granite-4.0-350m",
     "openai/whisper-small",
     "sentence-transformers/all-MiniLM-L6-v2",
     "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "HuggingFaceTB/SmolLM2-360M-Instruct",
 ]
 
 # A variable holds a list as the shell would: words, quoted where they hold a space.
@@ -63,6 +65,9 @@ class LoraModule(BaseModel):
 class CompileSettings(BaseModel):
     """Mirrors `npu_engine.ModelConfig`, which takes seconds to import, and checks the values."""
 
+    revision: Annotated[str | None, _NONE] = Field(
+        None, description="a branch, tag or commit on the hub; MODEL@REVISION says it for one model"
+    )
     npu: Literal["host", "atom", "rebel"] = Field("host", description="whose rules to keep to")
     tensor_parallel_size: int = Field(1, description="devices of that NPU to divide a model over")
     model_impl: Literal["auto", "native", "transformers"] = Field(
@@ -104,6 +109,10 @@ class ModelSettings(CompileSettings):
     )
     generation_config: Literal["auto", "vllm"] = Field(
         "vllm", description="auto gives a request's unset sampling fields the checkpoint's values"
+    )
+    lazy: bool = Field(False, description="load each model at its first request")
+    idle_unload_seconds: Annotated[Seconds | None, _NONE] = Field(
+        None, description="unload a model that has had no request for this long"
     )
 
 
@@ -159,6 +168,9 @@ class Settings(BaseSettings, ModelSettings, AppSettings):
         [ModelEntry(model=model) for model in DEFAULT_MODELS],
         description="hub ids, folders or artifacts",
     )
+    models_dir: DirectoryPath | None = Field(
+        None, description="offer the checkpoints, artifacts and GGUF files in this folder"
+    )
     config: Path | None = Field(None, description="a YAML file of these settings, and of models")
     served_model_name: Words = Field([], description="a name for each model, in order")
     lora_modules: Annotated[list[LoraModule], NoDecode, _SPLIT] = Field(
@@ -175,6 +187,9 @@ class Settings(BaseSettings, ModelSettings, AppSettings):
     )
     cache_dir: str | None = Field(
         None, description="where compiled models are kept; by default, ~/.cache/npuserve"
+    )
+    max_cache_gib: float = Field(
+        50, gt=0, description="the size of that cache; what was used longest ago makes room"
     )
     profile: Path | None = Field(None, description="write a Perfetto trace to this file")
     runtime_timeout: Seconds = Field(300, description="seconds in one step before the server exits")
