@@ -67,11 +67,16 @@ def sentencepiece_bpe(folder):
     _train(folder, "tokenizer.model", "LlamaTokenizer", settings, vocab_size=380, **_BPE)
 
 
-def gemma(folder, symbols=("\n", "\n\n", "▁▁", "▁▁▁")):
+def gemma(folder, symbols=("\n\n", "\n", "▁▁▁", "▁▁")):
+    """transformers ranks the symbols by id, and SentencePiece takes the longest that fits."""
     ids = {"pad_id": 0, "eos_id": 1, "bos_id": 2, "unk_id": 3}
     options = _BPE | ids | {"eos_piece": "<eos>", "bos_piece": "<bos>", "add_dummy_prefix": False}
     options |= {"user_defined_symbols": ["<mask>", *symbols]}
     settings = {"add_bos_token": True, "bos_token": "<bos>", "eos_token": "<eos>"}
+    settings["added_tokens_decoder"] = {
+        id_: {"content": text, "normalized": False, "special": False}
+        for id_, text in enumerate(symbols, 5)
+    }
     _train(folder, "tokenizer.model", "GemmaTokenizer", settings, vocab_size=VOCAB_SIZE, **options)
 
 

@@ -14,7 +14,8 @@ TEXTS = [
     "Hello world",
     " the quick  brown   fox's\n\n\tDOG'LL jump\r\n",
     "Zoë, Zoe\u0308 and ＡＢＣ paid 1234567.89 € ½",  # noqa: RUF001
-    "日本語のテキスト 🦙🚀 нещо на български ▁▁x",
+    "日本語のテキスト 🦙🚀 нещо на български ▁x",
+    f"if a:\n{' ' * 7}b\n\n\n{' ' * 41}c",
     "<s>the</s> dog <|end|>sleeps<|end|>\n[SEP] [MASK] <pad> <unk> <0x41> ##ing [PAD399]",
 ]
 

@@ -6,6 +6,7 @@ import shutil
 
 import gguf
 import numpy as np
+import pytest
 import torch
 from gguf import GGMLQuantizationType
 from peft import LoraConfig, get_peft_model

@@ -180,8 +180,10 @@ def _ranked(vocabulary: Vocabulary, ids: dict[str, int], scores: list[float]) ->
     normal = [piece for piece, id_ in ids.items() if vocabulary.types[id_] == TokenType.NORMAL]
     if max(map(len, normal), default=0) > _LONGEST_PIECE:
         raise ValueError(f"a token is longer than {_LONGEST_PIECE} characters")
-    # The sort is stable, so where the converter knew no scores, pieces keep the order of learning.
-    normal.sort(key=lambda piece: -scores[ids[piece]])
+    # Where the converter knew no scores, the ids are in the order of learning.
+    if len({scores[ids[piece]] for piece in normal}) > 1:
+        # Runs of spaces score alike. SentencePiece then joins the leftmost, which grows longest.
+        normal.sort(key=lambda piece: (-scores[ids[piece]], -len(piece)))
     return [
         f"{left} {right}"
         for piece in normal
