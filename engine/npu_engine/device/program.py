@@ -52,18 +52,19 @@ class Instruction:
 
     def resolve(self, look_up: Callable[[str], Any]) -> dict[str, Any]:
         """Its arguments, with each tensor's name replaced by what `look_up` gives for it."""
+        return {name: _resolve(argument, look_up) for name, argument in self.arguments.items()}
 
-        def value(argument: Argument) -> Any:
-            match argument:
-                case list():
-                    return [value(item) for item in argument]
-                case Ref(name):
-                    return look_up(name)
-                case TorchConstant(name):
-                    return getattr(torch, name)
-            return argument
 
-        return {name: value(argument) for name, argument in self.arguments.items()}
+def _resolve(argument: Argument, look_up: Callable[[str], Any]) -> Any:
+    """A closure that calls itself is a cycle, which would hold an unloaded model's memory."""
+    match argument:
+        case list():
+            return [_resolve(item, look_up) for item in argument]
+        case Ref(name):
+            return look_up(name)
+        case TorchConstant(name):
+            return getattr(torch, name)
+    return argument
 
 
 @dataclass(frozen=True)
