@@ -113,6 +113,6 @@ def _describe_found(config: ModelConfig) -> Offer:
     """One bad file, or one that is still being copied, must not hide the others."""
     try:
         return describe(config)
-    except (LoadError, OSError) as error:
+    except Exception as error:
         logger.warning("%s cannot be served as it is: %s", config.served_name, error)
         return Offer(config, error=str(error))

@@ -90,7 +90,8 @@ def load_model(
             executor, cache, build.compile_programs, [build.context, build.program_key()]
         )
         arenas = sum(program.arena_bytes for program in compiled.programs)
-        ledger.reserve(config.served_name, arenas - build.activation_bytes, "its programs")
+        needed = sum((build.host_memory(num_blocks) | {"programs": arenas}).values())
+        ledger.reserve(config.served_name, needed - ledger.held(config.served_name), "its programs")
         npu = NPUS.get(config.npu or "host")
         programs = compiled.load(
             caches | (adapters.arrays if adapters else {}),
