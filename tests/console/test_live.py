@@ -56,3 +56,17 @@ def test_a_hidden_page_does_not_poll_and_polls_never_overlap(watched, server):
     page.evaluate("isHidden = false")
     page.clock.run_for(3000)
     assert page.evaluate("polls") == 1
+
+
+def test_a_model_that_is_not_loaded_is_shown_and_answers(page, server, script, loads):
+    card = page.locator(".model").filter(has=page.get_by_role("heading", name="tiny"))
+    server.engine.unload("tiny").result(60)
+    expect(card).to_contain_text("Not loaded")
+    loads.gate.clear()
+    script("back")
+    _, answer = send(page, "hello")
+    expect(card).to_contain_text("Loading")
+    expect(card.locator("[data-part=waiting]")).to_have_text("1")
+    loads.gate.set()
+    expect(answer.locator(".content")).to_have_text("back")
+    expect(card.locator("[data-part=state]")).to_be_hidden()

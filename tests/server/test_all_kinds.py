@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from npu_engine import Engine, ModelConfig
+from npu_engine.loading.catalog import describe
 from npu_engine.pipelines.transcribe.waveform_runner import WaveformRunner
 from npu_engine.runtime.batching import BatchWorker
 from npu_server.app import describe_app
@@ -142,3 +143,11 @@ def test_a_transcription_has_a_deadline(server, monkeypatch):
     )
     assert (reply.status_code, reply.json()["error"]["code"]) == (408, "deadline_exceeded")
     wait_until(lambda: not server.metric("num_requests_running"))
+
+
+def test_a_config_says_what_its_model_can_do(server):
+    for name, model in server.engine.models.items():
+        offer = describe(server.engine._catalog.named[name].config)
+        assert isinstance(model, offer.kind)
+        assert offer.abilities == model.abilities
+        assert offer.max_model_len in (None, model.max_model_len)

@@ -14,6 +14,7 @@ import pytest
 
 from npu_engine import Engine, ModelConfig, Progress
 from npu_engine.loading import residency
+from npu_server.app import model_routes
 from npu_server.http.starting import answering
 from npu_server.settings import DEFAULT_MODELS, Settings
 from npu_server.startup import listen, model_configs
@@ -135,6 +136,12 @@ def test_which_default_models_load_at_the_start(flags, eager, monkeypatch):
     configs = model_configs(Settings(**flags))
     assert [each.model for each in configs if not each.lazy] == DEFAULT_MODELS[:eager]
     assert "HuggingFaceTB/SmolLM2-360M-Instruct" in DEFAULT_MODELS
+
+
+def test_every_route_that_runs_a_model_leases_it():
+    posted = [route for route in model_routes() if route.methods == {"POST"}]
+    bare = {route.path for route in posted if not hasattr(route.endpoint, "__wrapped__")}
+    assert bare == {"/models/load", "/models/unload"}
 
 
 def test_head_health(server):

@@ -82,7 +82,7 @@ class Catalog:
         self.named = {c.served_name: describe(c) if c.lazy else Offer(c) for c in named}
         # Replaced, never changed, so that any thread can read it.
         self.offers: Mapping[str, Offer] = self.named
-        self._signatures: dict[str, object] = {}
+        self._signatures: Mapping[str, object] = {}
         self._scanning = threading.Lock()
         self.rescan(())
 

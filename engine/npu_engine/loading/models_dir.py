@@ -40,7 +40,7 @@ def _models_in(folder: Path, steps: tuple[str, ...]) -> Iterator[tuple[str, Path
     if steps and is_whole:
         yield "/".join(steps), folder
     elif steps and len(files) == 1:  # As in llama.cpp, the folder names its only model.
-        yield "/".join(steps), *files.values()
+        yield "/".join(steps), next(iter(files.values()))
     else:
         yield from (("/".join([*steps, stem]), path) for stem, path in files.items())
     if len(steps) < _MAX_DEPTH and not (steps and is_whole):

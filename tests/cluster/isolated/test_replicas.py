@@ -146,3 +146,12 @@ def test_a_replica_that_is_killed_fails_its_streams_and_comes_back(server, alone
     assert [answer(server, seed=n) for n in range(8)] == [answer(alone, seed=n) for n in range(8)]
     wait_until(lambda: server.metric("replicas") == 2, 180)
     assert all(each == answer(alone, "a") for each in answers_of_all_replicas(server, "kept"))
+
+
+def test_load_and_unload_reach_every_replica(server):
+    for action, count in [("unload", 0), ("load", 2)]:
+        reply = server.http.post(f"/models/{action}", json={"model": "vectors"})
+        assert reply.json() == {"success": True}
+        assert server.metric("model_loaded", model_name="vectors") == count
+    assert server.http.post("/models/load", json={"model": "missing"}).status_code == 404
+    assert server.http.head("/health").status_code == 200

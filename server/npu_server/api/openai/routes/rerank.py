@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from pydantic import Field, StrictBool
 from typing_extensions import TypedDict
 
-from npu_server.api.bridge import BridgeWithRoom
+from npu_server.api.bridge import Bridge, BridgeWithRoom
 from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.replies import JobReply
 from npu_server.api.openai.schemas.common import expecting
@@ -64,6 +64,10 @@ class RerankReply(ListFields):
 @with_model("rerank")
 def rerank(body: RerankBody, bridge: BridgeWithRoom) -> JobReply:
     """Documents in order of their relevance to a query."""
+    return _rerank(body, bridge)
+
+
+def _rerank(body: RerankBody, bridge: Bridge) -> JobReply:
     queueing = body.queueing(bridge.limits)
     texts = [each if isinstance(each, str) else each["text"] for each in body.documents]
     model = bridge.engine.encoder(body.model, "rerank")
@@ -89,9 +93,10 @@ def rerank(body: RerankBody, bridge: BridgeWithRoom) -> JobReply:
 
 
 @router.post("/v2/rerank", response_model=RerankReply)
+@with_model("rerank")
 def rerank_v2(body: RerankBody, bridge: BridgeWithRoom) -> JobReply:
     """With Cohere's defaults: scores lie in 0 to 1, and long documents are cut."""
     body.raw_scores, body.truncate = bool(body.raw_scores), body.truncate is not False
     if body.truncate and body.max_tokens_per_doc is None:
         body.max_tokens_per_doc = _COHERE_MAX_TOKENS_PER_DOC
-    return rerank(body, bridge)
+    return _rerank(body, bridge)
