@@ -82,7 +82,7 @@ class Catalog:
         self.named = {c.served_name: describe(c) if c.lazy else Offer(c) for c in named}
         # Replaced, never changed, so that any thread can read it.
         self.offers: Mapping[str, Offer] = self.named
-        self._signatures: dict[str, object] = {}
+        self._signatures: Mapping[str, object] = {}
         self._scanning = threading.Lock()
         self.rescan(())
 
@@ -113,6 +113,6 @@ def _describe_found(config: ModelConfig) -> Offer:
     """One bad file, or one that is still being copied, must not hide the others."""
     try:
         return describe(config)
-    except (LoadError, OSError) as error:
+    except Exception as error:
         logger.warning("%s cannot be served as it is: %s", config.served_name, error)
         return Offer(config, error=str(error))
