@@ -153,7 +153,7 @@ def cut(path):
         ("manifest.json", Path.unlink, "damaged"),
         ("manifest.json", lambda path: path.write_text("[" * 100_000), "damaged"),
         ("manifest.json", lambda path: edit_json(path, settings={}), "altered"),
-        ("manifest.json", lambda path: edit_json(path, format=2), "format 2"),
+        ("manifest.json", lambda path: edit_json(path, format=3), "format 3"),
     ],
 )
 def test_a_damaged_file_is_refused_by_name(artifact, name, damage, cause):
@@ -164,9 +164,16 @@ def test_a_damaged_file_is_refused_by_name(artifact, name, damage, cause):
 
 def test_a_manifest_that_lies_about_the_weights(artifact):
     edit_json(artifact / "model/config.json", intermediate_size=500)
-    settings = json.loads((artifact / "manifest.json").read_text())["settings"]
-    format_module.write_manifest(artifact, "model", settings)
+    manifest = json.loads((artifact / "manifest.json").read_text())
+    settings, formats = manifest["settings"], manifest["formats"]
+    format_module.write_manifest(artifact, "model", settings, formats)
     with pytest.raises(LoadError, match=r"weights is damaged: .*mlp"):
+        Engine(artifact)
+    format_module.write_manifest(artifact, "model", settings, dict.fromkeys(formats, "Q4_0"))
+    with pytest.raises(LoadError, match=r"weights is damaged: .*embed"):
+        Engine(artifact)
+    format_module.write_manifest(artifact, "model", settings, dict.fromkeys(formats, "Q9"))
+    with pytest.raises(LoadError, match="unknown format 'Q9'"):
         Engine(artifact)
 
 

@@ -69,7 +69,7 @@ def test_fp8_weights_are_multiplied_by_their_scales(tiny, tmp_path):
     ("dtype", "name", "shape"),
     [
         (torch.float8_e4m3fn, "weight_scale", (4, 3)),
-        (torch.float8_e4m3fn, "weight_scale_inv", (1, 1)),
+        (torch.float8_e4m3fn, "weight_scale_inv", (2, 1)),
         (torch.float8_e4m3fn, "pre_quant_scale", (72,)),
         (torch.bfloat16, "weight_scale", ()),
     ],

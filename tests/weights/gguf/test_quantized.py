@@ -102,7 +102,10 @@ def test_it_is_served_with_adapters_planned_and_compiled(quantized, tmp_path, ca
         assert max(logprob_errors(engine, oracle, prompt)) < 0.02
         expected = engine.generate(prompt, params)
         lora = LoraConfig(r=4, target_modules="all-linear", init_lora_weights=False)
-        (adapted := get_peft_model(oracle, lora)).save_pretrained(tmp_path / "adapter")
+        adapted = get_peft_model(oracle, lora)
+        for matrix in (each for each in adapted.parameters() if each.requires_grad):
+            matrix.data = matrix.data.bfloat16().float()  # As its slots hold them.
+        adapted.save_pretrained(tmp_path / "adapter")
         engine.load_adapter("a", tmp_path / "adapter")
         assert max(logprob_errors(engine, adapted, prompt, model="a")) < 0.02
         assert min(logprob_errors(engine, adapted, prompt)) > 0.1
