@@ -61,7 +61,7 @@ class Tokenizer:
 
         decoder = self._backend.decoder
         self._byte_level = decoder is not None and b'"ByteLevel"' in decoder.__getstate__()
-        self._bytes = {id_: token.content.encode() for id_, token in added.items() if token.special}
+        self._bytes = {id_: self.added_tokens[id_].encode() for id_ in self.special_tokens}
         self._template: str | None = None  # In place of its own.
         self._template_source = json.dumps(self._templates.chat_template, ensure_ascii=False)
         self._unmarking = cache(self._build_unmarking)

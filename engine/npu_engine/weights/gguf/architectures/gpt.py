@@ -55,7 +55,7 @@ _GPT_OSS = layers(
 
 def gpt_oss(model: GgufModel) -> Description:
     keys, (count, used) = model.keys, model.experts()
-    config = like_llama(model, "gpt_oss", "GptOss") | {
+    config: Config = like_llama(model, "gpt_oss", "GptOss") | {
         "num_local_experts": count,
         "num_experts_per_tok": used,
         "intermediate_size": keys.size("expert_feed_forward_length"),
