@@ -112,7 +112,7 @@ def _by_expert(name: str, original: Original, stored: str) -> dict[str, Original
 
 def _attention_parts(config: Config, rows: int) -> dict[str, int]:
     heads = config["num_attention_heads"]
-    kv_heads: int = config.get("num_key_value_heads", heads)
+    kv_heads = config.get("num_key_value_heads") or heads
     head_dim = rows // (heads + 2 * kv_heads)
     return {"attn_q": heads * head_dim} | dict.fromkeys(("attn_k", "attn_v"), kv_heads * head_dim)
 
