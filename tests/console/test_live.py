@@ -60,10 +60,10 @@ def test_a_hidden_page_does_not_poll_and_polls_never_overlap(watched, server):
 
 def test_a_model_that_is_not_loaded_is_shown_and_answers(page, server, script, loads):
     card = page.locator(".model").filter(has=page.get_by_role("heading", name="tiny"))
+    script("back")
     server.engine.unload("tiny").result(60)
     expect(card).to_contain_text("Not loaded")
     loads.gate.clear()
-    script("back")
     _, answer = send(page, "hello")
     expect(card).to_contain_text("Loading")
     expect(card.locator("[data-part=waiting]")).to_have_text("1")

@@ -155,7 +155,7 @@ class EngineLoop:
 
     def _run(self) -> None:
         try:
-            while not self._closed:
+            while not (self._closed or self._stuck):
                 self._sleep_while_idle()
                 self._take_turns()
         except Exception:
