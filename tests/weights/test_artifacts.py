@@ -153,7 +153,7 @@ def cut(path):
         ("manifest.json", Path.unlink, "damaged"),
         ("manifest.json", lambda path: path.write_text("[" * 100_000), "damaged"),
         ("manifest.json", lambda path: edit_json(path, settings={}), "altered"),
-        ("manifest.json", lambda path: edit_json(path, format=2), "format 2"),
+        ("manifest.json", lambda path: edit_json(path, format=3), "format 3"),
     ],
 )
 def test_a_damaged_file_is_refused_by_name(artifact, name, damage, cause):
@@ -164,9 +164,16 @@ def test_a_damaged_file_is_refused_by_name(artifact, name, damage, cause):
 
 def test_a_manifest_that_lies_about_the_weights(artifact):
     edit_json(artifact / "model/config.json", intermediate_size=500)
-    settings = json.loads((artifact / "manifest.json").read_text())["settings"]
-    format_module.write_manifest(artifact, "model", settings)
+    manifest = json.loads((artifact / "manifest.json").read_text())
+    settings, formats = manifest["settings"], manifest["formats"]
+    format_module.write_manifest(artifact, "model", settings, formats)
     with pytest.raises(LoadError, match=r"weights is damaged: .*mlp"):
+        Engine(artifact)
+    format_module.write_manifest(artifact, "model", settings, dict.fromkeys(formats, "Q4_0"))
+    with pytest.raises(LoadError, match=r"weights is damaged: .*embed"):
+        Engine(artifact)
+    format_module.write_manifest(artifact, "model", settings, dict.fromkeys(formats, "Q9"))
+    with pytest.raises(LoadError, match="unknown format 'Q9'"):
         Engine(artifact)
 
 
@@ -227,6 +234,18 @@ def test_a_format_1_artifact_opens(tmp_path, executor):
         assert engine.plans[str(folder)].npu == "atom"
     logprobs = [each.logprob for each in result.prompt_logprobs]
     np.testing.assert_allclose(logprobs, expected["logprobs"], atol=0.03)
+
+
+@pytest.mark.parametrize("executor", ["native", "reference"])
+@pytest.mark.parametrize("name", ["format-2-gguf", "format-2-safetensors"])
+def test_a_format_2_artifact_opens(tmp_path, name, executor):
+    """Never regenerate them. Between them, they have every layout of a quantized matrix."""
+    fixtures = Path(__file__).parent / "fixtures"
+    expected = json.loads((fixtures / f"{name}.json").read_text())
+    with Engine(shutil.copytree(fixtures / name, tmp_path / name), executor=executor) as engine:
+        result = engine.generate(expected["tokens"], SamplingParams(max_tokens=0, prompt_logprobs=0))
+    logprobs = [each.logprob for each in result.prompt_logprobs]
+    assert np.abs(np.subtract(logprobs, expected["logprobs"])).mean() < 0.02
 
 
 def test_a_traced_decoders_artifact_opens(tmp_path):
