@@ -242,6 +242,14 @@ def test_a_cold_model_is_traced_in_another_process(tmp_path, monkeypatch):
         assert engine.encoder().name == "vectors"
 
 
+def test_a_cache_that_cannot_be_written_is_no_obstacle(tmp_path, monkeypatch, caplog):
+    config = ModelConfig(save_model(tmp_path / "model", "bert"), name="vectors", lazy=True)
+    monkeypatch.setattr(Precompiler, "run", lambda *_: None)
+    with Engine(config, cache_dir=tmp_path / "model/config.json") as engine:
+        assert len(engine.run(engine.encoder().embed(["a text"]))) == 1
+    assert "did not keep vectors" in caplog.text
+
+
 def test_a_compiler_that_dies_fails_only_that_load(lazy, tmp_path, monkeypatch):
     monkeypatch.setattr("sys.executable", shutil.which("false"))
     with Engine(lazy("a"), cache_dir=tmp_path) as engine:

@@ -243,7 +243,9 @@ def test_a_format_2_artifact_opens(tmp_path, name, executor):
     fixtures = Path(__file__).parent / "fixtures"
     expected = json.loads((fixtures / f"{name}.json").read_text())
     with Engine(shutil.copytree(fixtures / name, tmp_path / name), executor=executor) as engine:
-        result = engine.generate(expected["tokens"], SamplingParams(max_tokens=0, prompt_logprobs=0))
+        result = engine.generate(
+            expected["tokens"], SamplingParams(max_tokens=0, prompt_logprobs=0)
+        )
     logprobs = [each.logprob for each in result.prompt_logprobs]
     assert np.abs(np.subtract(logprobs, expected["logprobs"])).mean() < 0.02
 

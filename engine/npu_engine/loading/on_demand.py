@@ -1,7 +1,9 @@
 """The steps of loading a model beside those that are being served, within what they leave."""
 
+import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from npu_engine.config import ModelConfig
@@ -16,6 +18,8 @@ from npu_engine.loading.precompile import NotCachedError, Precompiler, ReadOnlyC
 from npu_engine.loading.source import ModelSource
 from npu_engine.runtime.interpreter import giving_way
 from npu_engine.weights.cache import CompileCache
+
+logger = logging.getLogger(__name__)
 
 _LEAST_CONTEXT = 4096  # Without --max-model-len, others are unloaded for no more than this.
 
@@ -85,12 +89,17 @@ class OnDemandLoader:
             with giving_way():
                 return load_model(build, num_blocks, self._executor, self._ledger, cache)
 
-        try:
+        with suppress(NotCachedError):
             return load_from(ReadOnlyCache(self._cache))
-        except NotCachedError:
-            pass
         self._precompiler.run(pending.config)
-        return load_from(self._cache)  # If the cache cannot be written, the work is done again.
+        with suppress(NotCachedError):
+            return load_from(ReadOnlyCache(self._cache))
+        logger.warning(
+            "The compile cache did not keep %s, so it is compiled again beside the running "
+            "requests; check that --cache-dir can be written.",
+            pending.name,
+        )
+        return load_from(self._cache)
 
     def release(self, name: str) -> None:
         self.plans = {other: plan for other, plan in self.plans.items() if other != name}
