@@ -37,7 +37,7 @@ def expected_formats(network: Network, scheme: Scheme | None) -> dict[str, Store
     """A guess from the config alone: tools quantize the layers, and leave the rest."""
     if scheme is None:
         return {}
-    usual = StoredFormat(scheme.label, scheme.usual_format and scheme.usual_format.name)
+    usual = StoredFormat(scheme.label, scheme.usual_format.name if scheme.usual_format else None)
     kinds = ExpertStack if scheme.only_experts else ExpertStack | Linear
     return {
         f"{name}.weight": usual
