@@ -17,6 +17,19 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """CI has every program that a test needs, so a skip there means that a check was lost."""
+    report = yield
+    if report.skipped and item.config.getoption("no_skips") and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"It would be skipped: {report.longrepr[2]}"
+    return report
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_compile_cache(tmp_path_factory):
     os.environ["NPUSERVE_CACHE_DIR"] = str(tmp_path_factory.mktemp("compile-cache"))

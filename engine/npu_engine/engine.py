@@ -31,7 +31,7 @@ from npu_engine.pipelines.forecast.model import ForecastModel, Prediction
 from npu_engine.pipelines.forecast.series import Series
 from npu_engine.pipelines.generate.adapter_registry import AdapterFiles, AdapterRegistry
 from npu_engine.pipelines.generate.model import TextModel
-from npu_engine.pipelines.generate.request import Request
+from npu_engine.pipelines.generate.request import Request, share_grammar_time
 from npu_engine.pipelines.results import Completion
 from npu_engine.pipelines.served import Ability, ServedModel, TokenModel
 from npu_engine.pipelines.transcribe.results import Transcript, TranscriptionParams
@@ -90,10 +90,12 @@ class Engine:
         for each, _ in loaded:
             catalog.learn(each.model)
         slots = [Slot(config, each) for config, (each, _) in zip(eager, loaded, strict=True)]
+        if profiler:
+            profiler.start()
         workers = {each.model.name: each.worker for each, _ in loaded}
         self._loop = EngineLoop(workers, max_queued_requests, profiler, runtime_timeout)
-        self._catalog = catalog
-        self._registry = AdapterRegistry(lambda name: name in catalog.offers)
+        self._catalog, self._ledger = catalog, ledger
+        self._registry = AdapterRegistry(lambda name: name in catalog.offers, ledger)
         self._loader = OnDemandLoader(device, ledger, cache, (plan for _, plan in loaded))
         self._residency = Residency(
             slots, self._loader, self._loop, self._registry, max_queued_requests, on_progress
@@ -111,6 +113,11 @@ class Engine:
     def plans(self) -> Mapping[str, Plan]:
         loaded = self._residency.loaded
         return {name: plan for name, plan in self._loader.plans.items() if name in loaded}
+
+    @property
+    def spare_bytes(self) -> int:
+        """Of the host's memory, what the loaded models and adapters leave."""
+        return self._ledger.free
 
     @property
     def adapters(self) -> Mapping[str, TextModel]:
@@ -278,11 +285,13 @@ class Engine:
         if not isinstance(listener, Hashable):  # A step's parts are grouped by their listener.
             raise InvalidRequestError("A listener must be hashable, as functions and methods are.")
         self._check_contexts(requests)
+        share_grammar_time(each for each in requests if isinstance(each, Request))
         self._loop.submit(requests, _CompletionListener(listener))
 
-    def check_room(self) -> None:
+    def check_room(self, model: str | None = None, *, client: Hashable = None) -> None:
         """Raise what `submit` would for want of room, before a request is prepared in vain."""
-        self._loop.check_room(1)
+        _, config = self._directory.resolve(model, ServedModel, None)
+        self._loop.check_room(config.served_name, client, 1)
 
     def abort(self, requests: Iterable[Job]) -> None:
         """Free the requests' work within a step. Finished ones are ignored."""

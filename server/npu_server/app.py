@@ -26,7 +26,8 @@ from npu_server.api.openai.routes import (
 )
 from npu_server.console import routes as console
 from npu_server.http import errors
-from npu_server.http.metrics import Metrics, http_counter
+from npu_server.http.admission import Admission
+from npu_server.http.metrics import http_counter
 from npu_server.http.middleware.access_log import AccessLog
 from npu_server.http.middleware.keys import RequireKey
 from npu_server.http.middleware.limits import EnforceLimits
@@ -58,18 +59,19 @@ def create_app(
 
 
 def engine_app(engine: Engine, lora_dir: Path | None, settings: AppSettings) -> FastAPI:
-    """The routes, with nothing in front of them."""
+    """The routes, behind nothing but their limits."""
     app = describe_app(adapter_routes=lora_dir is not None)
+    admission = Admission(settings, lambda: engine.spare_bytes)
     app.state.lora_dir = lora_dir
-    app.state.bridge = Bridge(engine, settings, Metrics(engine, settings.metrics_prefix))
+    app.state.bridge = Bridge(engine, admission, settings.metrics_prefix)
+    app.add_middleware(EnforceLimits, admission)
     return app
 
 
 def guard(app: FastAPI, settings: AppSettings, registry: CollectorRegistry) -> None:
-    """Adds what must stand between clients and the routes."""
+    """Adds what must stand between clients and the limits."""
     posted = [route.path for route in model_routes() if route.methods == {"POST"}]
     # From the innermost out.
-    app.add_middleware(EnforceLimits, settings)
     app.add_middleware(RefuseForeignForms, settings.allowed_origins)
     if settings.api_key:
         app.add_middleware(RequireKey, settings.api_key, _NEEDS_NO_KEY)

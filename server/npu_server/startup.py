@@ -29,12 +29,19 @@ _M_ARENA_MAX = -8
 _UNWIND_SECONDS = 2
 
 
-def run_server(app: ASGIApp, backend: Backend, settings: Settings, listener: socket.socket) -> None:
+def tune_interpreter() -> None:
+    """For serving, once all is loaded."""
     # Torch and transformers leave a million objects, and a full collection would stall streams.
     gc.freeze()
     gc.enable()
+    # A step takes the GIL back many times, and by default waits 5 ms for a busy thread each time.
+    sys.setswitchinterval(0.0005)
+
+
+def run_server(app: ASGIApp, backend: Backend, settings: Settings, listener: socket.socket) -> None:
+    tune_interpreter()
     _announce(settings, listener)
-    server = DrainingServer(app, backend, settings.drain_seconds)
+    server = DrainingServer(app, backend, settings.drain_seconds, settings)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # uvicorn calls it once it has drained.
     server.run([listener])
     if server.failed:

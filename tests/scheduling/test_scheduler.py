@@ -194,6 +194,16 @@ def test_one_requests_choices_share_the_batch_with_other_requests():
         assert "".join(each.owner for each in scheduler.running) == expected
 
 
+def test_a_client_with_little_running_is_admitted_first():
+    scheduler = make(max_running=4)
+    for client in "aaaaaaaabbb":
+        sequence = Sequence([1])
+        sequence.client = client
+        scheduler.add(sequence)
+    step(scheduler)
+    assert "".join(each.client for each in scheduler.running) == "abab"
+
+
 def test_requests_that_cannot_run_together_take_turns_with_a_full_batch():
     scheduler, batches = make(slots=1), []
     for owner in "ab" * 16:

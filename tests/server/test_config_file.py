@@ -85,6 +85,8 @@ def test_a_flag_overrides_a_variable_and_that_the_file(load, monkeypatch):
         ("port: eighty\n", "port is 'eighty'"),
         ("models:\n- {model: a, port: 1}\n", "models.0.port"),
         ("models: &a [a]\nserved_model_name: *a\n", "aliases are not supported"),
+        ("# Modèles\nport: 1\n".encode("cp1252"), "not UTF-8 text, at position 5"),
+        ("port: 1\x07\n", "special characters"),
         pytest.param("models: " + "[" * 5000, "Cannot read", id="nested"),
         pytest.param("#" * 2**21, "larger than 1 MiB", id="large"),
     ],

@@ -61,7 +61,7 @@ def serve_in_thread(engine, **fields):
     settings = Settings(port=0, **fields)
     with listen(settings) as listener:
         app = create_app(engine, settings.lora_dir, settings)
-        server = DrainingServer(app, engine, settings.drain_seconds)
+        server = DrainingServer(app, engine, settings.drain_seconds, settings)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
@@ -93,10 +93,10 @@ def serve_in_process(log, *arguments, env=None):
         process.wait(60)
 
 
-def open_request(server, **fields):
+def open_request(server, path="/v1/completions", **fields):
     """A long completion on a bare socket, which reads nothing unless it is told to."""
     body = json.dumps({"prompt": "hello", "max_tokens": 500, "ignore_eos": True} | fields)
-    head = f"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n"
+    head = f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n"
     head += f"Authorization: Bearer {server.sdk.api_key}\r\n"
     connection = socket.create_connection(("127.0.0.1", server.http.base_url.port), timeout=60)
     connection.sendall(f"{head}Content-Type: application/json\r\n\r\n{body}".encode())

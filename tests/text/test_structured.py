@@ -1,8 +1,10 @@
 """A random model knows no JSON, so whatever is valid here is the masks' doing."""
 
+import itertools
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import Literal
 
 import jsonschema
@@ -10,6 +12,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from npu_engine import Engine, ModelConfig, SamplingParams, StructuredOutputs
+from npu_engine.text.grammars import matcher
 from tests.support.adapters import save_adapter
 from tests.support.batches import run_together
 from tests.text.schemas import SCHEMAS, closed
@@ -201,6 +204,15 @@ def test_a_bad_grammar_is_named(server, structure, cause):
     reply = post(server, structured_outputs=structure)
     assert reply.status_code == 400, reply.text
     assert cause in reply.json()["error"]["message"]
+
+
+def test_a_grammars_time_is_shared_by_choices_and_not_by_requests(server, monkeypatch):
+    """Each token takes 0.15 s by this clock, so a budget lasts for six."""
+    ticks = itertools.count(step=0.15)
+    monkeypatch.setattr(matcher, "time", SimpleNamespace(thread_time=lambda: next(ticks)))
+    ask = {"structured_outputs": {"regex": "a{90}"}, "max_tokens": 4}
+    assert [post(server, **ask).status_code for _ in range(3)] == [200] * 3
+    assert "too slow" in post(server, **ask, n=2).text
 
 
 def test_a_runaway_grammar_fails_alone(server):

@@ -16,7 +16,7 @@ class Ledger:
     def __init__(self, capacity: int) -> None:
         self.capacity = self.free = capacity
         self._held = Counter[str]()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A finalizer may give memory back at any moment.
 
     def held(self, model: str) -> int:
         return self._held[model]

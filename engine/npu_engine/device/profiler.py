@@ -19,12 +19,17 @@ class Profiler:
     """Only the engine's thread records. A trace that was never closed still opens."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        try:
-            self._file = Path(path).expanduser().open("w")
+        try:  # An earlier trace is kept until `start`, so that a failed start loses nothing.
+            self._file = Path(path).expanduser().open("a")
         except OSError as error:
             raise LoadError(f"Cannot write the profile: {error}; check --profile.") from error
         self._start = time.perf_counter()
         self._written = 0
+
+    def start(self) -> None:
+        """Nothing is recorded before this."""
+        with suppress(OSError):  # It may be a pipe.
+            self._file.truncate(0)
         self._write("[" + json.dumps(_event("M", "process_name", args={"name": "npuserve"})))
 
     @contextmanager
@@ -55,7 +60,8 @@ class Profiler:
             self._file.write("]\n")
 
     def _add(self, events: list[dict[str, object]]) -> None:
-        self._write(",\n" + json.dumps(events, separators=(",", ":"))[1:-1])
+        if self._written:
+            self._write(",\n" + json.dumps(events, separators=(",", ":"))[1:-1])
 
     def _write(self, text: str) -> None:
         if self._file.closed:

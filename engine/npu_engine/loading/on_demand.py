@@ -117,11 +117,10 @@ class OnDemandLoader:
         return not build.kv or build.kv.context(share.num_blocks) >= pending.least_context
 
     def _share(self, build: Build, without: Collection[str]) -> Share:
-        taken = Counter[str]()
+        ledger = self._ledger
+        taken = Counter(host=ledger.capacity - ledger.free - sum(map(ledger.held, without)))
         for name, plan in self.plans.items():
-            if name not in without:
-                taken["host"] += self._ledger.held(name)
-                if plan.npu != "host":
-                    taken[plan.npu] += sum(plan.memory.values())
+            if name not in without and plan.npu != "host":
+                taken[plan.npu] += sum(plan.memory.values())
         (share,) = share_memory([build], self._ledger.capacity, taken)
         return share

@@ -120,7 +120,7 @@ class Residency:
                 return lease
             if self._closed or not self._loop.alive:
                 raise EngineStoppedError("The engine has stopped.")
-            if (waiting := sum(len(s.waiting) for s in self.slots.values())) >= self._max_waiting:
+            if slot and (waiting := len(slot.waiting)) >= self._max_waiting:
                 raise OverloadedError(f"The queue is full, with {waiting} waiting for a model.")
             (slot or self._begin_load(config)).waiting.add(lease)
         return lease

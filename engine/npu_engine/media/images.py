@@ -1,12 +1,13 @@
 """Reads an image file as its viewer would show it."""
 
 import io
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from npu_engine.errors import InvalidRequestError, summarize
+from npu_engine.errors import InvalidRequestError, OverloadedError, summarize
 
 MAX_PIXELS = 50_000_000
 MAX_ASPECT = 200  # Processors scale the short side up, so a sliver would become enormous.
@@ -23,8 +24,17 @@ _TURNS = {
 }
 
 
-def read_image(data: bytes, max_pixels: int = MAX_PIXELS, param: str = "image") -> Image.Image:
-    """A JPEG, PNG or WebP as upright RGB, on white where it is transparent."""
+def read_image(
+    data: bytes,
+    max_pixels: int = MAX_PIXELS,
+    param: str = "image",
+    *,
+    admit: Callable[[int], None] = lambda _: None,
+) -> Image.Image:
+    """A JPEG, PNG or WebP as upright RGB, on white where it is transparent.
+
+    `admit` is given its pixels before they are decoded, and may raise `OverloadedError`.
+    """
     try:
         with Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "WEBP"]) as image:
             width, height = image.size
@@ -34,7 +44,10 @@ def read_image(data: bytes, max_pixels: int = MAX_PIXELS, param: str = "image") 
                 )
             if max(width, height) > MAX_ASPECT * min(width, height):
                 raise ValueError(f"one side is over {MAX_ASPECT} times the other")
+            admit(width * height)
             return _as_rgb(_upright(image))
+    except OverloadedError:
+        raise
     except UnidentifiedImageError as error:
         raise InvalidRequestError("The image is not a JPEG, PNG or WebP.", param) from error
     except Exception as error:  # Pillow's decoders raise many kinds.

@@ -10,6 +10,9 @@ from npu_engine.text.chat.pieces import Piece, merge_pieces
 
 FinishReason = Literal["stop", "length"]
 
+BYTES_PER_LOGPROB = 400
+_BYTES_PER_PART = 600
+
 
 class ToolCall(NamedTuple):
     name: str
@@ -55,6 +58,12 @@ class Completion:
     @property
     def is_last(self) -> bool:
         return self.finish_reason is not None or self.error is not None
+
+    @property
+    def nbytes(self) -> int:
+        """About what it takes to hold, and to render."""
+        scored = sum(1 + len(entry.top) for entry in self.logprobs)
+        return _BYTES_PER_PART + BYTES_PER_LOGPROB * scored
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

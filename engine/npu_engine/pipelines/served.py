@@ -5,7 +5,9 @@ from collections.abc import Collection, Iterable
 from typing import Literal
 
 from npu_engine.errors import ContextLengthError, InvalidRequestError
-from npu_engine.text.tokenizer import Tokenizer
+from npu_engine.text.tokenizer import MARK, Tokenizer
+
+_ALWAYS_COUNTED = 1 << 17  # Tokens. Clients count a text that does not fit, to know what to cut.
 
 Ability = Literal[
     "generate", "transcribe", "embed", "rerank", "classify", "pool", "see", "forecast"
@@ -28,8 +30,9 @@ class TokenModel(ServedModel):
     vocab_size: int
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
-        self._check_length(len(text), "prompt")
-        return list(self.tokenizer.encode(check_text(text, "prompt"), add_special_tokens).ids)
+        return list(
+            self.tokenizer.encode(self._check_length(text, "prompt"), add_special_tokens).ids
+        )
 
     def check_ids(self, tokens: Iterable[int], param: str) -> list[int]:
         """As plain ints, whatever kind of integer they were."""
@@ -43,10 +46,17 @@ class TokenModel(ServedModel):
                 raise InvalidRequestError(message, param)
         return ids
 
-    def _check_length(self, characters: int, param: str) -> None:
+    def _check_length(self, text: str, param: str) -> str:
+        """Refuses one that is far too long, since tokenizing takes 200 bytes a token."""
+        characters = len(text) - text.count(MARK) * len(MARK)
+        most = max(2 * self.max_model_len, _ALWAYS_COUNTED)
         if characters > self.max_model_len * self.tokenizer.longest_token:
             detail = f"the prompt has {characters} characters, which cannot fit"
-            raise ContextLengthError(self.max_model_len, detail, param)
+        elif self.tokenizer.has_more_tokens(check_text(text, param), most):
+            detail = f"the prompt has over {most} tokens"
+        else:
+            return text
+        raise ContextLengthError(self.max_model_len, detail, param)
 
 
 def check_text(text: str, param: str) -> str:

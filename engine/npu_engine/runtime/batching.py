@@ -11,6 +11,8 @@ from npu_engine.device.arrays import Array
 from npu_engine.runtime.job import End, Job, Update, non_finite_error, run_for_a_turn, step_error
 from npu_engine.runtime.stats import ModelStats
 
+_BYTES_PER_RESULT = 48  # Of one value: as a float, and twice as text while a reply is joined.
+
 
 @dataclass(eq=False)
 class BatchItem:
@@ -19,14 +21,19 @@ class BatchItem:
     length: int
     result: Array = field(init=False)
 
+    @property
+    def nbytes(self) -> int:
+        return 1024 + 8 * self.length
+
 
 ItemType = TypeVar("ItemType", bound=BatchItem)
 
 
 class BatchJob(Job, Generic[ItemType]):
-    def __init__(self, model: str, items: Sequence[ItemType]) -> None:
+    def __init__(self, model: str, items: Sequence[ItemType], result_values: int = 0) -> None:
         self.model = model
         self.items = items
+        self.nbytes = sum(item.nbytes for item in items) + _BYTES_PER_RESULT * result_values
         self.started = 0  # How many of its items have been put in a batch.
 
     @property
@@ -94,6 +101,7 @@ class BatchWorker:
             room -= item.length
             self._batch.setdefault(job, []).append(item)
             del self._queue[0]
+            job.mark_started()
             job.started += 1
             if job.started < len(job.items):
                 self.add(job)

@@ -3,6 +3,7 @@
 import queue
 import threading
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, cast
 
@@ -38,7 +39,8 @@ class Children:
 
     def start(self, job: Job) -> None:
         self.raise_if_aborted()
-        job.priority, job.owner = self._parent.priority, self._parent.owner
+        parent = self._parent
+        job.priority, job.client, job.owner = parent.priority, parent.client, parent.owner
         self.unfinished.add(job)
         self._submit(job, self._listen)
 
@@ -93,10 +95,16 @@ class HostJobs:
 
     def start_waiting(self) -> None:
         while self.waiting and len(self._running) < MAX_RUNNING:
-            self.waiting.remove(job := min(self.waiting, key=lambda each: each.priority))
+            job = self._next_waiting()
+            self.waiting.remove(job)
+            job.mark_started()
             children = self._running[job] = Children(job, self._submit)
             job.thread = threading.Thread(target=self._run, args=(job, children), daemon=True)
             job.thread.start()
+
+    def _next_waiting(self) -> HostJob:
+        running = Counter(job.client for job in self._running)
+        return min(self.waiting, key=lambda job: (job.priority, running[job.client]))
 
     def _run(self, job: HostJob, children: Children) -> None:
         try:

@@ -23,8 +23,14 @@ class Job:
 
     model: str  # The base model's name.
     priority = 0  # Among one model's jobs, lower goes first.
+    client: Hashable = None  # Who asked. Clients have equal shares of a full queue, and a batch.
+    nbytes = 0  # About what it holds on the host until its result has been read.
     submitted = False
+    started_at: float | None = None  # When it left the queue, by `time.monotonic`.
     owner: Hashable = None  # Jobs that were submitted together have the same one.
+
+    def mark_started(self) -> None:
+        self.started_at = self.started_at or time.monotonic()
 
 
 class ResultJob(Job, ABC, Generic[Result]):

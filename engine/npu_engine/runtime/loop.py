@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -73,13 +73,14 @@ class EngineLoop:
     def idle_since(self, model: str) -> float | None:
         """When its last job ended, by `time.monotonic`. None while it has one."""
         with self._lock:
-            jobs = chain(self._listeners, (job for job, _ in self._arrivals))
-            is_busy = any(job.model == model for job in jobs)
+            is_busy = any(job.model == model for job in self._unfinished())
             return None if is_busy else self._last_ended.get(model, 0)
 
     def submit(self, jobs: Sequence[Job], listener: UpdateListener) -> None:
         with self._lock:
-            self.check_room(len(jobs))
+            self._check_open()
+            for (model, client), count in Counter((job.model, job.client) for job in jobs).items():
+                self.check_room(model, client, count)
             fresh = {job for job in jobs if not job.submitted and job.model in self._workers}
             if len(fresh) < len(jobs):
                 raise InvalidRequestError(
@@ -110,20 +111,23 @@ class EngineLoop:
             if isinstance(job, HostJob) and not self.is_own_thread:
                 job.wait_until_stopped()
 
-    def check_room(self, jobs: int) -> None:
-        if self._closed:
-            raise EngineStoppedError("The engine has stopped.")
-        queued = sum(stats.waiting for stats in self.stats().values())
-        # An empty queue takes any one call, which could otherwise never be served.
-        if jobs and queued and queued + jobs > self._max_queued:
+    def check_room(self, model: str, client: Hashable, jobs: int) -> None:
+        """Each model has a queue. When it is full, a client may still fill an equal share of it."""
+        with self._lock:
+            self._check_open()
+            queued = self._stats_of(model).waiting if model in self._workers else 0
+            # An empty queue takes any one call, which could otherwise never be served.
+            if not queued or queued + jobs <= self._max_queued:
+                return
+            unstarted = (job for job in self._unfinished() if job.started_at is None)
+            waiting = Counter(job.client for job in unstarted if job.model == model)
+        others = len(waiting.keys() - {client})
+        if not others or waiting[client] + jobs > max(self._max_queued // (1 + others), 1):
             raise OverloadedError(f"The queue is full, with {queued} requests waiting.")
 
     def stats(self) -> dict[str, ModelStats]:
         with self._lock:
-            early = [*(job for job, _ in self._arrivals), *self._host_jobs.waiting]
-            queued = Counter(job.model for job in early)
-            stats = {name: worker.stats() for name, worker in self._workers.items()}
-        return {n: replace(each, waiting=each.waiting + queued[n]) for n, each in stats.items()}
+            return {name: self._stats_of(name) for name in self._workers}
 
     def abort(self, jobs: Iterable[Job], error: EngineError | None = None) -> None:
         """Parts already made may still arrive. No last part follows, unless it is the `error`."""
@@ -141,6 +145,18 @@ class EngineLoop:
             self._all_ended.wait()
             if not self._stuck:
                 self._thread.join()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise EngineStoppedError("The engine has stopped.")
+
+    def _unfinished(self) -> Iterable[Job]:
+        return chain(self._listeners, (job for job, _ in self._arrivals))
+
+    def _stats_of(self, model: str) -> ModelStats:
+        early = chain((job for job, _ in self._arrivals), self._host_jobs.waiting)
+        stats = self._workers[model].stats()
+        return replace(stats, waiting=stats.waiting + sum(job.model == model for job in early))
 
     def _enqueue(self, job: Job, listener: UpdateListener) -> None:
         with self._lock:

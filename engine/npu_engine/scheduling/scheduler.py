@@ -1,9 +1,9 @@
 """Continuous batching: which sequences run, and which of their tokens the next step computes.
 
-Sequences rank by priority, and then by how few running sequences their owner has. The best waiting
-one is admitted first, and equals take turns. The worst running one is preempted first, and of
-equals the last admitted. So some sequence of the best priority is never preempted, and ends as
-long as it fits the pool by itself, which callers ensure.
+Sequences rank by priority, and then by how few running sequences their client has, and their owner.
+The best waiting one is admitted first, and equals take turns. The worst running one is preempted
+first, and of equals the last admitted. So some sequence of the best priority is never preempted,
+and ends as long as it fits the pool by itself, which callers ensure.
 """
 
 from collections import Counter, OrderedDict
@@ -14,7 +14,7 @@ from npu_engine.scheduling.cache_groups import CacheGroup
 from npu_engine.scheduling.sequence import Sequence
 
 S = TypeVar("S", bound=Sequence)
-QueueKey = tuple[int, Hashable]  # A priority and an owner.
+QueueKey = tuple[int, Hashable, Hashable]  # A priority, a client and an owner.
 
 
 class Span(NamedTuple, Generic[S]):
@@ -44,6 +44,7 @@ class Scheduler(Generic[S]):
         self._mixed_batches = mixed_batches
         self._queues: OrderedDict[QueueKey, list[S]] = OrderedDict()  # Equals are served in turn.
         self._num_running: Counter[Hashable] = Counter()  # By owner.
+        self._num_of_client: Counter[Hashable] = Counter()
         self._may_admit = False  # Set by whatever could let a waiting sequence in.
         self._decode_is_next = self._oldest_prompt_is_next = False
 
@@ -186,9 +187,9 @@ class Scheduler(Generic[S]):
         staying = len(self.running) - len(leaving)
         return all(cache.can_admit(sequence, prefix, staying, leaving) for cache in self._caches)
 
-    def _rank(self, key: QueueKey) -> tuple[int, int]:
-        priority, owner = key
-        return priority, self._num_running[owner]
+    def _rank(self, key: QueueKey) -> tuple[int, int, int]:
+        priority, client, owner = key
+        return priority, self._num_of_client[client], self._num_running[owner]
 
     def _worst_running(self) -> S:
         return max(reversed(self.running), key=lambda each: self._rank(_queue_key(each)))
@@ -199,6 +200,7 @@ class Scheduler(Generic[S]):
             self._queues.move_to_end(key)
         self.running.append(sequence)
         self._num_running[sequence.owner] += 1
+        self._num_of_client[sequence.client] += 1
         for cache in self._caches:
             cache.admit(sequence, prefix)
         sequence.num_computed = prefix
@@ -221,6 +223,7 @@ class Scheduler(Generic[S]):
     def _release(self, sequence: S) -> None:
         self.running.remove(sequence)
         self._num_running -= Counter([sequence.owner])
+        self._num_of_client -= Counter([sequence.client])
         for cache in self._caches:
             cache.release(sequence)
         sequence.num_computed, sequence.is_decoding = 0, False
@@ -233,4 +236,4 @@ class Scheduler(Generic[S]):
 
 
 def _queue_key(sequence: Sequence) -> QueueKey:
-    return sequence.priority, sequence.owner
+    return sequence.priority, sequence.client, sequence.owner

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping
 
 class Sequence:
     priority = 0  # Lower goes first.
+    client: Hashable = None  # Who asked for it.
 
     def __init__(
         self,

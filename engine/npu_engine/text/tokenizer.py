@@ -29,6 +29,7 @@ _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
     chr(256 + rank): byte for rank, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
 }
+_AT_ONCE = 16_384  # Characters or tokens, which take some milliseconds.
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 
@@ -69,6 +70,14 @@ class Tokenizer:
     def encode(self, text: str, add_special_tokens: bool = True) -> tokenizers.Encoding:
         # Only the batch call releases the GIL.
         return self._backend.encode_batch([text], add_special_tokens=add_special_tokens)[0]
+
+    def has_more_tokens(self, text: str, limit: int) -> bool:
+        """It counts by parts, and stops early. Each cut may add a few, so leave a margin."""
+        if len(text.encode()) <= limit:  # A token has a byte at least.
+            return False
+        parts = (text[at : at + _AT_ONCE] for at in range(0, len(text), _AT_ONCE))
+        counts = (len(self.encode(part.replace(MARK, ""), False)) for part in parts)
+        return any(total > limit for total in accumulate(counts))
 
     def encode_bare(self, texts: list[str]) -> list[tokenizers.Encoding]:
         """With no special tokens, so that they can be cut before `frame` adds those."""
@@ -134,6 +143,8 @@ class Tokenizer:
 
     def decode(self, tokens: Sequence[int]) -> str:
         """The text of a whole sequence, special tokens included."""
+        if len(tokens) > _AT_ONCE:  # The batch call costs more, and releases the GIL.
+            return str(self._backend.decode_batch([list(tokens)], skip_special_tokens=False)[0])
         return str(self._backend.decode(list(tokens), skip_special_tokens=False))
 
     def token_bytes(self, token: int) -> bytes:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -9,13 +10,24 @@ from typing import Annotated, Self, TypeVar
 
 import fastapi
 
-from npu_engine import Ability, Completion, Engine, EngineError, InvalidRequestError, Job
+from npu_engine import (
+    Ability,
+    Completion,
+    Engine,
+    EngineError,
+    InvalidRequestError,
+    Job,
+    OverloadedError,
+)
 from npu_server.http import logs
+from npu_server.http.admission import Admission, Claim, current_claim
 from npu_server.http.errors import DeadlineError, SlowReaderError
 from npu_server.http.metrics import Metrics, RequestTimer
-from npu_server.settings import Limits
+from npu_server.http.sharing import Gate, Quota
 
 Found = TypeVar("Found")
+
+_PREPARED_AT_ONCE = 2  # The device reads one while the next is made ready.
 
 
 @dataclass(frozen=True)
@@ -66,13 +78,30 @@ class _Choice:
     index: int
     parts: Parts
     timer: RequestTimer
+    claim: Claim
+
+
+class _FileQueue:
+    """A model's requests with images or sounds. Each keeps its place until its first part."""
+
+    def __init__(self, admission: Admission) -> None:
+        self.gate = Gate(_PREPARED_AT_ONCE)
+        self.room = Quota(lambda: admission.limits.max_queued_requests, admission.clients)
+        self._last_turn: dict[int, int] = {}
+
+    def take_turn(self, client: int) -> int:
+        """One past its own last, so that clients who wait together go in turn."""
+        first = self.gate.next_rank
+        now = int(first[-1]) if first else max(self._last_turn.values(), default=0)
+        turn = self._last_turn[client] = max(now, self._last_turn.get(client, 0)) + 1
+        return turn
 
 
 class Bridge:
-    def __init__(self, engine: Engine, limits: Limits, metrics: Metrics) -> None:
-        self.engine = engine
-        self.metrics = metrics
-        self.limits = limits
+    def __init__(self, engine: Engine, admission: Admission, metrics_prefix: str) -> None:
+        self.engine, self.limits = engine, admission.limits
+        self.metrics = Metrics(engine, metrics_prefix, admission, self.unprepared)
+        self._file_queues = defaultdict[str, _FileQueue](lambda: _FileQueue(admission))
         self.loading_adapter = asyncio.Lock()
         self._unfinished: dict[Job, _Choice] = {}
         self._scan: asyncio.Task[object] | None = None
@@ -92,6 +121,27 @@ class Bridge:
             yield lease.name
         finally:
             lease.release()
+
+    @asynccontextmanager
+    async def turn_for_files(self, model: str, queueing: QueueOptions) -> AsyncIterator[None]:
+        """Waits until a request is about to run, since its tiles would take megabytes to queue."""
+        claim, queue = current_claim.get(), self._file_queues[self.engine.status(model).base_name]
+        if not queue.room.hold(claim, claim.client, 1):
+            raise OverloadedError(f"The queue is full, with {queue.room.total} requests waiting.")
+        try:
+            rank = (queueing.priority, queue.take_turn(claim.client))
+            async with until_deadline(queueing):
+                leave = claim.on_first_part = await queue.gate.enter(rank)
+        finally:
+            queue.room.hold(claim, claim.client, 0)
+        try:
+            yield
+        finally:
+            leave()
+
+    def unprepared(self, model: str) -> int:
+        """Requests that wait for their turn, which the engine has not yet heard of."""
+        return self._file_queues[model].room.total if model in self._file_queues else 0
 
     async def finding(self, use: Callable[[], Found]) -> Found:
         """For a call that names a model, whose files may be newer than the last scan."""
@@ -117,13 +167,15 @@ class Bridge:
         """Leaving the block aborts whatever has not finished."""
         self._loop = asyncio.get_running_loop()
         logs.note(model=requests[0].model)
+        claim = current_claim.get()
+        claim.hold("jobs", sum(request.nbytes for request in requests))
         for request in requests:
-            request.priority = queueing.priority
+            request.priority, request.client = queueing.priority, claim.client
         self.engine.submit(requests, self._hand_over)
         parts = Parts(requests)
         for index, request in enumerate(requests):
-            timer = RequestTimer(self.metrics, request.model, queueing.arrival)
-            self._unfinished[request] = _Choice(index, parts, timer)
+            timer = RequestTimer(self.metrics, request, queueing.arrival)
+            self._unfinished[request] = _Choice(index, parts, timer, claim)
         deadline = self._loop.call_later(
             queueing.seconds_left, self._abort, parts, DeadlineError(queueing.seconds)
         )
@@ -152,6 +204,7 @@ class Bridge:
         for request, part in updates:
             if choice := self._unfinished.get(request):
                 choice.timer.record(part)
+                choice.claim.on_first_part()
                 choice.parts.queue.put_nowait((choice.index, part))
                 if part.is_last:
                     del self._unfinished[request]
@@ -165,12 +218,3 @@ async def _bridge_of(request: fastapi.Request) -> Bridge:
 
 
 BridgeDependency = Annotated[Bridge, fastapi.Depends(_bridge_of)]
-
-
-async def _bridge_with_room(bridge: BridgeDependency) -> Bridge:
-    """On the event loop, so that overload is answered without waiting for a thread."""
-    bridge.engine.check_room()
-    return bridge
-
-
-BridgeWithRoom = Annotated[Bridge, fastapi.Depends(_bridge_with_room)]

@@ -4,24 +4,23 @@ import asyncio
 import base64
 import binascii
 import re
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from urllib.parse import unquote
 
 import httpx
 from PIL.Image import Image
 
 from npu_engine import InvalidRequestError, read_image
+from npu_server.http.admission import current_claim
 from npu_server.settings import Limits
 
 _FETCH_SECONDS = 10  # For all of a request's files.
 _USUAL_PORTS = {"http": 80, "https": 443}
 _DATA_URL = re.compile(r"data:[^\s,]{0,200},", re.IGNORECASE)
-
-# A small file can decode to hundreds of megabytes, so few requests may hold theirs at once.
-_DECODING = threading.Semaphore(4)
+_ANY_URL = re.compile(rf"{_DATA_URL.pattern}|https?://\S+$", re.IGNORECASE)
+_BYTES_PER_PIXEL = 16  # Pillow keeps four, and turning and scaling make copies.
 
 
 class Media:
@@ -30,22 +29,27 @@ class Media:
     def __init__(self, limits: Limits, param: str) -> None:
         self._limits, self._param = limits, param
         self._most_bytes = int(limits.max_image_megabytes * 1e6)
-        self._pixels_left = 2 * limits.max_image_pixels
+        self._claim, self._pixels = current_claim.get(), 0
 
     @contextmanager
     def reading(self, files: int) -> Iterator[None]:
         """Around the reading of that many files, and their shrinking to a model's input."""
         if files > (most := self._limits.max_images):
             raise self._refusal(f"A request takes at most {most} files, not {files}")
-        with _DECODING if files else nullcontext():
-            self._deadline = time.monotonic() + _FETCH_SECONDS
+        self._deadline = time.monotonic() + _FETCH_SECONDS
+        try:
             yield
+        finally:
+            self._claim.hold("pixels", 0)
 
     def image(self, url: str) -> Image:
-        most = min(self._limits.max_image_pixels, self._pixels_left)
-        image = read_image(self.file(url), most, self._param)
-        self._pixels_left -= image.width * image.height
-        return image
+        each = self._limits.max_image_pixels
+        most = min(each, 2 * each - self._pixels)
+        return read_image(self.file(url), most, self._param, admit=self._admit)
+
+    def _admit(self, pixels: int) -> None:
+        self._pixels += pixels
+        self._claim.hold("pixels", _BYTES_PER_PIXEL * self._pixels)
 
     def file(self, url: str) -> bytes:
         data = self._decode(url) if is_data_url(url) else self._fetch(url)
@@ -102,3 +106,9 @@ class Media:
 
 def is_data_url(text: str) -> bool:
     return _DATA_URL.match(text) is not None
+
+
+def names_files(given: str | Sequence[object]) -> bool:
+    """Whether an `input` may hold files, to a model that takes those."""
+    inputs = [given] if isinstance(given, str) else given
+    return any(isinstance(each, str) and _ANY_URL.match(each) for each in inputs)

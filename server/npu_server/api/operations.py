@@ -62,7 +62,7 @@ async def stats(bridge: BridgeDependency) -> Stats:
                 "abilities": sorted(model.abilities),
                 "adapters": [a.name for a in offered if a.base_name == model.name != a.name],
                 "running": now.running,
-                "waiting": now.waiting + model.waiting,
+                "waiting": now.waiting + model.waiting + bridge.unprepared(model.name),
                 "prompt_tokens": now.prompt_tokens,
                 "generated_tokens": now.generated_tokens,
                 "preemptions": now.preemptions,

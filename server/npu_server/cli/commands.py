@@ -124,6 +124,7 @@ def _parser() -> argparse.ArgumentParser:
     sizing = [
         *CompileSettings.model_fields,
         "speculative_ngram",
+        "max_request_memory_mib",
         "lora_modules",
         "lora_dir",
         "config",

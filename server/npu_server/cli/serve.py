@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from npu_server.cli.display import showing_progress
 from npu_server.cluster.command import serve_replicas
 from npu_server.http import logs
+from npu_server.http.connections import raise_descriptor_limit
 from npu_server.http.starting import answering
 from npu_server.settings import Settings
 from npu_server.startup import ending_promptly, listen, load_engine, run_server
@@ -16,10 +17,15 @@ if TYPE_CHECKING:
 
 def serve(settings: Settings) -> None:
     logs.configure(settings.log_format)
+    raise_descriptor_limit(settings)
     with listen(settings) as listener, ExitStack() as serving:
         if settings.uses_ray:
             return serve_replicas(settings, listener)
-        with ending_promptly(), answering(listener) as starting, showing_progress(settings) as show:
+        with (
+            ending_promptly(),
+            answering(listener, settings) as starting,
+            showing_progress(settings) as show,
+        ):
 
             def on_progress(progress: "Progress") -> None:
                 starting.record(progress)

@@ -27,6 +27,7 @@ TRAFFIC_FLAGS = {
     "requests": (int, "requests to simulate (default: 256)"),
     "target_rate": (float, "the rate to count replicas for (default: --request-rate)"),
 }
+_LIBRARY_BYTES, _TOKENIZER_BYTES = 512 << 20, 192 << 20  # Estimates.
 _PLOTTED = {
     "output_tok_s": "tokens/s",
     "ttft_p99_ms": "first token p99 ms",
@@ -60,15 +61,34 @@ def plan_command(settings: Settings, traffic: dict[str, float] | None, as_json: 
         if traffic is not None and plans[0].fits:
             forecast = simulate(configs[0], Traffic(**traffic), settings.threads)  # type: ignore[arg-type]
     console = Console(markup=False, highlight=False, emoji=False)
+    server = _server_memory(plans, settings)
+    extras: dict[str, object] = {"server_memory": server} if server else {}
+    extras |= {"simulation": asdict(forecast)} if forecast else {}
     for each in plans:
         if as_json:
-            print(json.dumps(asdict(each) | ({"simulation": asdict(forecast)} if forecast else {})))
+            print(json.dumps(asdict(each) | extras))
         else:
             _print_plan(console, each)
+    if server and not as_json:
+        parts = ", ".join(f"{purpose} {size / 2**20:,.0f}" for purpose, size in server.items())
+        console.print(f"The server takes up to {sum(server.values()) / 2**20:,.0f} MiB: {parts}.\n")
     if forecast and not as_json:
         _print_forecast(console, forecast)
     if not all(each.fits for each in plans):
         sys.exit(1)
+
+
+def _server_memory(plans: "list[Plan]", settings: Settings) -> dict[str, int] | None:
+    """Bytes by purpose. A plan for an NPU does not say what its emulation takes."""
+    from npu_server.http.admission import request_memory
+
+    if not all(each.fits and each.npu == "host" for each in plans):
+        return None
+    return {
+        "models": sum(sum(each.memory.values()) for each in plans),
+        "requests": request_memory(settings, plans[0].spare_bytes),
+        "libraries": _LIBRARY_BYTES + _TOKENIZER_BYTES * len(plans),
+    }
 
 
 def _print_plan(console: Console, plan: "Plan") -> None:

@@ -20,6 +20,8 @@ from npu_server.cluster.relay import REPLICA_FAULTS, Relay, read_call, replica_l
 from npu_server.cluster.totals import ReplicaMetrics, total_stats
 from npu_server.console import routes as console
 from npu_server.http import errors
+from npu_server.http.admission import Admission, current_claim
+from npu_server.http.middleware.limits import EnforceLimits
 from npu_server.settings import Settings
 
 _POLL_SECONDS = 3
@@ -52,6 +54,7 @@ class Ingress:
         app.add_api_route("/stats", self._stats)
         app.include_router(console.router)
         errors.install(app)
+        app.add_middleware(EnforceLimits, Admission(self._settings))
         guard(app, self._settings, self._registry)
         return app
 
@@ -62,8 +65,10 @@ class Ingress:
     async def _forward(self, request: Request) -> Response:
         path, table = request.scope["path"], await self._table()
         call = await read_call(request, table, is_upload=path.startswith("/v1/audio/"))
-        generates = path in GENERATING_PATHS
-        prefixes = prefix_keys(cast(bytes, call.body[0]), table.sources) if generates else []
+        prefixes: list[int] = []
+        if path in GENERATING_PATHS:
+            read = partial(prefix_keys, cast(bytes, call.body[0]), table.sources)
+            prefixes = await current_claim.get().run(read)
         start = partial(self._streaming.remote, call, prefixes=prefixes)
         return Relay(start, self._settings, self._relays)
 

@@ -43,6 +43,8 @@ class Call:
     content_type: str
     body: list[bytes | Awaitable[bytes]]  # All but the end of a large one is in the object store.
     adapters: AdapterTable
+    client: int  # Which key it gave.
+    arrival: float  # By `time.time`, since machines share no other clock.
 
 
 @dataclass

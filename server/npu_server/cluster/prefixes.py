@@ -8,6 +8,8 @@ from typing import Generic, TypeVar
 
 import xxhash
 
+from npu_server.http.json_bodies import parse_json
+
 GENERATING_PATHS = ("/v1/chat/completions", "/v1/completions", "/v1/responses")
 
 _SPAN, _MAX_SPANS = 256, 256  # In characters of JSON. Past them, prompts count as the same.
@@ -18,8 +20,9 @@ Replica = TypeVar("Replica", bound=Hashable)
 
 def prefix_keys(body: bytes, adapters: Collection[str]) -> list[int]:
     """A key for each longer prefix. A request to an adapter shares the empty one with others."""
-    with suppress(ValueError, AttributeError, TypeError):  # The replica will say what is wrong.
-        fields = json.loads(body)
+    # The replica will say what is wrong.
+    with suppress(ValueError, AttributeError, TypeError, RecursionError):
+        fields = parse_json(body.decode("utf-8-sig"))
         model = fields.get("model")
         keys = [xxhash.xxh3_64_intdigest(json.dumps(model).encode())] if model in adapters else []
         names = ("tools", "instructions", "messages", "input", "prompt")

@@ -1,6 +1,7 @@
 """Carries one request to a replica, and its reply back."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -15,7 +16,9 @@ from starlette.types import Receive, Scope, Send
 from npu_engine import EngineError, EngineStoppedError
 from npu_server.cluster.messages import AdapterTable, Call, ReplyChunk
 from npu_server.http import logs
+from npu_server.http.connections import ARRIVAL
 from npu_server.http.errors import DeadlineError, SlowReaderError
+from npu_server.http.middleware.keys import CLIENT
 from npu_server.http.sending import DONE, CancellableResponse, error_event
 from npu_server.settings import Limits
 
@@ -32,7 +35,7 @@ def replica_lost() -> EngineStoppedError:
 async def read_call(request: Request, adapters: AdapterTable, *, is_upload: bool) -> Call:
     """An upload goes to the object store as it comes, which spills to disk."""
     stored: list[bytes | Awaitable[bytes]] = []
-    rest = bytearray()
+    rest, start = bytearray(), time.monotonic()
     async for chunk in request.stream():
         rest += chunk
         if is_upload and len(rest) >= _CHUNK_BYTES:
@@ -45,6 +48,8 @@ async def read_call(request: Request, adapters: AdapterTable, *, is_upload: bool
         request.headers.get("content-type", ""),
         [*stored, bytes(rest)],
         adapters,
+        request.scope.get(CLIENT, 0),
+        time.time() - (time.monotonic() - request.scope.get(ARRIVAL, start)),
     )
 
 

@@ -1,7 +1,6 @@
 """One engine behind the usual routes, which are called through Ray and not a socket."""
 
 import asyncio
-import gc
 import json
 import logging
 import time
@@ -21,9 +20,11 @@ from npu_server.api.openai.routes.adapters import LOAD_PATH, LoadAdapterBody
 from npu_server.app import engine_app
 from npu_server.cluster.messages import AdapterTable, Call, ReplyChunk
 from npu_server.http import logs
+from npu_server.http.connections import ARRIVAL
 from npu_server.http.errors import error_response
+from npu_server.http.middleware.keys import CLIENT
 from npu_server.settings import LoraModule, Settings
-from npu_server.startup import load_engine
+from npu_server.startup import load_engine, tune_interpreter
 
 logger = logging.getLogger(__name__)
 
@@ -40,8 +41,7 @@ class Replica:
         self._adapters, self._changing = AdapterTable.at_start(settings), asyncio.Lock()
         self._failed: set[str] = set()  # Adapters that it could not load.
         self._retry_at = 0.0
-        gc.freeze()
-        gc.enable()
+        tune_interpreter()
 
     async def reply(self, call: Call, prefixes: Sequence[int] = ()) -> AsyncIterator[ReplyChunk]:
         """`prefixes` are for the router. Cancelling this is a disconnect."""
@@ -143,6 +143,8 @@ class _Exchange:
             "path": call.path,
             "query_string": b"",
             "headers": [(b"content-type", call.content_type.encode("latin-1"))],
+            CLIENT: call.client,
+            ARRIVAL: time.monotonic() - max(time.time() - call.arrival, 0),
         }
         self.log_fields = {"request_id": call.request_id}
         self.left, self._has_news = asyncio.Event(), asyncio.Event()

@@ -103,6 +103,8 @@ def error_response(error: Exception) -> Response:
 def describe(error: Exception) -> tuple[int, ErrorBody]:
     param = code = None
     match error:
+        case HTTPException(__cause__=EngineError() | RequestValidationError() as cause):
+            return describe(cause)  # FastAPI wraps whatever is raised while it reads a body.
         case EngineError():
             status, code = next(row[1:] for row in _STATUS if isinstance(error, row[0]))
             message, param = str(error), getattr(error, "param", None)

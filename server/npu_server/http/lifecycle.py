@@ -9,6 +9,9 @@ from typing import Protocol
 import uvicorn
 from starlette.types import ASGIApp
 
+from npu_server.http.connections import uvicorn_config
+from npu_server.settings import Limits
+
 _UNHEALTHY_SECONDS = 3  # For which /health says 503 before the exit, so that a balancer sees it.
 _LAST_WORDS_SECONDS = 5  # For the errors to reach their clients.
 
@@ -24,8 +27,10 @@ class Backend(Protocol):
 
 
 class DrainingServer(uvicorn.Server):
-    def __init__(self, app: ASGIApp, backend: Backend, drain_seconds: float) -> None:
-        super().__init__(uvicorn.Config(app, log_config=None, access_log=False, ws="none"))
+    def __init__(
+        self, app: ASGIApp, backend: Backend, drain_seconds: float, limits: Limits | None = None
+    ) -> None:
+        super().__init__(uvicorn_config(app, limits or Limits()))
         self.failed = False
         self._backend, self._drain_seconds = backend, drain_seconds
         self._last_healthy = time.monotonic()

@@ -1,14 +1,15 @@
 """Prometheus metrics, named as vLLM's are after its prefix."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from npu_engine import Completion, Engine, ModelStats, ModelStatus
+from npu_engine import Completion, Engine, Job, ModelStats, ModelStatus
+from npu_server.http.admission import Admission
 
 _OUTCOMES = ("stop", "length", "abort", "error")
 _SECONDS = [float(f"{step}e{power}") for power in range(-3, 3) for step in (1, 2.5, 5, 7.5)]
@@ -45,9 +46,15 @@ def http_counter(registry: CollectorRegistry, prefix: str, routes: Iterable[str]
 
 
 class Metrics:
-    def __init__(self, engine: Engine, prefix: str) -> None:
+    def __init__(
+        self, engine: Engine, prefix: str, admission: Admission, unprepared: Callable[[str], int]
+    ) -> None:
+        """`unprepared` counts a model's requests that wait outside the engine."""
         self.registry = CollectorRegistry()
-        self.registry.register(_EngineCollector(engine, prefix))
+        self.registry.register(_EngineCollector(engine, prefix, unprepared))
+        Gauge(
+            prefix + "request_memory_bytes", "Held by unfinished requests.", registry=self.registry
+        ).set_function(lambda: admission.held_bytes)
         ProcessCollector(registry=self.registry)
         models = _base_models(engine)
 
@@ -64,6 +71,9 @@ class Metrics:
         )
         self.token_gap = seconds("inter_token_latency_seconds", "Between a request's steps.")
         self.end_to_end = seconds("e2e_request_latency_seconds", "From arrival to the last token.")
+        self.queue = seconds("request_queue_time_seconds", "From arrival to the first step.")
+        self.prefill = seconds("request_prefill_time_seconds", "From then to the first token.")
+        self.decode = seconds("request_decode_time_seconds", "From the first token to the last.")
         self.ended = Counter(
             prefix + "request_success",
             "Requests that ended, by how. Each choice counts as one.",
@@ -95,21 +105,29 @@ class Metrics:
 class RequestTimer:
     """Records one request's times, and counts it exactly once."""
 
-    def __init__(self, metrics: Metrics, model: str, arrival: float) -> None:
-        self._metrics = metrics
-        self._model = model
+    def __init__(self, metrics: Metrics, request: Job, arrival: float) -> None:
+        self._metrics, self._request, self._model = metrics, request, request.model
         self._arrival = self._last = arrival
-        self._token_gap = metrics.token_gap.labels(model)
-        self._next_wait = metrics.first_token.labels(model)
+        self._first: float | None = None
+        self._token_gap = metrics.token_gap.labels(self._model)
+        self._next_wait = metrics.first_token.labels(self._model)
 
     def record(self, part: Completion) -> None:
         now = time.monotonic()
         if part.token_ids:
             self._next_wait.observe(now - self._last)
-            self._next_wait, self._last = self._token_gap, now
+            self._next_wait, self._first, self._last = self._token_gap, self._first or now, now
         if part.is_last:
-            self._metrics.end_to_end.labels(self._model).observe(now - self._arrival)
+            self._record_phases(now)
             self._metrics.ended.labels(self._model, part.finish_reason or "error").inc()
+
+    def _record_phases(self, end: float) -> None:
+        """They add up to the whole. A request that makes no tokens spends its time in prefill."""
+        metrics, started, first = self._metrics, self._request.started_at or end, self._first or end
+        metrics.queue.labels(self._model).observe(started - self._arrival)
+        metrics.prefill.labels(self._model).observe(first - started)
+        metrics.decode.labels(self._model).observe(end - first)
+        metrics.end_to_end.labels(self._model).observe(end - self._arrival)
 
     def record_cut(self, outcome: str) -> None:
         self._metrics.ended.labels(self._model, outcome).inc()
@@ -118,8 +136,8 @@ class RequestTimer:
 class _EngineCollector(Collector):
     """Reads the engine when scraped, so that gauges are right with no traffic."""
 
-    def __init__(self, engine: Engine, prefix: str) -> None:
-        self._engine, self._prefix = engine, prefix
+    def __init__(self, engine: Engine, prefix: str, unprepared: Callable[[str], int]) -> None:
+        self._engine, self._prefix, self._unprepared = engine, prefix, unprepared
 
     def collect(self) -> Iterator[Metric]:
         stats = self._engine.stats()
@@ -128,9 +146,9 @@ class _EngineCollector(Collector):
         )
         for model, status in _base_models(self._engine).items():
             loaded.add_metric([model], model in stats)
-            if status.waiting:
+            if waiting := status.waiting + self._unprepared(model):
                 now = stats.get(model, ModelStats(running=0, waiting=0))
-                stats[model] = replace(now, waiting=now.waiting + status.waiting)
+                stats[model] = replace(now, waiting=now.waiting + waiting)
         yield loaded
         for family, table in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
             for name, (field, text) in table.items():
@@ -140,8 +158,21 @@ class _EngineCollector(Collector):
                 yield metric
         if any(each.adapter_slots for each in stats.values()):
             yield _adapter_gauge(self._prefix, list(stats.values()))
+        yield self._cache_config()
         yield from self._memory()
         yield from self._programs()
+
+    def _cache_config(self) -> Metric:
+        """With vLLM's labels, from which gateways work out how many tokens a pool holds."""
+        info = GaugeMetricFamily(
+            self._prefix + "cache_config_info",
+            "The size of a KV pool, in its labels.",
+            labels=["model_name", "block_size", "num_gpu_blocks"],
+        )
+        for plan in self._engine.plans.values():
+            if plan.num_kv_blocks:
+                info.add_metric([plan.model, str(plan.block_size), str(plan.num_kv_blocks)], 1)
+        return info
 
     def _memory(self) -> Iterator[Metric]:
         where = ["npu", "device"]

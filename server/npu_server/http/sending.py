@@ -7,11 +7,12 @@ from contextlib import aclosing
 from typing import Any
 
 from pydantic_core import to_json
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from npu_server.http.admission import current_claim
 from npu_server.http.errors import describe
+from npu_server.http.json_replies import render_json
 
 _EVENT_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -40,7 +41,7 @@ class CancellableResponse(Response, ABC):
 
 async def json_response(content: Callable[[], Any]) -> Response:
     """Rendered off the event loop, since vectors and logprobs can make it megabytes."""
-    body = await run_in_threadpool(lambda: to_json(content()))
+    body = await current_claim.get().run(lambda: render_json(content()))
     return Response(body, media_type="application/json")
 
 

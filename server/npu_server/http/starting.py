@@ -12,6 +12,9 @@ import uvicorn
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
+from npu_server.http.connections import uvicorn_config
+from npu_server.settings import Limits
+
 if TYPE_CHECKING:
     from npu_engine import Progress
 
@@ -40,16 +43,9 @@ class StartingApp:
 
 
 class _StartingServer(uvicorn.Server):
-    def __init__(self, app: StartingApp) -> None:
+    def __init__(self, app: StartingApp, limits: Limits) -> None:
         super().__init__(
-            uvicorn.Config(
-                app,
-                log_config=None,
-                access_log=False,
-                ws="none",
-                lifespan="off",
-                timeout_graceful_shutdown=_LINGER_SECONDS,
-            )
+            uvicorn_config(app, limits, lifespan="off", timeout_graceful_shutdown=_LINGER_SECONDS)
         )
         self.has_let_go = threading.Event()
 
@@ -68,10 +64,10 @@ class _StartingServer(uvicorn.Server):
 
 
 @contextmanager
-def answering(listener: socket.socket) -> Iterator[StartingApp]:
+def answering(listener: socket.socket, limits: Limits) -> Iterator[StartingApp]:
     """From a thread. The port stays open after it, so connections wait for the real server."""
     app = StartingApp()
-    server = _StartingServer(app)
+    server = _StartingServer(app, limits)
     threading.Thread(
         target=server.run, args=([listener.dup()],), name="npuserve-starting", daemon=True
     ).start()

@@ -131,10 +131,15 @@ class ModelEntry(ModelSettings):
 
 
 class Limits(BaseModel):
-    max_queued_requests: int = Field(1024, description="waiting requests before a 429")
+    max_queued_requests: int = Field(1024, description="a model's waiting requests before a 429")
     max_open_requests: int = Field(2048, gt=0, description="unfinished POSTs before a 429")
+    max_request_memory_mib: float = Field(
+        2048, gt=0, le=1e9, description="what all unfinished requests may hold before a 429"
+    )
+    max_connections: int = Field(4096, gt=0, le=1_000_000, description="open connections")
     max_body_mib: float = Field(16, gt=0, le=1e6, description="the largest JSON body")
     max_json_depth: int = Field(128, gt=0, le=190, description="how deeply a body may nest")
+    max_json_values: int = Field(1_100_000, gt=0, description="values and keys in a body")
     max_inputs: int = Field(2048, gt=0, le=2048, description="prompts or texts in one request")
     max_n: int = Field(128, gt=0, le=1024, description="choices for one prompt")
     max_stop_strings: int = Field(64, ge=0, le=64, description="stop strings in one request")
@@ -146,6 +151,7 @@ class Limits(BaseModel):
     allowed_media_domains: Words = Field([], description="hosts that images may be fetched from")
     max_unread_tokens: int = Field(8192, ge=256, description="how far a reader may fall behind")
     request_timeout: Seconds = Field(3600, description="seconds until any request's deadline")
+    header_timeout: Seconds = Field(20, description="seconds in which to send a request's headers")
     stall_timeout: Seconds = Field(60, description="seconds that a client may hold up a transfer")
 
 

@@ -47,6 +47,10 @@ def read_config(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:  # Its own message quotes the line, which may hold a key.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ValueError(f"{error.problem}, at line {line}") from None
+    except yaml.reader.ReaderError as error:
+        is_decoded = error.encoding == "unicode"  # Its characters are at fault, and not its bytes.
+        cause = error.reason if is_decoded else f"it is not {error.encoding.upper()} text"
+        raise ValueError(f"{cause}, at position {error.position}") from None
     except (OSError, yaml.YAMLError, RecursionError) as error:
         raise ValueError(" ".join(str(error).split())) from error
     if not isinstance(fields, dict):

@@ -7,7 +7,8 @@ import numpy as np
 import openai
 import pytest
 
-from npu_engine import Engine, InvalidRequestError, ModelConfig, SamplingParams
+from npu_engine import ContextLengthError, Engine, InvalidRequestError, ModelConfig, SamplingParams
+from npu_engine.pipelines.encode.inputs import InputTokenizer
 from tests.support.encoders import TEXTS, save_model
 from tests.support.servers import serve_in_thread, wait_until
 
@@ -213,3 +214,24 @@ def test_a_client_that_leaves_frees_its_job(server):
     wait_until(lambda: server.metric("request_success_total", finished_reason="abort") > before)
     wait_until(lambda: server.metric("num_requests_running") == 0)
     assert server.metric("num_requests_waiting") == 0
+
+
+@pytest.mark.parametrize("keeps_tail", [False, True])
+def test_a_text_far_too_long_is_cut_as_if_all_were_read(server, monkeypatch, keeps_tail):
+    tokenizer, read = server.engine.encoder("vectors").tokenizer, []
+    monkeypatch.setattr(tokenizer, "keeps_tail", keeps_tail)
+    text = " ".join(map(str, range(12_000)))
+    expected = tokenizer.encode(text, add_special_tokens=False).ids
+    room, encode_bare = 512 - tokenizer.frame_length(1), tokenizer.encode_bare
+    monkeypatch.setattr(
+        tokenizer, "encode_bare", lambda some: read.extend(some) or encode_bare(some)
+    )
+
+    (cut,) = InputTokenizer(tokenizer, 512, True, "input").encode([text])
+    kept = [
+        id_ for id_, is_frame in zip(cut.ids, cut.special_tokens_mask, strict=True) if not is_frame
+    ]
+    assert kept == (expected[-room:] if keeps_tail else expected[:room])
+    assert len(read[0]) < len(text) / 4
+    with pytest.raises(ContextLengthError, match="over 3072 tokens"):
+        list(InputTokenizer(tokenizer, 512, False, "input").encode([text]))

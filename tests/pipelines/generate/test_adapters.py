@@ -184,3 +184,22 @@ def test_the_base_is_the_model_that_fits(tiny, adapters, tmp_path):
 def test_adapters_need_lora_to_be_enabled(engine, adapters):
     with pytest.raises(InvalidRequestError, match="LoRA enabled"):
         engine.load_adapter("a", adapters["plain"])
+
+
+def test_adapters_are_in_the_ledger_until_nothing_uses_them(tiny, tmp_path):
+    folder = save_adapter(tmp_path, tiny)
+    with Engine(ModelConfig(tiny, enable_lora=True)) as engine:
+        spare = engine.spare_bytes
+        engine.load_adapter("a", folder)
+        size = spare - engine.spare_bytes
+        assert size > (folder / "adapter_model.safetensors").stat().st_size / 2
+
+        waiting = engine.model("a").request([5], SamplingParams())
+        engine.unload_adapter("a")
+        assert engine.spare_bytes == spare - size
+        del waiting
+        assert engine.spare_bytes == spare
+
+        engine._ledger.reserve("another", spare - size + 1, "a model")
+        with pytest.raises(InvalidRequestError, match="too little memory for its weights"):
+            engine.load_adapter("a", folder)

@@ -47,7 +47,7 @@ class DecodeWorker:
     def add(self, job: DecodeJob) -> None:
         self._num_unfinished[job] = len(job.sequences)
         for sequence in job.sequences:
-            sequence.priority, sequence.owner = job.priority, job.owner
+            sequence.priority, sequence.client, sequence.owner = job.priority, job.client, job.owner
             self._job_of[sequence] = job
             self._scheduler.add(sequence)
 
@@ -62,6 +62,7 @@ class DecodeWorker:
         blocked: dict[DecodeSpan, Iterator[None]] = {}
 
         def is_ready(span: DecodeSpan) -> bool:
+            self._job_of[span.sequence].mark_started()
             if self._encoder_stage and (work := self._encoder_stage(span)):
                 blocked[span] = work
             return span not in blocked

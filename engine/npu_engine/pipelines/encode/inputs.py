@@ -1,6 +1,7 @@
 """Tokenizes an encoder's inputs, and refuses or cuts those that are too long."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count, takewhile
 
 from tokenizers import Encoding
 
@@ -12,6 +13,7 @@ MAX_INPUTS = 2048
 # WordPiece makes one unknown token of a word of 100 characters, and drops spaces.
 _CHARACTERS_PER_TOKEN = 128
 _AT_ONCE = 64
+_MARGIN = 2048  # Tokens. Up to so many too many, a refusal can say how many.
 
 
 class InputTokenizer:
@@ -56,8 +58,7 @@ class InputTokenizer:
                 self._context, "the query leaves no room for a document", "query"
             )
         must_fit = max_tokens is None or max_tokens > room
-        for index, bare in enumerate(self.encode_bare(texts, must_fit)):
-            text = texts[index][self._kept(self._context * _CHARACTERS_PER_TOKEN)]
+        for index, (text, bare) in enumerate(self._read(texts, must_fit)):
             kept = min(len(bare), max_tokens or len(bare))
             # A text's tokens may differ within the prompt, so only the whole can be counted.
             while (excess := len(ids := write(self._cut(text, bare, kept))) - self._context) > 0:
@@ -74,14 +75,28 @@ class InputTokenizer:
         return text[: encoding.offsets[tokens][0]]
 
     def encode_bare(self, texts: Sequence[str], must_fit: bool = True) -> Iterator[Encoding]:
+        return (bare for _, bare in self._read(texts, must_fit))
+
+    def _read(self, texts: Sequence[str], must_fit: bool) -> Iterator[tuple[str, Encoding]]:
         most = self._context * _CHARACTERS_PER_TOKEN
         for index, text in enumerate(texts):
             if must_fit and len(text) > most:
                 self._allow_cut(index, f"{len(text)} characters")
-        kept = self._kept(most)
         for first in range(0, len(texts), _AT_ONCE):
-            some = [check_text(text[kept], self._param) for text in texts[first : first + _AT_ONCE]]
-            yield from self._tokenizer.encode_bare(some)
+            numbered = enumerate(texts[first : first + _AT_ONCE], first)
+            some = [self._readable(index, text, must_fit) for index, text in numbered]
+            yield from zip(some, self._tokenizer.encode_bare(some), strict=True)
+
+    def _readable(self, index: int, text: str, must_fit: bool) -> str:
+        """As much as is worth tokenizing. What is left out lies far past the context."""
+        plenty = 2 * self._context + _MARGIN
+        text = check_text(text[self._kept(self._context * _CHARACTERS_PER_TOKEN)], self._param)
+        for characters in takewhile(lambda n: 2 * n < len(text), (plenty << n for n in count())):
+            if self._tokenizer.has_more_tokens(part := text[self._kept(characters)], plenty):
+                if must_fit:
+                    self._allow_cut(index, f"over {plenty} tokens")
+                return part
+        return text
 
     def fit_ids(self, index: int, ids: Sequence[int]) -> Sequence[int]:
         self._check_some(index, len(ids))
@@ -89,8 +104,8 @@ class InputTokenizer:
             self._allow_cut(index, f"{len(ids)} tokens")
         return ids[self._kept(self._context)]
 
-    def _kept(self, count: int) -> slice:
-        return slice(-count, None) if self._tokenizer.keeps_tail else slice(count)
+    def _kept(self, length: int) -> slice:
+        return slice(-length, None) if self._tokenizer.keeps_tail else slice(length)
 
     def _check_some(self, index: int, tokens: int) -> None:
         if tokens == 0:

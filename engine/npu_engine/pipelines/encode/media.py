@@ -31,6 +31,10 @@ class MediaItem(BatchItem):
     program: str
     values: Tensor
 
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
 
 class MediaEncoder(ServedModel):
     """It takes Pillow images, or the bytes of recordings, as its `medium` says."""

@@ -34,6 +34,7 @@ from npu_engine.text.tokenizer import Tokenizer
 MAX_STATE_VALUES = 1 << 24
 MAX_CANDIDATES = 100
 MAX_MASKS = 4096
+_VALUES_PER_LABEL = 12  # A token's label, with its text and place, takes the memory of so many.
 
 Result = TypeVar("Result")
 Texts = Sequence[str] | Sequence[Sequence[int]]
@@ -48,8 +49,14 @@ _SCORE_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 class EncoderJob(BatchJob[Any], ResultJob[list[Result]]):
     """Made by an `EncoderModel` or a `MediaEncoder`."""
 
-    def __init__(self, model: str, items: list[Any], finish: Callable[[int, Any], Result]) -> None:
-        super().__init__(model, items)
+    def __init__(
+        self,
+        model: str,
+        items: list[Any],
+        finish: Callable[[int, Any], Result],
+        result_values: int = 0,
+    ) -> None:
+        super().__init__(model, items, result_values)
         self._finish = finish
 
     def result(self) -> list[Result]:
@@ -127,9 +134,8 @@ class EncoderModel(TokenModel):
 
         reduce = np.copy if pooling.dense else None
         rows = self._rows(inputs, truncate, prompt)
-        return EncoderJob(
-            self.name, [TextItem(len(t), t, y, pick, reduce) for t, y in rows], finish
-        )
+        items = [TextItem(len(tokens), tokens, types, pick, reduce) for tokens, types in rows]
+        return EncoderJob(self.name, items, finish, len(items) * self.dimensions)
 
     def rerank(
         self,
@@ -203,7 +209,8 @@ class EncoderModel(TokenModel):
                 ]
             )
 
-        return EncoderJob(self.name, items, finish)
+        values = len(labels.names) if labels.head == SEQUENCE else _VALUES_PER_LABEL * count
+        return EncoderJob(self.name, items, finish, values * sum(map(len, spans)))
 
     def pool(
         self,
@@ -235,7 +242,7 @@ class EncoderModel(TokenModel):
                 np.stack(maps)[..., : item.length].swapaxes(1, 2) if maps else None,
             )
 
-        return EncoderJob(self.name, items, finish)
+        return EncoderJob(self.name, items, finish, values)
 
     def _require(self, ability: Ability) -> None:
         if ability not in self.abilities:

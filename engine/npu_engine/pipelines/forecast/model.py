@@ -20,6 +20,7 @@ from npu_engine.pipelines.served import ServedModel
 from npu_engine.runtime.job import ResultJob, non_finite_error
 
 MAX_SAMPLES, MAX_VALUES = 1000, 1_000_000
+_BYTES_PER_STEP = 1024  # Of a path: its value and its distribution's parameters, each an array.
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ class ForecastJob(DecodeJob, ResultJob[Prediction]):
         )
         self._paths = [PathPolicy(series, distribution, [seed % 2**64, n]) for n in range(samples)]
         self.sequences = [DecodeSequence([0], path, encoder_input=given) for path in self._paths]
+        self.nbytes = past.nbytes + samples * series.steps * _BYTES_PER_STEP
 
     def result(self) -> Prediction:
         def stacked(rows: list[list[Array]]) -> Array:

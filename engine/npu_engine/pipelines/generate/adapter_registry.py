@@ -2,11 +2,15 @@
 
 import logging
 import threading
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
-from npu_engine.errors import InvalidRequestError, UnknownModelError
+from npu_engine.device.ledger import Ledger
+from npu_engine.errors import InvalidRequestError, OutOfMemoryError, UnknownModelError
+from npu_engine.pipelines.decoding.adapters import Adapter
 from npu_engine.pipelines.generate.model import TextModel
 from npu_engine.pipelines.served import ServedModel
 from npu_engine.weights.peft_files import read_files, refusing
@@ -15,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 MAX_ADAPTERS = 1024
 MAX_NAME_LENGTH = 256
+_HOLDER = ""  # In the ledger, where no model has this name.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +34,8 @@ class AdapterFiles:
 class AdapterRegistry:
     """Callers keep a base loaded while they pass it in."""
 
-    def __init__(self, is_model: Callable[[str], bool]) -> None:
-        self._is_model = is_model
+    def __init__(self, is_model: Callable[[str], bool], ledger: Ledger) -> None:
+        self._is_model, self._ledger = is_model, ledger
         self._changing = threading.Lock()  # No file is read under it.
         # Replaced, never changed, so that any thread can read them. A request keeps its adapter.
         self.offered: Mapping[str, AdapterFiles] = {}
@@ -39,7 +44,7 @@ class AdapterRegistry:
     def load(
         self, name: str, source: str, bases: list[TextModel], within: Path | None, replace: bool
     ) -> None:
-        served = _fit(name, source, bases, within)
+        served = _fit(name, source, bases, within, self._ledger)
         with self._changing:
             self.check_name(name, replace)
             self.offered = {**self.offered, name: AdapterFiles(served.base_name, source, within)}
@@ -67,9 +72,8 @@ class AdapterRegistry:
             return served
         if (files := self.offered.get(name)) is None:
             raise UnknownModelError(f"No adapter is called {name!r:.200}.", "model")
-        served = _fit(
-            name, files.source, [base] if isinstance(base, TextModel) else [], files.within
-        )
+        bases = [base] if isinstance(base, TextModel) else []
+        served = _fit(name, files.source, bases, files.within, self._ledger)
         with self._changing:
             if self.offered.get(name) is files:
                 self.adapters = {**self.adapters, name: served}
@@ -100,7 +104,9 @@ class AdapterRegistry:
         raise InvalidRequestError(f"The adapter name {name!r:.200} {problem}.", "lora_name")
 
 
-def _fit(name: str, source: str, bases: list[TextModel], within: Path | None) -> TextModel:
+def _fit(
+    name: str, source: str, bases: list[TextModel], within: Path | None, ledger: Ledger
+) -> TextModel:
     """On the one base whose shapes fit. The base that its config names is often a local path."""
     with refusing(name):
         config, tensors = read_files(source, within)
@@ -116,4 +122,15 @@ def _fit(name: str, source: str, bases: list[TextModel], within: Path | None) ->
         if len(fitting) > 1:
             names = " and ".join(model.base_name for model in fitting)
             raise ValueError(f"it fits {names}; choose one with base_model_name")
+        _reserve(cast(Adapter, fitting[0].adapter), ledger)
     return fitting[0]
+
+
+def _reserve(adapter: Adapter, ledger: Ledger) -> None:
+    """Until the last request that uses it has ended, which may be after it is unloaded."""
+    nbytes = sum(a.nbytes + b.nbytes for _, a, b in adapter.layers.values())
+    try:
+        ledger.reserve(_HOLDER, nbytes, "its weights")
+    except OutOfMemoryError as error:
+        raise ValueError(str(error)) from error
+    weakref.finalize(adapter, ledger.reserve, _HOLDER, -nbytes, "")

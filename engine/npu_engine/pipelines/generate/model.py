@@ -12,14 +12,14 @@ from npu_engine.pipelines.generate.output import OutputProcessor
 from npu_engine.pipelines.generate.policy import GenerationPolicy
 from npu_engine.pipelines.generate.recommended import with_recommended
 from npu_engine.pipelines.generate.request import Request
-from npu_engine.pipelines.served import TokenModel, check_text
+from npu_engine.pipelines.served import TokenModel
 from npu_engine.text.chat.conversation import Conversation
 from npu_engine.text.chat.parts import ImagePart, without_images
 from npu_engine.text.chat.template import ChatTemplate
 from npu_engine.text.chat.tools import ToolUse
 from npu_engine.text.grammars.compiler import GrammarCompiler
 from npu_engine.text.grammars.matcher import GrammarMatcher
-from npu_engine.text.tokenizer import MARK, Message, Tokenizer
+from npu_engine.text.tokenizer import Message, Tokenizer
 
 
 class TextModel(TokenModel):
@@ -81,8 +81,7 @@ class TextModel(TokenModel):
         return list(map(self._template.controls.escape_message, messages))
 
     def _encode_rendered(self, text: str) -> list[int]:
-        self._check_length(len(text) - text.count(MARK) * len(MARK), "messages")
-        return self._template.controls.encode(check_text(text, "messages"))
+        return self._template.controls.encode(self._check_length(text, "messages"))
 
     def request(
         self, prompt: Sequence[int] | Conversation, params: SamplingParams, choice: int = 0

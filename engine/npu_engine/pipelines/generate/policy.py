@@ -14,7 +14,7 @@ from npu_engine.pipelines.generate.adjustments import Adjustments, needs_adjustm
 from npu_engine.pipelines.generate.output import OutputProcessor
 from npu_engine.pipelines.results import FinishReason, TokenLogprob
 from npu_engine.scheduling.drafts import NgramDrafter
-from npu_engine.text.grammars.matcher import GrammarMatcher
+from npu_engine.text.grammars.matcher import GrammarMatcher, TimeBudget
 
 
 class GenerationPolicy(SamplingPolicy):
@@ -41,7 +41,7 @@ class GenerationPolicy(SamplingPolicy):
         digest = hashlib.sha256(f"{seed}/{choice}".encode()).digest()
         self.seed = int.from_bytes(digest[:8], "little", signed=True)
         self._prompt, self._stop_tokens, self._vocab_size = prompt, stop_tokens, vocab_size
-        self._shared_matcher = matcher
+        self._shared_matcher, self.grammar_time = matcher, TimeBudget()
         self._drafter = NgramDrafter()
         self._tokens_left = max_tokens
 
@@ -92,4 +92,5 @@ class GenerationPolicy(SamplingPolicy):
     @cached_property
     def _matcher(self) -> GrammarMatcher | None:
         """Copied when first needed, for the same reason."""
-        return self._shared_matcher and self._shared_matcher.copy(self.params.ignore_eos)
+        shared = self._shared_matcher
+        return shared and shared.copy(self.params.ignore_eos, self.grammar_time)

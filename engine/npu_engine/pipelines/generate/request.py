@@ -1,8 +1,13 @@
 """One answer in the making: a sequence for the scheduler, its policy, and its output processor."""
 
+from collections.abc import Iterable
+
 from npu_engine.pipelines.decoding.sequence import DecodeJob, DecodeSequence
 from npu_engine.pipelines.generate.policy import GenerationPolicy
-from npu_engine.pipelines.results import Completion
+from npu_engine.pipelines.results import BYTES_PER_LOGPROB, Completion
+from npu_engine.text.grammars.matcher import TimeBudget
+
+_LEAST_BYTES, _BYTES_PER_TOKEN = 4096, 32
 
 
 class Request(DecodeJob):
@@ -18,6 +23,10 @@ class Request(DecodeJob):
         self.prompt_logprobs = self._policy.prompt_logprobs
         self.tokens = sequence.tokens  # The decoder's: its prompt, and then the answer so far.
         self.answer_start = len(sequence.tokens)
+        scored = len(self.unscored_prompt) * ((self.params.prompt_logprobs or 0) + 1)
+        self.nbytes = (
+            _LEAST_BYTES + _BYTES_PER_TOKEN * self.prompt_tokens + BYTES_PER_LOGPROB * scored
+        )
 
     @property
     def generated(self) -> int:
@@ -47,3 +56,10 @@ class Request(DecodeJob):
 
     def take_part(self, is_last: bool) -> Completion:
         return self._output.take_part()
+
+
+def share_grammar_time(requests: Iterable[Request]) -> None:
+    """For those that are submitted together, or `n` would multiply what a slow grammar takes."""
+    budget = TimeBudget()
+    for request in requests:
+        request._policy.grammar_time = budget

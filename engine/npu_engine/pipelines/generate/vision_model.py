@@ -36,6 +36,8 @@ class VisionModel(TextModel):
             return request
         # With the salt, or one user's timing would tell which images another had sent.
         tiles = [replace(t, key=f"{t.key}{params.cache_salt!a}") for t in prompt.tiles]
+        if not choice:  # The other choices share them.
+            request.nbytes += sum(x.nbytes for each in tiles for x in each.tile.inputs.values())
         (sequence,) = request.sequences
         sequence.images = PromptImages(tiles)
         sequence.cache_keys_from = {each.span.start: each.key for each in tiles}

@@ -9,13 +9,11 @@ from llguidance import LLMatcher
 
 from npu_engine.errors import InvalidRequestError, summarize
 
-# The CPU time that one grammar's masks may take from the thread that all requests share.
+# The CPU time that one request's masks may take from the thread that all requests share.
 _SECONDS_SAVED, _SECONDS_A_TOKEN = 1.0, 0.005
 
 
-class _TimeBudget:
-    """All answers in a grammar share one, or `n` would multiply it."""
-
+class TimeBudget:
     def __init__(self) -> None:
         self._seconds = _SECONDS_SAVED
 
@@ -31,14 +29,15 @@ class GrammarMatcher:
     def __init__(self, matcher: LLMatcher, not_ends: np.ndarray, param: str) -> None:
         self._matcher, self._not_ends, self._param = matcher, not_ends, param
         self._ignore_eos = False
-        self._budget, self._too_slow = _TimeBudget(), False
+        self._budget, self._too_slow = TimeBudget(), False
         # A bit a token: for the next token, and then for the one after each of the draft's.
         self._masks = [self._mask()]
         self._rewinds = _rewinds(matcher.deep_copy(), self._masks[0])
 
-    def copy(self, ignore_eos: bool) -> Self:
+    def copy(self, ignore_eos: bool, budget: TimeBudget) -> Self:
         copied = copy.copy(self)
         copied._matcher, copied._ignore_eos = self._matcher.deep_copy(), ignore_eos
+        copied._budget = budget
         return copied
 
     def allowed(self, ahead: int, preferred: np.ndarray | None) -> np.ndarray:

@@ -1,19 +1,22 @@
 """Runs a route once its model is loaded, and keeps the model loaded until the reply has ended."""
 
 from collections.abc import Awaitable, Callable
-from functools import wraps
+from contextlib import AsyncExitStack
+from functools import partial, wraps
 from typing import Any
 
 from fastapi import Response
-from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
 from npu_engine import Ability
-from npu_server.api.bridge import Bridge
+from npu_server.api.bridge import Bridge, until_deadline
 from npu_server.api.openai.schemas.queued import ModelBody
+from npu_server.http.admission import LARGE_BYTES, current_claim
 from npu_server.http.sending import CancellableResponse, json_response
 
 Route = Callable[[Any, Bridge], Any]
+
+_COST_OF_FILES = 32 << 20  # As bytes of a body. The smallest image is scaled up to so much.
 
 
 def with_model(ability: Ability | None) -> Callable[[Route], Callable[..., Awaitable[Response]]]:
@@ -39,9 +42,32 @@ class _LeasedReply(CancellableResponse):
         self._queueing = body.queueing(bridge.limits)
 
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
-        bridge, body = self._bridge, self._body
-        async with bridge.leasing(body.model, self._ability, self._queueing) as body.model:
-            reply = await run_in_threadpool(self._route, body, bridge)
+        bridge, body, queueing = self._bridge, self._body, self._queueing
+        async with AsyncExitStack() as held:
+            lease = bridge.leasing(body.model, self._ability, queueing)
+            body.model = await held.enter_async_context(lease)
+            if self._ability:
+                bridge.engine.check_room(body.model, client=current_claim.get().client)
+            if has_files := await self._has_files():
+                await held.enter_async_context(bridge.turn_for_files(body.model, queueing))
+            reply = await self._prepare(has_files)
             if isinstance(reply, CancellableResponse):
                 return await reply.respond(scope, receive, send)
         return await (await json_response(lambda: reply))(scope, receive, send)
+
+    async def _has_files(self) -> bool:
+        claim, body = current_claim.get(), self._body
+        is_large = claim.nbytes > LARGE_BYTES
+        return await claim.run(lambda: body.has_files) if is_large else body.has_files
+
+    async def _prepare(self, has_files: bool) -> Any:
+        """Runs the route. What may be slow waits among its own kind, and not past its deadline."""
+        claim, body = current_claim.get(), self._body
+        work = partial(self._route, body, self._bridge)
+        cost = claim.nbytes * body.choices_per_prompt + has_files * _COST_OF_FILES
+        if cost <= LARGE_BYTES and not body.may_need_grammar:
+            return await claim.run(work, cost)
+        async with until_deadline(self._queueing):
+            if cost > LARGE_BYTES:
+                return await claim.run(work, cost)
+            return await claim.admission.grammar_lane.run(work, (claim.arrival,))

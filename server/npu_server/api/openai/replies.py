@@ -4,16 +4,17 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from pydantic_core import to_json
-from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
 from npu_engine import Completion, InvalidRequestError, Job, Request, TextModel
 from npu_server.api.bridge import Bridge, Parts, QueueOptions
 from npu_server.api.openai.schemas.common import Envelope, Usage
 from npu_server.api.openai.schemas.generation import GenerationBody
+from npu_server.http.admission import current_claim
 from npu_server.http.sending import (
     DONE,
     CancellableResponse,
@@ -93,19 +94,22 @@ class Reply(CancellableResponse):
                     self._events(parts), send, last=answer.stream_end, on_error=answer.frame_error
                 )
             choices: list[list[Completion]] = [[] for _ in answer.requests]
+            claim, held = current_claim.get(), 0
             async for index, part in parts:
                 choices[index].append(part)
+                held += part.nbytes
+                claim.hold("answer", held, force=True)  # It is newer requests that are refused.
         response = await json_response(lambda: answer.whole(list(map(Completion.join, choices))))
         return await response(scope, receive, send)
 
     async def _events(self, parts: Parts) -> AsyncGenerator[bytes, None]:
-        answer = self._answer
+        answer, claim = self._answer, current_claim.get()
         for chunk in answer.first_chunks():
             yield answer.frame(chunk)
         async for index, part in parts:
             frames = map(answer.frame, answer.chunks(index, part))
             # A prompt's logprobs take too long to render while other streams wait.
-            for frame in await run_in_threadpool(list, frames) if part.prompt_logprobs else frames:
+            for frame in await claim.run(partial(list, frames)) if part.prompt_logprobs else frames:
                 yield frame
         for chunk in answer.last_chunks():
             yield answer.frame(chunk)

@@ -8,6 +8,8 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+CLIENT = "npuserve.client"  # In a request's scope: which of the keys it gave, by its index.
+
 
 class RequireKey:
     def __init__(self, app: ASGIApp, keys: Iterable[str], open_paths: Collection[str]) -> None:
@@ -18,10 +20,11 @@ class RequireKey:
         if scope["type"] != "lifespan" and scope["path"] not in self._open_paths:
             scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
             given = _digest(key.strip())
-            matches = sum(hmac.compare_digest(given, each) for each in self._digests)
-            if scheme.lower() != "bearer" or not matches:
+            matches = [hmac.compare_digest(given, each) for each in self._digests]
+            if scheme.lower() != "bearer" or not any(matches):
                 refusal = "The API key is missing or wrong; send it as `Authorization: Bearer KEY`."
                 raise HTTPException(401, refusal, {"www-authenticate": "Bearer"})
+            scope[CLIENT] = matches.index(True)
         await self._app(scope, receive, send)
 
 

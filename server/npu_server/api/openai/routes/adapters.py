@@ -8,11 +8,14 @@ from pydantic import Field
 
 from npu_server.api.bridge import BridgeDependency
 from npu_server.api.openai.schemas.common import Body
+from npu_server.http.json_bodies import JsonRoute
 
 LOAD_PATH, UNLOAD_PATH = "/v1/load_lora_adapter", "/v1/unload_lora_adapter"
 
 router = APIRouter(
-    default_response_class=Response, responses={200: {"content": {"text/plain": {}}}}
+    route_class=JsonRoute,
+    default_response_class=Response,
+    responses={200: {"content": {"text/plain": {}}}},
 )
 
 

@@ -8,11 +8,10 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, File, Response
 from pydantic_core import to_json
-from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
 from npu_engine import Completion, InvalidRequestError, Segment, Transcript, TranscriptionParams
-from npu_server.api.bridge import Bridge, BridgeWithRoom, Parts
+from npu_server.api.bridge import Bridge, BridgeDependency, Parts
 from npu_server.api.openai import subtitles
 from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.schemas.audio import (
@@ -21,6 +20,7 @@ from npu_server.api.openai.schemas.audio import (
     TimedSegment,
     TranscriptionReply,
 )
+from npu_server.http.admission import current_claim
 from npu_server.http.sending import CancellableResponse, event, send_events
 
 router = APIRouter(prefix="/v1/audio", responses=AUDIO_REPLIES)
@@ -30,7 +30,7 @@ Upload = Annotated[AudioForm, File()]
 
 @router.post("/transcriptions", response_model=TranscriptionReply)
 @with_model("transcribe")
-def create_transcription(form: Upload, bridge: BridgeWithRoom) -> Response:
+def create_transcription(form: Upload, bridge: BridgeDependency) -> Response:
     """A recording's text, in its own language."""
     if form.to_language:
         message = "A transcription keeps the spoken language; use /v1/audio/translations."
@@ -40,7 +40,7 @@ def create_transcription(form: Upload, bridge: BridgeWithRoom) -> Response:
 
 @router.post("/translations", response_model=TranscriptionReply)
 @with_model("transcribe")
-def create_translation(form: Upload, bridge: BridgeWithRoom) -> Response:
+def create_translation(form: Upload, bridge: BridgeDependency) -> Response:
     """A recording's text, in English."""
     return AudioReply(bridge, form, translate=True)
 
@@ -72,7 +72,7 @@ class AudioReply(CancellableResponse):
                     pass
         finally:
             await asyncio.to_thread(self._job.wait_until_stopped)  # It may still read the upload.
-        response = await run_in_threadpool(self._whole, self._finish())
+        response = await current_claim.get().run(lambda: self._whole(self._finish()))
         return await response(scope, receive, send)
 
     def _finish(self) -> Transcript:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fastapi import APIRouter
 
 from npu_engine import Completion, InvalidRequestError, Request, TextModel, TokenLogprob
-from npu_server.api.bridge import BridgeWithRoom
+from npu_server.api.bridge import BridgeDependency
 from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.output_items import new_id
 from npu_server.api.openai.replies import Answer, Reply
@@ -26,14 +26,15 @@ from npu_server.api.openai.schemas.chat import (
 )
 from npu_server.api.openai.schemas.common import EVENT_STREAM, Usage, reportable
 from npu_server.http.errors import naming
+from npu_server.http.json_bodies import JsonRoute
 from npu_server.settings import Limits
 
-router = APIRouter()
+router = APIRouter(route_class=JsonRoute)
 
 
 @router.post("/v1/chat/completions", response_model=ChatReply, responses=EVENT_STREAM)
 @with_model("generate")
-def create_chat_completion(body: ChatBody, bridge: BridgeWithRoom) -> Reply:
+def create_chat_completion(body: ChatBody, bridge: BridgeDependency) -> Reply:
     """Answer a conversation."""
     queueing = body.queueing(bridge.limits)
     with naming({"prompt": "messages", **body.field_names}):

@@ -15,17 +15,18 @@ from npu_engine import (
     MediaEncoder,
     TokenLabel,
 )
-from npu_server.api.bridge import BridgeWithRoom
-from npu_server.api.media import Media
+from npu_server.api.bridge import BridgeDependency
+from npu_server.api.media import Media, names_files
 from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.replies import JobReply
 from npu_server.api.openai.schemas.common import Strings, expecting
 from npu_server.api.openai.schemas.encoders import EncoderBody, ListFields, list_fields
 from npu_server.api.openai.schemas.queued import Count, count_of
 from npu_server.http.errors import naming
+from npu_server.http.json_bodies import JsonRoute
 from npu_server.settings import Limits
 
-router = APIRouter()
+router = APIRouter(route_class=JsonRoute)
 
 
 class ClassifyBody(EncoderBody):
@@ -36,6 +37,10 @@ class ClassifyBody(EncoderBody):
 
     input: Annotated[str | Strings, expecting("a string or a list of strings")]
     top_k: int | None = Field(None, description="Candidates for each masked token; 5 by default.")
+
+    @property
+    def has_files(self) -> bool:
+        return names_files(self.input)
 
     def counts(self, limits: Limits) -> Iterator[Count]:
         yield "input", count_of(self.input), limits.max_inputs
@@ -56,7 +61,7 @@ class ClassifyReply(ListFields):
 
 @router.post("/classify", response_model=ClassifyReply)
 @with_model("classify")
-def classify(body: ClassifyBody, bridge: BridgeWithRoom) -> JobReply:
+def classify(body: ClassifyBody, bridge: BridgeDependency) -> JobReply:
     """Labels for each text, its tokens, or the image or sound at a URL; or tokens for masks."""
     queueing = body.queueing(bridge.limits)
     texts = [body.input] if isinstance(body.input, str) else body.input

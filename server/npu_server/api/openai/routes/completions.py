@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fastapi import APIRouter
 
 from npu_engine import Completion, InvalidRequestError, Request, TextModel, TokenLogprob
-from npu_server.api.bridge import BridgeWithRoom
+from npu_server.api.bridge import BridgeDependency
 from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.replies import Answer, Reply
 from npu_server.api.openai.schemas.common import EVENT_STREAM, Usage, reportable
@@ -20,13 +20,14 @@ from npu_server.api.openai.schemas.completions import (
 )
 from npu_server.api.openai.schemas.generation import MAX_CHOICES
 from npu_server.http.errors import naming
+from npu_server.http.json_bodies import JsonRoute
 
-router = APIRouter()
+router = APIRouter(route_class=JsonRoute)
 
 
 @router.post("/v1/completions", response_model=CompletionReply, responses=EVENT_STREAM)
 @with_model("generate")
-def create_completion(body: CompletionBody, bridge: BridgeWithRoom) -> Reply:
+def create_completion(body: CompletionBody, bridge: BridgeDependency) -> Reply:
     """Continue one or more prompts."""
     queueing = body.queueing(bridge.limits)
     with naming(body.field_names):

@@ -7,13 +7,14 @@ from fastapi import APIRouter
 from typing_extensions import TypedDict
 
 from npu_engine import EncoderJob, InvalidRequestError, MediaEncoder, TokenStates
-from npu_server.api.bridge import BridgeWithRoom
-from npu_server.api.media import Media, is_data_url
+from npu_server.api.bridge import BridgeDependency
+from npu_server.api.media import Media, is_data_url, names_files
 from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.replies import JobReply
 from npu_server.api.openai.schemas.encoders import ListFields, VectorBody, list_fields
+from npu_server.http.json_bodies import JsonRoute
 
-router = APIRouter()
+router = APIRouter(route_class=JsonRoute)
 
 Matrix = list[list[float]]
 
@@ -21,6 +22,10 @@ Matrix = list[list[float]]
 class EmbeddingBody(VectorBody):
     dimensions: int | None = None
     prompt_name: str | None = None
+
+    @property
+    def has_files(self) -> bool:
+        return names_files(self.input)
 
 
 class Embedding(TypedDict):
@@ -60,7 +65,7 @@ class PoolingReply(ListFields):
 
 @router.post("/v1/embeddings", response_model=EmbeddingReply)
 @with_model("embed")
-def create_embedding(body: EmbeddingBody, bridge: BridgeWithRoom) -> JobReply:
+def create_embedding(body: EmbeddingBody, bridge: BridgeDependency) -> JobReply:
     """A vector for each input."""
     queueing = body.queueing(bridge.limits)
     model = bridge.engine.any_model(body.model, "embed")
@@ -86,7 +91,7 @@ def create_embedding(body: EmbeddingBody, bridge: BridgeWithRoom) -> JobReply:
 
 @router.post("/pooling", response_model=PoolingReply)
 @with_model("pool")
-def create_pooling(body: PoolingBody, bridge: BridgeWithRoom) -> JobReply:
+def create_pooling(body: PoolingBody, bridge: BridgeDependency) -> JobReply:
     """A vector for each token of each input."""
     queueing = body.queueing(bridge.limits)
     job = bridge.engine.encoder(body.model, "pool").pool(

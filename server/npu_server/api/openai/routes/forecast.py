@@ -3,19 +3,20 @@
 import time
 import uuid
 from dataclasses import fields
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from fastapi import APIRouter
 from pydantic import Field
 
 from npu_engine import InvalidRequestError, Series
-from npu_server.api.bridge import BridgeWithRoom
+from npu_server.api.bridge import BridgeDependency
 from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.replies import JobReply
 from npu_server.api.openai.schemas.common import Envelope, expecting
 from npu_server.api.openai.schemas.queued import QueuedBody
+from npu_server.http.json_bodies import JsonRoute
 
-router = APIRouter()
+router = APIRouter(route_class=JsonRoute)
 
 Row = Annotated[list[float | None], Field(fail_fast=True)]
 Table = Annotated[list[Row], Field(fail_fast=True)]
@@ -47,7 +48,7 @@ class ForecastReply(Envelope):
 
 @router.post("/v1/forecast", response_model=ForecastReply)
 @with_model("forecast")
-def create_forecast(body: ForecastBody, bridge: BridgeWithRoom) -> JobReply:
+def create_forecast(body: ForecastBody, bridge: BridgeDependency) -> JobReply:
     """How a time series continues: its mean, quantiles and any sample paths."""
     queueing, model = body.queueing(bridge.limits), bridge.engine.forecaster(body.model)
     series = Series(**{field.name: getattr(body, field.name) for field in fields(Series)})
@@ -67,7 +68,7 @@ def create_forecast(body: ForecastBody, bridge: BridgeWithRoom) -> JobReply:
             "created": int(time.time()),
             "model": model.name,
             "object": "forecast",
-            "samples": prediction.samples.tolist(),
+            "samples": cast(list[Path], prediction.samples),
             "mean": prediction.mean().tolist(),
             "quantiles": {str(q): prediction.quantile(q).tolist() for q in shares},
         }

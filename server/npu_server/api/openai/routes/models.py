@@ -12,11 +12,12 @@ from typing_extensions import TypedDict
 from npu_engine import ModelStatus
 from npu_server.api.bridge import BridgeDependency, until_deadline
 from npu_server.api.openai.schemas.queued import ModelBody
+from npu_server.http.json_bodies import JsonRoute
 from npu_server.http.sending import CancellableResponse
 
 LOAD_PATH, UNLOAD_PATH = "/models/load", "/models/unload"
 
-router = APIRouter()
+router = APIRouter(route_class=JsonRoute)
 
 _STARTED = int(time.time())
 

@@ -7,15 +7,16 @@ from fastapi import APIRouter
 from pydantic import Field, StrictBool
 from typing_extensions import TypedDict
 
-from npu_server.api.bridge import Bridge, BridgeWithRoom
+from npu_server.api.bridge import Bridge, BridgeDependency
 from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.replies import JobReply
 from npu_server.api.openai.schemas.common import expecting
 from npu_server.api.openai.schemas.encoders import EncoderBody, ListFields, list_fields
 from npu_server.api.openai.schemas.queued import Count, count_of
+from npu_server.http.json_bodies import JsonRoute
 from npu_server.settings import Limits
 
-router = APIRouter()
+router = APIRouter(route_class=JsonRoute)
 
 _COHERE_MAX_TOKENS_PER_DOC = 4096
 
@@ -62,7 +63,7 @@ class RerankReply(ListFields):
 @router.post("/rerank", response_model=RerankReply, name="rerank")
 @router.post("/v1/rerank", response_model=RerankReply, name="rerank_v1")
 @with_model("rerank")
-def rerank(body: RerankBody, bridge: BridgeWithRoom) -> JobReply:
+def rerank(body: RerankBody, bridge: BridgeDependency) -> JobReply:
     """Documents in order of their relevance to a query."""
     return _rerank(body, bridge)
 
@@ -94,7 +95,7 @@ def _rerank(body: RerankBody, bridge: Bridge) -> JobReply:
 
 @router.post("/v2/rerank", response_model=RerankReply)
 @with_model("rerank")
-def rerank_v2(body: RerankBody, bridge: BridgeWithRoom) -> JobReply:
+def rerank_v2(body: RerankBody, bridge: BridgeDependency) -> JobReply:
     """With Cohere's defaults: scores lie in 0 to 1, and long documents are cut."""
     body.raw_scores, body.truncate = bool(body.raw_scores), body.truncate is not False
     if body.truncate and body.max_tokens_per_doc is None:

@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from pydantic_core import PydanticSerializationError, to_json
 
 from npu_engine import Completion, InvalidRequestError, Piece, TextModel
-from npu_server.api.bridge import BridgeWithRoom
+from npu_server.api.bridge import BridgeDependency
 from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.output_items import OutputItems, new_id
 from npu_server.api.openai.replies import Answer, Json, Reply
@@ -22,14 +22,15 @@ from npu_server.api.openai.schemas.responses import (
     Status,
 )
 from npu_server.http.errors import describe, naming
+from npu_server.http.json_bodies import JsonRoute
 from npu_server.settings import Limits
 
-router = APIRouter()
+router = APIRouter(route_class=JsonRoute)
 
 
 @router.post("/v1/responses", response_model=ResponseReply, responses=EVENT_STREAM)
 @with_model("generate")
-def create_response(body: ResponsesBody, bridge: BridgeWithRoom) -> Reply:
+def create_response(body: ResponsesBody, bridge: BridgeDependency) -> Reply:
     """Answer a conversation of items."""
     queueing = body.queueing(bridge.limits)
     with naming(FIELD_NAMES):

@@ -9,11 +9,17 @@ from typing_extensions import TypedDict
 from npu_engine import InvalidRequestError
 from npu_server.api.bridge import BridgeDependency
 from npu_server.api.openai.leasing import with_model
-from npu_server.api.openai.schemas.chat import UNSUPPORTED_IN_TEMPLATES, Messages, TemplateFields
+from npu_server.api.openai.schemas.chat import (
+    UNSUPPORTED_IN_TEMPLATES,
+    Messages,
+    TemplateFields,
+    has_images,
+)
 from npu_server.api.openai.schemas.common import TokenIds
 from npu_server.api.openai.schemas.queued import ModelBody
+from npu_server.http.json_bodies import JsonRoute
 
-router = APIRouter()
+router = APIRouter(route_class=JsonRoute)
 
 
 class TokenizeBody(TemplateFields, ModelBody):
@@ -23,6 +29,10 @@ class TokenizeBody(TemplateFields, ModelBody):
     messages: Messages | None = None
     add_special_tokens: bool | None = None
     return_token_strs: bool | None = None
+
+    @property
+    def has_files(self) -> bool:
+        return any(has_images(each.content) for each in self.messages or ())
 
 
 class TokenizeReply(TypedDict):

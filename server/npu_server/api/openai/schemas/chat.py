@@ -59,6 +59,10 @@ class ContentPart(Body):
         return text
 
 
+def has_images(content: object) -> bool:
+    return isinstance(content, list) and any(part.is_image for part in content)
+
+
 class Message(Body):
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "audio": (),
@@ -167,6 +171,14 @@ class ChatBody(GenerationBody, TemplateFields):
     max_completion_tokens: int | None = Field(None, ge=0)
     logprobs: bool | None = None
     top_logprobs: int | None = Field(None, ge=0, le=20)
+
+    @property
+    def has_files(self) -> bool:
+        return any(has_images(each.content) for each in self.messages)
+
+    @property
+    def may_need_grammar(self) -> bool:
+        return bool(self.tools) or super().may_need_grammar
 
 
 class TopLogprob(TypedDict):

@@ -63,7 +63,7 @@ class VectorBody(EncoderBody):
     def encode(self, values: NDArray[Any]) -> Any:
         if self.encoding_format == "base64":
             return base64.b64encode(values.astype("<f4").tobytes()).decode()
-        return values.tolist()
+        return values  # It becomes lists as it is rendered.
 
 
 class InputUsage(TypedDict):

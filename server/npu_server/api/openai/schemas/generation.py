@@ -103,6 +103,15 @@ class GenerationBody(SamplingBody, FormatFields):
         return self.n or 1
 
     @property
+    def may_need_grammar(self) -> bool:
+        return bool(
+            self.structured_outputs
+            or self.grammar
+            or self.response_format
+            or self.json_schema is not None
+        )
+
+    @property
     def wants_usage(self) -> bool:
         return bool(self.stream_options and self.stream_options.include_usage)
 

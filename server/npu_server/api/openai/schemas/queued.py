@@ -1,13 +1,13 @@
 """What every request that waits for the engine may ask, and the limits that it is held to."""
 
-import time
 from collections.abc import Iterator, Sequence
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field
 
 from npu_engine import InvalidRequestError
 from npu_server.api.bridge import QueueOptions
 from npu_server.api.openai.schemas.common import Body
+from npu_server.http.admission import current_claim
 from npu_server.settings import Limits
 
 # A field, how many it holds or asks for, and the most that it may.
@@ -18,10 +18,22 @@ class ModelBody(Body):
     """Of a request that may have to wait for its model to be loaded."""
 
     model: str | None = None
-    _arrival: float = PrivateAttr(default_factory=time.monotonic)
 
     def queueing(self, limits: Limits) -> QueueOptions:
-        return QueueOptions(self._arrival, 0, limits.request_timeout)
+        return QueueOptions(current_claim.get().arrival, 0, limits.request_timeout)
+
+    @property
+    def has_files(self) -> bool:
+        """Images or sounds, which take far more to prepare than their bytes suggest."""
+        return False
+
+    @property
+    def may_need_grammar(self) -> bool:
+        return False
+
+    @property
+    def choices_per_prompt(self) -> int:
+        return 1
 
 
 class QueuedBody(ModelBody):
@@ -34,7 +46,7 @@ class QueuedBody(ModelBody):
             if count > limit:
                 raise InvalidRequestError(f"{name} takes at most {limit}, not {count}.", name)
         seconds = min(limits.request_timeout, self.deadline_seconds or limits.request_timeout)
-        return QueueOptions(self._arrival, self.priority or 0, seconds)
+        return QueueOptions(current_claim.get().arrival, self.priority or 0, seconds)
 
     def counts(self, limits: Limits) -> Iterator[Count]:
         yield from ()

@@ -8,7 +8,13 @@ from pydantic import Discriminator, Field, Tag, model_validator
 from typing_extensions import TypedDict
 
 from npu_engine import InvalidRequestError
-from npu_server.api.openai.schemas.chat import MAX_MESSAGES, ChatBody, ContentPart, Message
+from npu_server.api.openai.schemas.chat import (
+    MAX_MESSAGES,
+    ChatBody,
+    ContentPart,
+    Message,
+    has_images,
+)
 from npu_server.api.openai.schemas.common import Body, JsonObject, Strings, expecting
 from npu_server.api.openai.schemas.formats import GrammarFields, NamedSchema, ResponseFormat
 from npu_server.api.openai.schemas.generation import (
@@ -156,6 +162,24 @@ class ResponsesBody(SamplingBody, GrammarFields):
         if "message.output_text.logprobs" in (self.include or ()):
             raise InvalidRequestError("Logprobs are given by /v1/chat/completions.", "include")
         return self
+
+    @property
+    def has_files(self) -> bool:
+        return any(
+            has_images(getattr(item, name, None))
+            for item in self.input
+            for name in ("content", "output")
+        )
+
+    @property
+    def may_need_grammar(self) -> bool:
+        return bool(
+            self.tools
+            or self.text
+            or self.structured_outputs
+            or self.grammar
+            or self.json_schema is not None
+        )
 
     def as_chat(self) -> ChatBody:
         alike = (
