@@ -1,38 +1,47 @@
-"""Chat, audio and embeddings at three times capacity, with disconnects, bad requests and reloads.
+"""Chat, audio and embeddings at three times capacity, beside a client who abuses every limit.
 
-python benchmarks/soak.py [--minutes 10]
-It exits with 1 unless every answer equals its quiet run, the gauges end at zero and memory is flat.
+python benchmarks/soak.py [--minutes 30] [--launcher "systemd-run --user --scope -p MemoryMax=6G"]
+
+It exits with 1 unless every answer equals its quiet run, a bystander is served promptly, the gauges
+end at zero, and memory is flat and within what `npuserve plan` states.
 """
 
 import argparse
 import asyncio
 import json
 import random
+import resource
+import shlex
+import subprocess
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from statistics import mean, quantiles
+from statistics import linear_regression, median, quantiles
 
 import httpx
 import psutil
+from abuse import Abuser, health_seconds, stream_gaps
 from harness import NPUSERVE, running
 from peft import LoraConfig, get_peft_model
 from prometheus_client.parser import text_string_to_metric_families
 from transformers import AutoModelForCausalLM
 
-CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MODELS = f"{CHAT} openai/whisper-base sentence-transformers/all-MiniLM-L6-v2"
+CHAT, VISION = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"
+MODELS = f"{CHAT} openai/whisper-base sentence-transformers/all-MiniLM-L6-v2 {VISION}"
+CROWD, BYSTANDER = "crowd", "bystander"  # API keys. The abuser has the crowd's.
 # A small pool, so that it fills before memory is first measured, and requests are preempted.
-FLAGS = "--max-queued-requests 32 --num-kv-blocks 48 --max-model-len 1024"
+FLAGS = "--max-queued-requests 32 --num-kv-blocks 48 --max-model-len 1536"
 CLIPS = sorted((Path(__file__).parents[1] / "tests/support/clips").glob("*.opus"))
-GAUGES = ("num_requests_running", "num_requests_waiting", "kv_cache_usage_perc")
+GAUGES = ("num_requests_running", "num_requests_waiting", "kv_cache_usage_perc", "request_memory_bytes")
 TOPICS = ["rivers", "bread", "the moon", "chess", "volcanoes", "violins"]
 SCHEMA = {"type": "array", "items": {"type": "string", "maxLength": 20}, "maxItems": 3}
-OVERLOAD, MEMORY_TOLERANCE, CLIENTS = 3, 0.05, 24
+OVERLOAD, CLIENTS = 3, 24
+MOST_EXTRA_GAP, MOST_HEALTH_SECONDS, MOST_MIB_A_MINUTE = 0.25, 0.1, 0.5
 
 Ask = Callable[[], Awaitable[object]]
 
@@ -40,7 +49,8 @@ Ask = Callable[[], Awaitable[object]]
 class Client:
     def __init__(self, url: str) -> None:
         unlimited = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-        self.http = httpx.AsyncClient(base_url=url, timeout=600, limits=unlimited)
+        key = {"authorization": f"Bearer {CROWD}"}
+        self.http = httpx.AsyncClient(base_url=url, headers=key, timeout=600, limits=unlimited)
 
     async def chat(self, number: int, model: str, stream: bool, **fields: object) -> str:
         words = f"Tell me about {TOPICS[number % len(TOPICS)]}. " * (1 + 3 * number)
@@ -152,44 +162,83 @@ class Soak:
         self.outcomes[kind, outcome] += 1
 
 
-async def check(url: str, pid: int, minutes: int) -> bool:
-    client = Client(url)
-    soak = Soak(client)
-    await soak.run_quietly()
-    capacity = await soak.capacity(60)
-    print(f"capacity: {capacity:.2f} requests/s; sending {OVERLOAD * capacity:.2f}", flush=True)
+def abuse(url: str, seconds: float) -> Counter[tuple[str, str]]:
+    return Abuser(url, CROWD, VISION).run(seconds)
 
-    load = asyncio.create_task(soak.overload(OVERLOAD * capacity, 60 * minutes))
-    megabytes = []
+
+async def watch_memory(pid: int, minutes: int) -> list[float]:
+    """Each minute's least resident MiB, which is what requests have not given back."""
+    least = []
     for minute in range(1, minutes + 1):
         samples = []
         for _ in range(60):
             await asyncio.sleep(1)
-            samples.append(psutil.Process(pid).memory_info().rss / 1e6)
-        megabytes.append(mean(samples))
-        print(f"minute {minute}: {megabytes[-1]:.0f} MB", flush=True)
-    await load
+            samples.append(psutil.Process(pid).memory_info().rss / 2**20)
+        least.append(min(samples))
+        print(f"minute {minute}: {min(samples):.0f} to {max(samples):.0f} MiB", flush=True)
+    return least
+
+
+def peak_mib(pid: int) -> float:
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return int(status["VmHWM"].removesuffix("kB")) / 1024
+
+
+def summary(seconds: list[float]) -> str:
+    each = median(seconds), quantiles(seconds, n=100, method="inclusive")[-1], max(seconds)
+    return "median {:.0f} ms, p99 {:.0f}, longest {:.0f}".format(*(1000 * s for s in each))
+
+
+async def check(url: str, pid: int, minutes: int, planned_mib: float) -> dict[str, bool]:
+    client, seconds = Client(url), 60 * minutes
+    soak = Soak(client)
+    await soak.run_quietly()
+    quiet_gaps = stream_gaps(url, BYSTANDER, 10)
+    capacity = await soak.capacity(60)
+    print(f"capacity: {capacity:.2f} requests/s; sending {OVERLOAD * capacity:.2f}", flush=True)
+
+    with ProcessPoolExecutor(3) as pool:  # So that no client waits for another's GIL.
+        apart = partial(asyncio.get_running_loop().run_in_executor, pool)
+        abuses, gaps, waits, memory, _ = await asyncio.gather(
+            apart(abuse, url, seconds),
+            apart(stream_gaps, url, BYSTANDER, seconds),
+            apart(health_seconds, url, seconds),
+            watch_memory(pid, minutes),
+            soak.overload(OVERLOAD * capacity, seconds),
+        )
     with suppress(TimeoutError):
         async with asyncio.timeout(10):
             while any(map((await client.metrics()).get, GAUGES)):
                 await asyncio.sleep(0.1)
 
-    metrics, settled = await client.metrics(), megabytes[1:]  # The queue fills in the first minute.
-    growth = max(settled) / settled[0] - 1
-    for (kind, outcome), count in sorted(soak.outcomes.items()):
-        print(f"{kind:12} {outcome:10} {count}")
-    refusals = quantiles(soak.refusal_seconds, n=100)
-    print(f"a refusal took {1000 * refusals[49]:.0f} ms, p99 {1000 * refusals[98]:.0f}")
-    print(f"preemptions: {metrics['num_preemptions_total']:.0f}; memory: {growth:+.1%}")
-    print("gauges:", {name: metrics[name] for name in GAUGES})
-    proper = {outcome for _, outcome in soak.outcomes} <= {"exact", "left", "429"}
-    return proper and growth <= MEMORY_TOLERANCE and not any(metrics[name] for name in GAUGES)
+    metrics, settled, peak = await client.metrics(), memory[minutes // 3 :], peak_mib(pid)
+    creep = linear_regression(range(len(settled)), settled).slope
+    for (kind, outcome), count in sorted((soak.outcomes + abuses).items()):
+        print(f"{kind:14} {outcome:10} {count}")
+    print(f"a refusal: {summary(soak.refusal_seconds)}")
+    print(f"the bystander's gaps: {summary(gaps)}; when quiet, {summary(quiet_gaps)}")
+    print(f"/health: {summary(waits)}")
+    print(f"memory: a peak of {peak:.0f} MiB, {planned_mib:.0f} planned; {creep:+.2f} a minute")
+    print(f"preemptions: {metrics['num_preemptions_total']:.0f}")
+    return {
+        "answers": {outcome for _, outcome in soak.outcomes} <= {"exact", "left", "429"},
+        "abuses": not any(outcome.startswith("UNEXPECTED") for _, outcome in abuses),
+        "gaps": max(gaps) <= max(quiet_gaps) + MOST_EXTRA_GAP,
+        "health": max(waits) <= MOST_HEALTH_SECONDS,
+        "peak memory": peak <= planned_mib,
+        "flat memory": creep <= MOST_MIB_A_MINUTE,
+        "gauges": not any(metrics[name] for name in GAUGES),
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--minutes", type=int, default=10, choices=range(3, 1441), metavar="N")
+    parser.add_argument("--minutes", type=int, default=30, choices=range(2, 1441), metavar="N")
+    parser.add_argument("--launcher", default="", help="a command that caps the server's memory")
+    parser.add_argument("--flags", default="", help="more for npuserve serve")
     options = parser.parse_args()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     with tempfile.TemporaryDirectory() as folder:
         model = AutoModelForCausalLM.from_pretrained(CHAT)
@@ -198,9 +247,15 @@ def main() -> None:
             adapted = get_peft_model(model, config)
             adapted.save_pretrained(Path(folder) / name)
             model = adapted.unload()
-        with running(f"{NPUSERVE} serve {MODELS} {FLAGS} --lora-dir {folder}") as server:
-            passed = asyncio.run(check(server.url, server.pid, options.minutes))
-    raise SystemExit(0 if passed else "The soak failed.")
+        npuserve = f"{options.launcher} {NPUSERVE}"
+        arguments = f"{MODELS} {FLAGS} --lora-dir {folder} {options.flags}"
+        plans = subprocess.check_output(shlex.split(f"{npuserve} plan {arguments} --json"))
+        planned_mib = sum(json.loads(plans.splitlines()[0])["server_memory"].values()) / 2**20
+        keys = f"--api-key {CROWD} --api-key {BYSTANDER}"
+        with running(f"{npuserve} serve {arguments} {keys}") as server:
+            held = asyncio.run(check(server.url, server.pid, options.minutes, planned_mib))
+    if failed := [name for name, has_held in held.items() if not has_held]:
+        raise SystemExit(f"The soak failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def with_instruction(program, index, instruction):
 
 
 @pytest.mark.parametrize(
-    "fields", [((4,), "object"), ((4,), "int8", -64), ((4,), "int32", 2), ((-1, -4), "int8")]
+    "fields", [((4,), "object"), ((4,), "uint8", -64), ((4,), "int32", 2), ((-1, -4), "uint8")]
 )
 def test_a_buffer_is_plain_aligned_memory(fields):
     with pytest.raises(ValueError, match="a buffer cannot"):
@@ -88,7 +88,7 @@ def test_any_change_is_refused_or_harmless(run, data):
             name = pick(program.buffers)
             shape = list(program.buffers[name].shape)
             shape[pick(range(len(shape)))] = pick([1, 2, 3, 17, 4096])
-            changes = [{"shape": tuple(shape)}, {"dtype": "int8"}, {"offset": 64 * pick(range(99))}]
+            changes = [{"shape": tuple(shape)}, {"dtype": "uint8"}, {"offset": 64 * pick(range(99))}]
             buffer = replace(program.buffers[name], **pick(changes))
             return replace(program, buffers=program.buffers | {name: buffer})
         index = pick(range(len(program.instructions)))

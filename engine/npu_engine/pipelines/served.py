@@ -30,9 +30,8 @@ class TokenModel(ServedModel):
     vocab_size: int
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
-        return list(
-            self.tokenizer.encode(self._check_length(text, "prompt"), add_special_tokens).ids
-        )
+        self._check_length(text, "prompt")
+        return list(self.tokenizer.encode(text, add_special_tokens).ids)
 
     def check_ids(self, tokens: Iterable[int], param: str) -> list[int]:
         """As plain ints, whatever kind of integer they were."""

@@ -111,9 +111,7 @@ class _Connection(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
-        if (
-            self.cycle.response_complete
-        ):  # Many clients read a refusal only once they have sent all.
+        if self.cycle.response_complete:  # Many clients read a refusal only after sending all.
             self._await_head()
         super().on_body(body)
 

@@ -83,10 +83,19 @@ def naming(fields: Mapping[str, str]) -> Iterator[None]:
 
 def install(app: FastAPI) -> None:
     async def handle(_: Request, error: Exception) -> Response:
-        return error_response(error)
+        response = error_response(error)
+        _release(error)
+        return response
 
     for kind in (EngineError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, handle)
+
+
+def _release(error: BaseException | None) -> None:
+    """One that came from a thread is in a cycle, which would keep the body until a collection."""
+    while error:
+        error.__traceback__ = None
+        error.__context__, error = None, error.__context__
 
 
 def error_response(error: Exception) -> Response:

@@ -43,10 +43,8 @@ def parse_json(text: str, **options: Any) -> Any:
 
 def parse_body(body: bytes, max_depth: int) -> Any:
     text = body.decode(encoding := json.detect_encoding(body), "surrogatepass")
-    if (
-        _depth(body if encoding == "utf-8" else text.encode(errors="replace"), max_depth)
-        > max_depth
-    ):
+    utf8 = body if encoding == "utf-8" else text.encode(errors="replace")
+    if _depth(utf8, max_depth) > max_depth:
         raise HTTPException(400, f"The body is nested more than {max_depth} deep.")
     return parse_json(text)
 

@@ -99,7 +99,5 @@ class Lane:
             await asyncio.wait([running])
             return running.result()
         finally:
-            running.add_done_callback(
-                asyncio.Future.exception
-            )  # Or one that nobody reads is logged.
+            running.add_done_callback(asyncio.Future.exception)  # An unread one would be logged.
             del running  # An error's traceback holds this frame, and the cycle would hold the body.
