@@ -426,8 +426,32 @@ paths:
   /v1/models:
     get:
       summary: List Models
-      description: The models served, and then their adapters.
+      description: The models offered, loaded or not, and then their adapters.
       operationId: list_models
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ModelList'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /models:
+    get:
+      summary: List Models As Llama Cpp
+      description: The models offered, loaded or not, and then their adapters.
+      operationId: list_models_as_llama_cpp
       responses:
         '200':
           description: Successful Response
@@ -466,6 +490,67 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/ModelCard'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /models/load:
+    post:
+      summary: Load Model
+      description: Load a model that is offered. The reply comes when it is ready.
+      operationId: load_model
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/NamedModelBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Success'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /models/unload:
+    post:
+      summary: Unload Model
+      description: Give a model's memory back. The reply comes when its live requests
+        have finished.
+      operationId: unload_model
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/NamedModelBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Success'
         4XX:
           description: The request was refused.
           content:
@@ -590,8 +675,8 @@ paths:
   /stats:
     get:
       summary: Stats
-      description: Each model's queue, batch and KV blocks at this moment. Tokens
-        count from the start.
+      description: Each model's state, queue, batch and KV blocks at this moment.
+        Tokens count from its load.
       operationId: stats
       responses:
         '200':
@@ -755,6 +840,12 @@ components:
       title: AssistantMessage
     AudioForm:
       properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+          description: By default, the first speech model served.
         priority:
           anyOf:
           - type: integer
@@ -773,12 +864,6 @@ components:
           format: binary
           contentMediaType: application/octet-stream
           title: File
-        model:
-          anyOf:
-          - type: string
-          - type: 'null'
-          title: Model
-          description: By default, the first speech model served.
         language:
           anyOf:
           - type: string
@@ -1014,6 +1099,12 @@ components:
           anyOf:
           - $ref: '#/components/schemas/ResponseFormat'
           - type: 'null'
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+          description: By default, the first model served.
         priority:
           anyOf:
           - type: integer
@@ -1133,12 +1224,6 @@ components:
             maxLength: 256
           - type: 'null'
           title: Cache Salt
-        model:
-          anyOf:
-          - type: string
-          - type: 'null'
-          title: Model
-          description: By default, the first model served.
         max_tokens:
           anyOf:
           - type: integer
@@ -1335,6 +1420,12 @@ components:
       title: Classified
     ClassifyBody:
       properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+          description: By default, the first that can do it.
         priority:
           anyOf:
           - type: integer
@@ -1348,12 +1439,6 @@ components:
           - type: 'null'
           title: Deadline Seconds
           description: Shortens the server's own.
-        model:
-          anyOf:
-          - type: string
-          - type: 'null'
-          title: Model
-          description: By default, the first that can do it.
         truncate:
           anyOf:
           - type: boolean
@@ -1431,6 +1516,12 @@ components:
           anyOf:
           - $ref: '#/components/schemas/ResponseFormat'
           - type: 'null'
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+          description: By default, the first model served.
         priority:
           anyOf:
           - type: integer
@@ -1550,12 +1641,6 @@ components:
             maxLength: 256
           - type: 'null'
           title: Cache Salt
-        model:
-          anyOf:
-          - type: string
-          - type: 'null'
-          title: Model
-          description: By default, the first model served.
         max_tokens:
           anyOf:
           - type: integer
@@ -1837,6 +1922,12 @@ components:
       title: Embedding
     EmbeddingBody:
       properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+          description: By default, the first that can do it.
         priority:
           anyOf:
           - type: integer
@@ -1850,12 +1941,6 @@ components:
           - type: 'null'
           title: Deadline Seconds
           description: Shortens the server's own.
-        model:
-          anyOf:
-          - type: string
-          - type: 'null'
-          title: Model
-          description: By default, the first that can do it.
         truncate:
           anyOf:
           - type: boolean
@@ -2001,6 +2086,12 @@ components:
       title: FlatTool
     ForecastBody:
       properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+          description: By default, the first forecaster served.
         priority:
           anyOf:
           - type: integer
@@ -2076,12 +2167,6 @@ components:
           - type: 'null'
           title: Prediction Length
           description: Steps to forecast. By default, the model's own.
-        model:
-          anyOf:
-          - type: string
-          - type: 'null'
-          title: Model
-          description: By default, the first forecaster served.
         num_samples:
           anyOf:
           - type: integer
@@ -2272,6 +2357,17 @@ components:
         name:
           type: string
           title: Name
+        state:
+          type: string
+          title: State
+        error:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Error
+        memory_bytes:
+          type: integer
+          title: Memory Bytes
         abilities:
           items:
             type: string
@@ -2307,6 +2403,9 @@ components:
       type: object
       required:
       - name
+      - state
+      - error
+      - memory_bytes
       - abilities
       - adapters
       - running
@@ -2344,6 +2443,26 @@ components:
       - lora_name
       - lora_path
       title: LoadAdapterBody
+    LoadStatus:
+      properties:
+        value:
+          type: string
+          enum:
+          - unloaded
+          - loading
+          - loaded
+          - unloading
+          title: Value
+        failed:
+          type: boolean
+          title: Failed
+        error:
+          type: string
+          title: Error
+      type: object
+      required:
+      - value
+      title: LoadStatus
     MaskFill:
       properties:
         start:
@@ -2459,13 +2578,22 @@ components:
           type: string
           title: Owned By
         max_model_len:
-          type: integer
+          anyOf:
+          - type: integer
+          - type: 'null'
           title: Max Model Len
         parent:
           anyOf:
           - type: string
           - type: 'null'
           title: Parent
+        abilities:
+          items:
+            type: string
+          type: array
+          title: Abilities
+        status:
+          $ref: '#/components/schemas/LoadStatus'
       type: object
       required:
       - id
@@ -2474,6 +2602,8 @@ components:
       - owned_by
       - max_model_len
       - parent
+      - abilities
+      - status
       title: ModelCard
     ModelList:
       properties:
@@ -2491,6 +2621,15 @@ components:
       - object
       - data
       title: ModelList
+    NamedModelBody:
+      properties:
+        model:
+          type: string
+          title: Model
+      type: object
+      required:
+      - model
+      title: NamedModelBody
     NamedSchema:
       properties:
         schema:
@@ -2578,6 +2717,12 @@ components:
       title: Pooled
     PoolingBody:
       properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+          description: By default, the first that can do it.
         priority:
           anyOf:
           - type: integer
@@ -2591,12 +2736,6 @@ components:
           - type: 'null'
           title: Deadline Seconds
           description: Shortens the server's own.
-        model:
-          anyOf:
-          - type: string
-          - type: 'null'
-          title: Model
-          description: By default, the first that can do it.
         truncate:
           anyOf:
           - type: boolean
@@ -2736,6 +2875,12 @@ components:
       title: ReasoningOptions
     RerankBody:
       properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+          description: By default, the first that can do it.
         priority:
           anyOf:
           - type: integer
@@ -2749,12 +2894,6 @@ components:
           - type: 'null'
           title: Deadline Seconds
           description: Shortens the server's own.
-        model:
-          anyOf:
-          - type: string
-          - type: 'null'
-          title: Model
-          description: By default, the first that can do it.
         truncate:
           anyOf:
           - type: boolean
@@ -3021,6 +3160,12 @@ components:
           - type: 'null'
           title: Json Schema
           description: As in llama.cpp.
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+          description: By default, the first model served.
         priority:
           anyOf:
           - type: integer
@@ -3140,12 +3285,6 @@ components:
             maxLength: 256
           - type: 'null'
           title: Cache Salt
-        model:
-          anyOf:
-          - type: string
-          - type: 'null'
-          title: Model
-          description: By default, the first model served.
         input:
           items:
             oneOf:
@@ -3304,6 +3443,16 @@ components:
           title: Grammar
       type: object
       title: StructuredFields
+    Success:
+      properties:
+        success:
+          type: boolean
+          const: true
+          title: Success
+      type: object
+      required:
+      - success
+      title: Success
     TextFormat:
       properties:
         schema:
@@ -3437,6 +3586,11 @@ components:
       description: '`start` and `end` count characters of the input.'
     TokenizeBody:
       properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
         tools:
           anyOf:
           - items:
@@ -3482,11 +3636,6 @@ components:
             maxLength: 32
           - type: 'null'
           title: Reasoning Effort
-        model:
-          anyOf:
-          - type: string
-          - type: 'null'
-          title: Model
         prompt:
           anyOf:
           - type: string

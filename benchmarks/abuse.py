@@ -94,7 +94,9 @@ def stream_gaps(url: str, key: str, seconds: float) -> list[float]:
     """Between the tokens of one answer after another. With logprobs, each token is an event."""
     body = {"prompt": "Once", "max_tokens": 100, "ignore_eos": True, "stream": True, "logprobs": 0}
     gaps, end = [], time.monotonic() + seconds
-    with httpx.Client(base_url=url, headers={"authorization": f"Bearer {key}"}, timeout=600) as http:
+    with httpx.Client(
+        base_url=url, headers={"authorization": f"Bearer {key}"}, timeout=600
+    ) as http:
         while time.monotonic() < end:
             with http.stream("POST", COMPLETIONS, json=body) as reply:
                 times = [time.monotonic() for line in reply.raise_for_status().iter_lines() if line]

@@ -37,7 +37,12 @@ CROWD, BYSTANDER = "crowd", "bystander"  # API keys. The abuser has the crowd's.
 # A small pool, so that it fills before memory is first measured, and requests are preempted.
 FLAGS = "--max-queued-requests 32 --num-kv-blocks 48 --max-model-len 1536"
 CLIPS = sorted((Path(__file__).parents[1] / "tests/support/clips").glob("*.opus"))
-GAUGES = ("num_requests_running", "num_requests_waiting", "kv_cache_usage_perc", "request_memory_bytes")
+GAUGES = (
+    "num_requests_running",
+    "num_requests_waiting",
+    "kv_cache_usage_perc",
+    "request_memory_bytes",
+)
 TOPICS = ["rivers", "bread", "the moon", "chess", "volcanoes", "violins"]
 SCHEMA = {"type": "array", "items": {"type": "string", "maxLength": 20}, "maxItems": 3}
 OVERLOAD, CLIENTS = 3, 24
@@ -180,7 +185,9 @@ async def watch_memory(pid: int, minutes: int) -> list[float]:
 
 
 def peak_mib(pid: int) -> float:
-    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    status = dict(
+        line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines()
+    )
     return int(status["VmHWM"].removesuffix("kB")) / 1024
 
 

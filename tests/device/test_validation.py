@@ -88,7 +88,11 @@ def test_any_change_is_refused_or_harmless(run, data):
             name = pick(program.buffers)
             shape = list(program.buffers[name].shape)
             shape[pick(range(len(shape)))] = pick([1, 2, 3, 17, 4096])
-            changes = [{"shape": tuple(shape)}, {"dtype": "uint8"}, {"offset": 64 * pick(range(99))}]
+            changes = [
+                {"shape": tuple(shape)},
+                {"dtype": "uint8"},
+                {"offset": 64 * pick(range(99))},
+            ]
             buffer = replace(program.buffers[name], **pick(changes))
             return replace(program, buffers=program.buffers | {name: buffer})
         index = pick(range(len(program.instructions)))
