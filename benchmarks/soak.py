@@ -35,7 +35,8 @@ CHAT, VISION = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolVLM-256
 MODELS = f"{CHAT} openai/whisper-base sentence-transformers/all-MiniLM-L6-v2 {VISION}"
 CROWD, BYSTANDER = "crowd", "bystander"  # API keys. The abuser has the crowd's.
 # A small pool, so that it fills before memory is first measured, and requests are preempted.
-FLAGS = "--max-queued-requests 32 --num-kv-blocks 48 --max-model-len 1536"
+MODEL_FLAGS = "--num-kv-blocks 48 --max-model-len 1536 --enable-lora"
+FLAGS = f"--max-queued-requests 32 --api-key {CROWD} --api-key {BYSTANDER}"
 CLIPS = sorted((Path(__file__).parents[1] / "tests/support/clips").glob("*.opus"))
 GAUGES = (
     "num_requests_running",
@@ -242,7 +243,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--minutes", type=int, default=30, choices=range(2, 1441), metavar="N")
     parser.add_argument("--launcher", default="", help="a command that caps the server's memory")
-    parser.add_argument("--flags", default="", help="more for npuserve serve")
+    parser.add_argument("--flags", default="", help="more for npuserve plan and serve")
     options = parser.parse_args()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -255,11 +256,10 @@ def main() -> None:
             adapted.save_pretrained(Path(folder) / name)
             model = adapted.unload()
         npuserve = f"{options.launcher} {NPUSERVE}"
-        arguments = f"{MODELS} {FLAGS} --lora-dir {folder} {options.flags}"
+        arguments = f"{MODELS} {MODEL_FLAGS} {options.flags}"
         plans = subprocess.check_output(shlex.split(f"{npuserve} plan {arguments} --json"))
         planned_mib = sum(json.loads(plans.splitlines()[0])["server_memory"].values()) / 2**20
-        keys = f"--api-key {CROWD} --api-key {BYSTANDER}"
-        with running(f"{npuserve} serve {arguments} {keys}") as server:
+        with running(f"{npuserve} serve {arguments} {FLAGS} --lora-dir {folder}") as server:
             held = asyncio.run(check(server.url, server.pid, options.minutes, planned_mib))
     if failed := [name for name, has_held in held.items() if not has_held]:
         raise SystemExit(f"The soak failed: {', '.join(failed)}.")

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from npu_engine import Engine, GenerationError, LoadError, ModelConfig, SamplingParams
+from npu_engine import Engine, EngineError, GenerationError, LoadError, ModelConfig, SamplingParams
 from npu_engine.device.call_rules import CallRules
 from npu_engine.pipelines.decoding.runner import Runner
 from tests.support.batches import run_together
@@ -128,9 +128,12 @@ def test_a_failed_start_leaves_an_earlier_profile(tiny, tmp_path):
     (trace := tmp_path / "trace.json").write_text("earlier")
     with pytest.raises(LoadError):
         Engine(tiny, tmp_path, profile=trace)
+    with Engine(tiny, profile=trace) as engine, pytest.raises(EngineError):
+        engine.load_adapter("absent", tmp_path)
     assert trace.read_text() == "earlier"
-    Engine(tiny, profile=trace).close()
-    assert len(json.loads(trace.read_text())) == 1
+    with Engine(tiny, profile=trace) as engine:
+        engine.generate("a", SamplingParams(max_tokens=1))
+    assert len(json.loads(trace.read_text())) > 1
 
 
 @pytest.mark.parametrize("executor", ["native", "reference"])

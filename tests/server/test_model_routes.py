@@ -152,7 +152,7 @@ def test_head_health(server):
 def test_the_port_answers_while_starting_and_is_then_left_open():
     with listen(Settings(port=0)) as listener:
         address = listener.getsockname()
-        with answering(listener) as app, httpx.Client(trust_env=False) as client:
+        with answering(listener, Settings()) as app, httpx.Client(trust_env=False) as client:
             client.base_url = f"http://127.0.0.1:{address[1]}"
             app.record(Progress("chat", "downloading", 5, 9))
             replies = [

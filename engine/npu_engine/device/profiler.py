@@ -19,18 +19,16 @@ class Profiler:
     """Only the engine's thread records. A trace that was never closed still opens."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        try:  # An earlier trace is kept until `start`, so that a failed start loses nothing.
+        try:  # An earlier trace is kept until the first event, so a failed start loses nothing.
             self._file = Path(path).expanduser().open("a")
         except OSError as error:
             raise LoadError(f"Cannot write the profile: {error}; check --profile.") from error
         self._start = time.perf_counter()
-        self._written = 0
+        self._written, self._is_on = 0, False
 
     def start(self) -> None:
         """Nothing is recorded before this."""
-        with suppress(OSError):  # It may be a pipe.
-            self._file.truncate(0)
-        self._write("[" + json.dumps(_event("M", "process_name", args={"name": "npuserve"})))
+        self._is_on = True
 
     @contextmanager
     def span(self, name: str, kind: str, **details: object) -> Iterator[None]:
@@ -57,15 +55,20 @@ class Profiler:
 
     def close(self) -> None:
         with suppress(OSError, ValueError), self._file:
-            self._file.write("]\n")
+            if self._written or not self._file.tell():
+                self._file.write("]\n" if self._written else "[]\n")
 
     def _add(self, events: list[dict[str, object]]) -> None:
-        if self._written:
-            self._write(",\n" + json.dumps(events, separators=(",", ":"))[1:-1])
+        if not self._is_on or self._file.closed:
+            return
+        if not self._written:
+            with suppress(OSError):  # It may be a pipe.
+                self._file.truncate(0)
+            events = [_event("M", "process_name", args={"name": "npuserve"}), *events]
+        text = json.dumps(events, separators=(",", ":"))[1:-1]
+        self._write((",\n" if self._written else "[") + text)
 
     def _write(self, text: str) -> None:
-        if self._file.closed:
-            return
         try:
             self._written += self._file.write(text)
             self._file.flush()

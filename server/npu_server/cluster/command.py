@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 def serve_replicas(settings: Settings, listener: socket.socket) -> None:
     with ExitStack() as starting, ExitStack() as cluster:
-        starting.enter_context(answering(listener))
+        starting.enter_context(answering(listener, settings))
         model_configs(settings)  # A bad setting fails here, and not in each replica.
         cluster.enter_context(connected(settings.ray_address))
         from ray import serve

@@ -107,9 +107,10 @@ class Reply(CancellableResponse):
         for chunk in answer.first_chunks():
             yield answer.frame(chunk)
         async for index, part in parts:
-            frames = map(answer.frame, answer.chunks(index, part))
-            # A prompt's logprobs take too long to render while other streams wait.
-            for frame in await claim.run(partial(list, frames)) if part.prompt_logprobs else frames:
+            frames: Iterable[bytes] = map(answer.frame, answer.chunks(index, part))
+            if part.prompt_logprobs:  # They take too long to render while other streams wait.
+                frames = await claim.run(partial(list[bytes], frames))
+            for frame in frames:
                 yield frame
         for chunk in answer.last_chunks():
             yield answer.frame(chunk)
