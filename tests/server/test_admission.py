@@ -7,6 +7,8 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -16,8 +18,9 @@ from npu_engine.pipelines.decoding.runner import Runner
 from npu_engine.pipelines.generate.vision_model import VisionModel
 from npu_engine.text.grammars import trial
 from npu_engine.text.tokenizer import Tokenizer
-from npu_server.http import json_bodies
+from npu_server.http import admission, json_bodies
 from npu_server.http.sharing import Gate, Quota
+from npu_server.settings import AppSettings
 from tests.support.encoders import save_model
 from tests.support.servers import open_request, read_reply, serve_in_thread, wait_until
 from tests.support.vision import data_url, picture, save_vision_model
@@ -101,6 +104,41 @@ def test_images_are_prepared_only_as_the_device_takes_them(three, monkeypatch):
             assert read_reply(open_request(server, **looking_at(picture())))[0] == 429
             assert preparing.calls == 2
         assert [read_reply(each)[0] for each in sent] == [200] * 7
+
+
+@pytest.mark.parametrize(("key", "priority"), [("a", -1), ("b", 0)])
+def test_images_that_wait_hold_up_no_other_key_or_priority(three, monkeypatch, key, priority):
+    with serve_in_thread(three, api_key=["a", "b"]) as server, ExitStack() as clients:
+        server.use_key("a")
+        with Held(monkeypatch, VisionModel, "_prepare") as preparing:
+            for _ in range(5):
+                clients.enter_context(open_request(server, **looking_at(picture())))
+            wait_until(lambda: server.metric("num_requests_waiting") == 3)
+            large = HELLO | {"junk": "a" * 200_000}
+            assert server.http.post("/v1/completions", json=large).status_code == 200
+            server.use_key(key)
+            clients.enter_context(open_request(server, **looking_at(picture(), priority=priority)))
+            wait_until(lambda: preparing.calls == 3)
+
+
+def test_smaller_requests_pass_a_large_one_only_for_a_while(monkeypatch):
+    now, order, free = 0, [], threading.Event()
+    monkeypatch.setattr(admission, "time", SimpleNamespace(monotonic=lambda: now))
+    monkeypatch.setattr(admission, "_LARGE_THREADS", 1)
+    claim = admission.Claim(admission.Admission(AppSettings()), 0, 0)
+
+    async def main():
+        nonlocal now
+        tasks = [asyncio.create_task(claim.run(free.wait, 2 << 20))]
+        for name, arrival, mib in [("large", 0, 32), ("soon", 1, 2), ("late", 60, 2)]:
+            now = arrival
+            tasks.append(asyncio.create_task(claim.run(partial(order.append, name), mib << 20)))
+            await asyncio.sleep(0)
+        free.set()
+        await asyncio.gather(*tasks)
+
+    asyncio.run(main())
+    assert order == ["soon", "large", "late"]
 
 
 def unfinished(server):
@@ -279,12 +317,12 @@ def test_a_gate_goes_by_rank_and_loses_no_place_to_those_who_leave():
         gate, order = Gate(1), []
 
         async def visit(rank):
-            leave = await gate.enter((rank,))
+            leave = await gate.enter(rank)
             order.append(rank)
             leave()
             leave()
 
-        leave = await gate.enter((0,))
+        leave = await gate.enter(0)
         visits = {rank: asyncio.create_task(visit(rank)) for rank in (5, 2, 4, 1, 3)}
         await asyncio.sleep(0)
         visits[2].cancel()

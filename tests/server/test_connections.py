@@ -96,8 +96,10 @@ def test_silent_connections_give_way_to_new_ones(gated, caplog):
 
 def test_a_connection_is_refused_only_if_all_the_others_have_requests(gated):
     server = gated(max_connections=1)
-    with open_request(server):
+    with open_request(server), ExitStack() as stack:
         assert server.entered.wait(60)
+        refused = [stack.enter_context(connect(server)) for _ in range(100)]
+        assert [read_reply(each)[0] for each in refused] == [429] * 100
         assert server.http.get("/health").status_code == 429
     wait_until(lambda: server.http.get("/health").status_code == 200)
 

@@ -3,10 +3,11 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Self, TypeVar
+from weakref import WeakValueDictionary
 
 import fastapi
 
@@ -81,27 +82,15 @@ class _Choice:
     claim: Claim
 
 
-class _FileQueue:
-    """A model's requests with images or sounds. Each keeps its place until its first part."""
-
-    def __init__(self, admission: Admission) -> None:
-        self.gate = Gate(_PREPARED_AT_ONCE)
-        self.room = Quota(lambda: admission.limits.max_queued_requests, admission.clients)
-        self._last_turn: dict[int, int] = {}
-
-    def take_turn(self, client: int) -> int:
-        """One past its own last, so that clients who wait together go in turn."""
-        first = self.gate.next_rank
-        now = int(first[-1]) if first else max(self._last_turn.values(), default=0)
-        turn = self._last_turn[client] = max(now, self._last_turn.get(client, 0)) + 1
-        return turn
-
-
 class Bridge:
     def __init__(self, engine: Engine, admission: Admission, metrics_prefix: str) -> None:
         self.engine, self.limits = engine, admission.limits
         self.metrics = Metrics(engine, metrics_prefix, admission, self.unprepared)
-        self._file_queues = defaultdict[str, _FileQueue](lambda: _FileQueue(admission))
+        # By model: the requests with images or sounds that wait for their turn.
+        self._unprepared = defaultdict[str, Quota](
+            lambda: Quota(lambda: self.limits.max_queued_requests, admission.clients)
+        )
+        self._file_gates = WeakValueDictionary[Hashable, Gate]()
         self.loading_adapter = asyncio.Lock()
         self._unfinished: dict[Job, _Choice] = {}
         self._scan: asyncio.Task[object] | None = None
@@ -123,17 +112,21 @@ class Bridge:
             lease.release()
 
     @asynccontextmanager
-    async def turn_for_files(self, model: str, queueing: QueueOptions) -> AsyncIterator[None]:
+    async def turn_for_files(
+        self, model: str, ability: Ability | None, queueing: QueueOptions
+    ) -> AsyncIterator[None]:
         """Waits until a request is about to run, since its tiles would take megabytes to queue."""
-        claim, queue = current_claim.get(), self._file_queues[self.engine.status(model).base_name]
-        if not queue.room.hold(claim, claim.client, 1):
-            raise OverloadedError(f"The queue is full, with {queue.room.total} requests waiting.")
+        claim, model = current_claim.get(), self.engine.status(model).base_name
+        # A place is kept until the first part, so only those that the engine ranks alike share one.
+        kind = (model, ability, claim.client, queueing.priority)
+        gate = self._file_gates.setdefault(kind, Gate(_PREPARED_AT_ONCE))
+        if not (room := self._unprepared[model]).hold(claim, claim.client, 1):
+            raise OverloadedError(f"The queue is full, with {room.total} requests waiting.")
         try:
-            rank = (queueing.priority, queue.take_turn(claim.client))
             async with until_deadline(queueing):
-                leave = claim.on_first_part = await queue.gate.enter(rank)
+                leave = claim.on_first_part = await gate.enter(claim.arrival)
         finally:
-            queue.room.hold(claim, claim.client, 0)
+            room.hold(claim, claim.client, 0)
         try:
             yield
         finally:
@@ -141,7 +134,7 @@ class Bridge:
 
     def unprepared(self, model: str) -> int:
         """Requests that wait for their turn, which the engine has not yet heard of."""
-        return self._file_queues[model].room.total if model in self._file_queues else 0
+        return self._unprepared[model].total if model in self._unprepared else 0
 
     async def finding(self, use: Callable[[], Found]) -> Found:
         """For a call that names a model, whose files may be newer than the last scan."""

@@ -36,11 +36,12 @@ async def read_call(request: Request, adapters: AdapterTable, *, is_upload: bool
     """An upload goes to the object store as it comes, which spills to disk."""
     stored: list[bytes | Awaitable[bytes]] = []
     rest, start = bytearray(), time.monotonic()
-    async for chunk in request.stream():
-        rest += chunk
-        if is_upload and len(rest) >= _CHUNK_BYTES:
-            stored.append(await run_in_threadpool(ray.put, bytes(rest)))
-            rest.clear()
+    if request.method == "POST":  # No other body is held to the limits, or read by a route.
+        async for chunk in request.stream():
+            rest += chunk
+            if is_upload and len(rest) >= _CHUNK_BYTES:
+                stored.append(await run_in_threadpool(ray.put, bytes(rest)))
+                rest.clear()
     return Call(
         logs.request_fields.get()["request_id"],
         request.method,

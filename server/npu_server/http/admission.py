@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Literal
@@ -17,7 +18,8 @@ Purpose = Literal["body", "pixels", "jobs", "answer"]
 LARGE_BYTES = 1 << 20  # A request that holds more has its own part of the memory, and its threads.
 _LARGE_SHARE = 0.75
 _LEAST_BYTES = 64 << 20  # However little the models leave.
-_LARGE_THREADS, _GRAMMAR_THREADS = 2, 8
+_LARGE_THREADS, _OTHER_THREADS = 2, 8
+_BYTES_A_SECOND = 8 << 20  # A request lets smaller ones pass for a second for each so many.
 
 
 def request_memory(settings: AppSettings, spare_bytes: float) -> int:
@@ -39,7 +41,8 @@ class Admission:
         self.open = Quota(lambda: settings.max_open_requests, clients)
         self.large, self.small = memory(_LARGE_SHARE), memory(1 - _LARGE_SHARE)
         self.large_lane = Lane("large", _LARGE_THREADS)
-        self.grammar_lane = Lane("grammar", _GRAMMAR_THREADS)
+        self.grammar_lane = Lane("grammar", _OTHER_THREADS)
+        self.file_lane = Lane("files", _OTHER_THREADS)
 
     @property
     def held_bytes(self) -> int:
@@ -79,10 +82,12 @@ class Claim:
                 )
 
     async def run(self, work: Callable[[], Result], cost: int | None = None) -> Result:
-        """On a thread. Large requests take turns, the smallest first, as `cost` counts bytes."""
+        """On a thread. Large requests take turns, by their age and their `cost` in bytes."""
         cost = self.nbytes if cost is None else cost
         if cost > LARGE_BYTES:
-            return await self.admission.large_lane.run(work, (cost,))
+            return await self.admission.large_lane.run(
+                work, time.monotonic() + cost / _BYTES_A_SECOND
+            )
         return await run_in_threadpool(work)
 
     def end(self) -> None:

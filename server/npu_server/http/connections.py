@@ -21,6 +21,7 @@ MAX_HEAD_BYTES = 64 << 10
 ARRIVAL = "npuserve.arrival"  # In a request's scope: the `time.monotonic` of its first byte.
 
 _SOCKET_SHARE = 0.75  # Of the descriptors. The rest are for uploads, weights and pipes.
+_MOST_TURNED_AWAY = 64
 _SECONDS_BETWEEN_WARNINGS = 10
 
 
@@ -57,6 +58,8 @@ class _Connections:
         self.open: set[_Connection] = set()
         # Those that owe a request's head, oldest first, each with the timer that will close it.
         self.idle: dict[_Connection, asyncio.TimerHandle] = {}
+        # Those that were over the limit, and stay until they have had time to read that.
+        self.turned_away: dict[_Connection, asyncio.TimerHandle] = {}
         self._next_warning: dict[str, float] = {}
 
     def warn(self, message: str) -> None:
@@ -75,14 +78,13 @@ class _Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._all.open.add(self)
-        self._await_head()
-        if len(self._all.open) > self._all.most:
+        if len(self._all.open) >= self._all.most:
             self._all.warn(f"{self._all.most} connections are open, which is the limit.")
-            if (oldest := next(iter(self._all.idle))) is self:
-                self._refuse(429, "Too many connections are open.", "rate_limit_error")
-            else:
-                oldest._drop()
+            if not self._all.idle:
+                return self._turn_away()
+            next(iter(self._all.idle))._drop()
+        self._all.open.add(self)
+        return self._await_head()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._all.open.discard(self)
@@ -125,8 +127,14 @@ class _Connection(HttpToolsProtocol):
         self._all.idle[self] = self.loop.call_later(self._all.header_timeout, self._time_out)
 
     def _stop_awaiting(self) -> None:
-        if timer := self._all.idle.pop(self, None):
+        if timer := self._all.idle.pop(self, None) or self._all.turned_away.pop(self, None):
             timer.cancel()
+
+    def _turn_away(self) -> None:
+        if len(others := self._all.turned_away) == _MOST_TURNED_AWAY:
+            next(iter(others))._drop()
+        others[self] = self.loop.call_later(self._all.header_timeout, self._drop)
+        self._refuse(429, "Too many connections are open.", "rate_limit_error")
 
     def _time_out(self) -> None:
         if not (self.cycle or self._is_refused):

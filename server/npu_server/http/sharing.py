@@ -9,7 +9,6 @@ from contextvars import copy_context
 from typing import TypeVar
 
 Result = TypeVar("Result")
-Rank = tuple[float, ...]
 
 
 class Quota:
@@ -52,13 +51,9 @@ class Gate:
     def __init__(self, places: int) -> None:
         self._places = places
         self._inside: set[asyncio.Future[None]] = set()
-        self._waiting: dict[asyncio.Future[None], Rank] = {}
+        self._waiting: dict[asyncio.Future[None], float] = {}
 
-    @property
-    def next_rank(self) -> Rank | None:
-        return min(self._waiting.values(), default=None)
-
-    async def enter(self, rank: Rank) -> Callable[[], None]:
+    async def enter(self, rank: float) -> Callable[[], None]:
         """Returns the way out, which may be called more than once."""
         turn = asyncio.get_running_loop().create_future()
 
@@ -90,7 +85,7 @@ class Lane:
     def __init__(self, name: str, threads: int) -> None:
         self._gate, self._pool = Gate(threads), ThreadPoolExecutor(threads, f"npuserve-{name}")
 
-    async def run(self, work: Callable[[], Result], rank: Rank) -> Result:
+    async def run(self, work: Callable[[], Result], rank: float) -> Result:
         """If it is cancelled, work that has begun goes on, and keeps its place until it ends."""
         leave = await self._gate.enter(rank)
         running = asyncio.wrap_future(self._pool.submit(copy_context().run, work))

@@ -16,8 +16,6 @@ from npu_server.http.sending import CancellableResponse, json_response
 
 Route = Callable[[Any, Bridge], Any]
 
-_COST_OF_FILES = 32 << 20  # As bytes of a body. The smallest image is scaled up to so much.
-
 
 def with_model(ability: Ability | None) -> Callable[[Route], Callable[..., Awaitable[Response]]]:
     """For a route of a body and a bridge. It runs on a thread, and the wait takes none."""
@@ -49,7 +47,8 @@ class _LeasedReply(CancellableResponse):
             if self._ability:
                 bridge.engine.check_room(body.model, client=current_claim.get().client)
             if has_files := await self._has_files():
-                await held.enter_async_context(bridge.turn_for_files(body.model, queueing))
+                turn = bridge.turn_for_files(body.model, self._ability, queueing)
+                await held.enter_async_context(turn)
             reply = await self._prepare(has_files)
             if isinstance(reply, CancellableResponse):
                 return await reply.respond(scope, receive, send)
@@ -57,17 +56,23 @@ class _LeasedReply(CancellableResponse):
 
     async def _has_files(self) -> bool:
         claim, body = current_claim.get(), self._body
-        is_large = claim.nbytes > LARGE_BYTES
-        return await claim.run(lambda: body.has_files) if is_large else body.has_files
+        if claim.nbytes <= LARGE_BYTES:
+            return body.has_files
+        async with until_deadline(self._queueing):
+            return await claim.run(lambda: body.has_files)
 
     async def _prepare(self, has_files: bool) -> Any:
         """Runs the route. What may be slow waits among its own kind, and not past its deadline."""
         claim, body = current_claim.get(), self._body
         work = partial(self._route, body, self._bridge)
-        cost = claim.nbytes * body.choices_per_prompt + has_files * _COST_OF_FILES
-        if cost <= LARGE_BYTES and not body.may_need_grammar:
+        cost = claim.nbytes * body.choices_per_prompt
+        if has_files:
+            running = claim.admission.file_lane.run(work, claim.arrival)
+        elif claim.nbytes <= LARGE_BYTES and body.may_need_grammar:
+            running = claim.admission.grammar_lane.run(work, claim.arrival)
+        elif cost > LARGE_BYTES:
+            running = claim.run(work, cost)
+        else:
             return await claim.run(work, cost)
         async with until_deadline(self._queueing):
-            if cost > LARGE_BYTES:
-                return await claim.run(work, cost)
-            return await claim.admission.grammar_lane.run(work, (claim.arrival,))
+            return await running
