@@ -15,7 +15,8 @@ import httpx
 import torch
 from harness import running
 from quality import WINDOW, windows_of
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from tokenizers import Tokenizer
+from transformers import AutoModelForCausalLM
 
 from npu_engine import Engine, ModelConfig, SamplingParams
 
@@ -50,7 +51,8 @@ def main() -> None:
     )
     errors: dict[str, list[float]] = {"npuserve": [], "llama.cpp": []}
     with Engine(ModelConfig(options.file, max_num_seqs=1)) as engine, running(options.peer) as peer:
-        expected = AutoTokenizer.from_pretrained(options.original).encode(text, verbose=False)
+        # From tokenizer.json itself: AutoTokenizer rebuilds some, and loses SmolLM2's digit rule.
+        expected = Tokenizer.from_pretrained(options.original).encode(text).ids
         same = engine.model().tokenizer.encode(text).ids == expected
         print(f"{len(expected)} token ids {'equal' if same else 'DIFFER FROM'} the original's")
         for window in windows_of(options.original, text, options.windows):

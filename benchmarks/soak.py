@@ -33,10 +33,10 @@ from transformers import AutoModelForCausalLM
 
 CHAT, VISION = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"
 MODELS = f"{CHAT} openai/whisper-base sentence-transformers/all-MiniLM-L6-v2 {VISION}"
-CROWD, BYSTANDER = "crowd", "bystander"  # API keys. The abuser has the crowd's.
+KEYS = CROWD, ABUSER, BYSTANDER = "crowd", "abuser", "bystander"
 # A small pool, so that it fills before memory is first measured, and requests are preempted.
 MODEL_FLAGS = "--num-kv-blocks 48 --max-model-len 1536 --enable-lora"
-FLAGS = f"--max-queued-requests 32 --api-key {CROWD} --api-key {BYSTANDER}"
+FLAGS = "--max-queued-requests 32 " + " ".join(f"--api-key {key}" for key in KEYS)
 CLIPS = sorted((Path(__file__).parents[1] / "tests/support/clips").glob("*.opus"))
 GAUGES = (
     "num_requests_running",
@@ -169,7 +169,7 @@ class Soak:
 
 
 def abuse(url: str, seconds: float) -> Counter[tuple[str, str]]:
-    return Abuser(url, CROWD, VISION).run(seconds)
+    return Abuser(url, ABUSER, VISION).run(seconds)
 
 
 async def watch_memory(pid: int, minutes: int) -> list[float]:

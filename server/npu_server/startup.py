@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_M_ARENA_MAX = -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _UNWIND_SECONDS = 2
 
 
@@ -36,6 +36,9 @@ def tune_interpreter() -> None:
     gc.enable()
     # A step takes the GIL back many times, and by default waits 5 ms for a busy thread each time.
     sys.setswitchinterval(0.0005)
+    # Left alone, glibc puts blocks of up to 32 MiB in the heap, whose holes then add up over hours.
+    _set_malloc_option(_M_MMAP_THRESHOLD, 1 << 20)
+    _set_malloc_option(_M_TRIM_THRESHOLD, 32 << 20)
 
 
 def run_server(app: ASGIApp, backend: Backend, settings: Settings, listener: socket.socket) -> None:
@@ -139,7 +142,8 @@ def as_startup_errors() -> Iterator[None]:
 def load_engine(
     settings: Settings, on_progress: "Callable[[Progress], None] | None" = None
 ) -> "Engine":
-    _share_one_heap()
+    # glibc gives threads heaps of their own, and in time each grows to the busiest one's size.
+    _set_malloc_option(_M_ARENA_MAX, 1)
     configs = model_configs(settings)
     from npu_engine import Engine, ModelConfig
 
@@ -167,7 +171,6 @@ def load_engine(
     return engine
 
 
-def _share_one_heap() -> None:
-    """glibc gives threads heaps of their own, and in time each grows to the busiest one's size."""
+def _set_malloc_option(option: int, value: int) -> None:
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+        ctypes.CDLL(None).mallopt(option, value)

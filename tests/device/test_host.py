@@ -3,6 +3,7 @@ import os
 import pytest
 
 from npu_engine.device import host
+from npu_engine.device.arrays import Buffer, allocate_together
 
 
 def machine(root, files):
@@ -57,3 +58,11 @@ def test_threads_follow_affinity_cores_and_quota(tmp_path, files, threads):
 )
 def test_memory_follows_the_cgroup(tmp_path, files):
     assert host.available_memory(machine(tmp_path, files)) == 4000
+
+
+def test_small_buffers_share_their_pages():
+    arrays = allocate_together({str(index): Buffer((3, 7), "int32") for index in range(500)})
+    for index, array in enumerate(arrays.values()):
+        array[:] = index
+    assert all((array == int(name)).all() for name, array in arrays.items())
+    assert arrays["499"].ctypes.data - arrays["0"].ctypes.data == 499 * 128

@@ -14,8 +14,8 @@ def link(
 ) -> Program:
     """What no segment gives is an input of the program, and what none takes is an output.
 
-    A `pausable` program is cut further, so that it can return before each layer's attention and
-    each host instruction.
+    A `pausable` program is cut further, so that it can return before each projection, attention
+    and host instruction.
     """
     shapes: dict[str, Buffer] = {}
     lowered: dict[str, list[Instruction]] = {}
@@ -43,7 +43,7 @@ def link(
 def _cut(name: str, instructions: list[Instruction]) -> dict[str, list[Instruction]]:
     pieces: list[list[Instruction]] = []
     for instruction in instructions:
-        if not pieces or instruction.on_host or instruction.op == "cache_update":
+        if not pieces or instruction.on_host or instruction.op in ("project", "cache_update"):
             pieces.append([])
         pieces[-1].append(instruction)
     return {f"{name}/{index}": piece for index, piece in enumerate(pieces)}

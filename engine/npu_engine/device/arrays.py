@@ -2,8 +2,10 @@
 
 import math
 import mmap
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -95,3 +97,11 @@ def allocate(nbytes: int, huge_pages: bool = True) -> Array:
     whole = np.frombuffer(region, np.uint8)
     start = -whole.ctypes.data % HUGE_PAGE
     return whole[start : start + nbytes]
+
+
+def allocate_together(buffers: Mapping[str, Buffer]) -> dict[str, Array]:
+    """In one slab, since each allocation takes a huge page at least."""
+    sizes = (round_up(each.nbytes, CACHE_LINE) for each in buffers.values())
+    *offsets, total = accumulate(sizes, initial=0)
+    slab = allocate(total)
+    return {name: buffers[name].view(slab[at:]) for name, at in zip(buffers, offsets, strict=True)}

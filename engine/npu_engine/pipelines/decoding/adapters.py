@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from npu_engine.config import ModelConfig
 from npu_engine.device import ops
-from npu_engine.device.arrays import Array, Buffer, allocate, as_array, dtype_name
+from npu_engine.device.arrays import Array, Buffer, allocate_together, as_array, dtype_name
 from npu_engine.device.executors import Executor
 from npu_engine.models.parameters import ParameterReader
 from npu_engine.models.stack import Network
@@ -55,8 +55,7 @@ class AdapterStore:
         self._max_rank = config.max_lora_rank
         self._dtype = config.float_dtype
         self._resident: dict[int, str] = {}
-        buffers = slot_buffers(parameters.network, config)
-        self.arrays = {name: each.view(allocate(each.nbytes)) for name, each in buffers.items()}
+        self.arrays = allocate_together(slot_buffers(parameters.network, config))
 
     def prepare(self, name: str, config: PeftConfig, tensors: Mapping[str, Tensor]) -> Adapter:
         """Any thread may call this. It raises ValueError unless every tensor has a use."""
