@@ -1,34 +1,44 @@
-"""What one client may send to stall the others, and a bystander who measures the effect."""
+"""What one client may send to stall the others, and a bystander who measures the effect.
+
+python benchmarks/abuse.py
+
+That sends each abuse to a server that has nothing else to do. soak.py sends them to a full one.
+"""
 
 import base64
 import io
 import json
+import resource
 import socket
 import time
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import cycle, pairwise
 
 import httpx
+from harness import NPUSERVE, running
 from PIL import Image
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+TEXT, VISION = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"
 _PAUSE_SECONDS, _HOLD_SECONDS = 1, 8
 
 
 class Abuser:
-    def __init__(self, url: str, key: str, vision_model: str) -> None:
+    def __init__(self, url: str, key: str) -> None:
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         self._address = httpx.URL(url).host, httpx.URL(url).port
         self._headers = {"authorization": f"Bearer {key}", "content-type": "application/json"}
         self._http = httpx.Client(base_url=url, headers=self._headers, timeout=600)
-        self._vision_model = vision_model
 
     def run(self, seconds: float) -> Counter[tuple[str, str]]:
         """Each abuse in turn. A status that it should not have got has a mark."""
         outcomes, end = Counter[tuple[str, str]](), time.monotonic() + seconds
-        for name, (send, expected) in cycle(self._abuses().items()):
+        for name, (send, expected) in cycle(self.abuses().items()):
             if time.monotonic() > end:
                 break
             status = send()
@@ -36,7 +46,7 @@ class Abuser:
             time.sleep(_PAUSE_SECONDS)
         return outcomes
 
-    def _abuses(self) -> dict[str, tuple[Callable[[], str], str]]:
+    def abuses(self) -> dict[str, tuple[Callable[[], str], str]]:
         def post(path: str, **fields: object) -> Callable[[], str]:
             return partial(self._post, path, _compact(fields))
 
@@ -53,7 +63,7 @@ class Abuser:
         short = {"prompt": "a", "max_tokens": 8}
         bias = dict.fromkeys(range(1_200_000), 1)
         return {
-            "60 images": (leave(60, CHAT, model=self._vision_model, messages=image), "left"),
+            "60 images": (leave(60, CHAT, model=VISION, messages=image), "left"),
             "3 MB of junk": (post(COMPLETIONS, **short, junk=[{}] * 1_000_000), "200"),
             "600,000 parts": (post(CHAT, messages=parts), "413"),
             "5M lists": (post(COMPLETIONS, **short, junk=[[]] * 5_000_000), "413"),
@@ -111,9 +121,25 @@ def health_seconds(url: str, seconds: float) -> list[float]:
         while (start := time.monotonic()) < end:
             http.get(f"{url}/health").raise_for_status()
             waits.append(time.monotonic() - start)
-            time.sleep(0.2)
+            time.sleep(0.1)
     return waits
 
 
 def _compact(fields: dict[str, object]) -> bytes:
     return json.dumps(fields, separators=(",", ":"), ensure_ascii=False).encode()
+
+
+def main() -> None:
+    command = f"{NPUSERVE} serve {TEXT} {VISION} --api-key abuser --api-key bystander"
+    with running(command) as server, ProcessPoolExecutor(2) as pool:
+        url, seconds = server.url, _HOLD_SECONDS + 2 * _PAUSE_SECONDS
+        for name, (send, _) in ({"nothing": (str, "")} | Abuser(url, "abuser").abuses()).items():
+            gaps = pool.submit(stream_gaps, url, "bystander", seconds)
+            waits = pool.submit(health_seconds, url, seconds)
+            time.sleep(_PAUSE_SECONDS)
+            status, gap, wait = send(), 1000 * max(gaps.result()), 1000 * max(waits.result())
+            print(f"{name:14} {status:4} longest gap {gap:.0f} ms, /health {wait:.0f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

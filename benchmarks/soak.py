@@ -10,7 +10,6 @@ import argparse
 import asyncio
 import json
 import random
-import resource
 import shlex
 import subprocess
 import tempfile
@@ -25,14 +24,13 @@ from statistics import linear_regression, median, quantiles
 
 import httpx
 import psutil
-from abuse import Abuser, health_seconds, stream_gaps
+from abuse import TEXT, VISION, Abuser, health_seconds, stream_gaps
 from harness import NPUSERVE, running
 from peft import LoraConfig, get_peft_model
 from prometheus_client.parser import text_string_to_metric_families
 from transformers import AutoModelForCausalLM
 
-CHAT, VISION = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolVLM-256M-Instruct"
-MODELS = f"{CHAT} openai/whisper-base sentence-transformers/all-MiniLM-L6-v2 {VISION}"
+MODELS = f"{TEXT} openai/whisper-base sentence-transformers/all-MiniLM-L6-v2 {VISION}"
 KEYS = CROWD, ABUSER, BYSTANDER = "crowd", "abuser", "bystander"
 # A small pool, so that it fills before memory is first measured, and requests are preempted.
 MODEL_FLAGS = "--num-kv-blocks 48 --max-model-len 1536 --enable-lora"
@@ -99,11 +97,11 @@ class Client:
         return totals
 
     def mix(self) -> dict[str, list[Ask]]:
-        chats = [(n, m, s) for n in range(8) for m in (CHAT, "a", "b") for s in (False, True)]
+        chats = [(n, m, s) for n in range(8) for m in (TEXT, "a", "b") for s in (False, True)]
         return {
             "chat": [partial(self.chat, *each) for each in chats]
             + [
-                partial(self.chat, n, CHAT, True, structured_outputs={"json": SCHEMA})
+                partial(self.chat, n, TEXT, True, structured_outputs={"json": SCHEMA})
                 for n in (1, 2)
             ],
             "audio": [partial(self.transcribe, clip.read_bytes()) for clip in CLIPS],
@@ -169,7 +167,7 @@ class Soak:
 
 
 def abuse(url: str, seconds: float) -> Counter[tuple[str, str]]:
-    return Abuser(url, ABUSER, VISION).run(seconds)
+    return Abuser(url, ABUSER).run(seconds)
 
 
 async def watch_memory(pid: int, minutes: int) -> list[float]:
@@ -245,11 +243,9 @@ def main() -> None:
     parser.add_argument("--launcher", default="", help="a command that caps the server's memory")
     parser.add_argument("--flags", default="", help="more for npuserve plan and serve")
     options = parser.parse_args()
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     with tempfile.TemporaryDirectory() as folder:
-        model = AutoModelForCausalLM.from_pretrained(CHAT)
+        model = AutoModelForCausalLM.from_pretrained(TEXT)
         for name in "ab":
             config = LoraConfig(lora_alpha=1, target_modules="all-linear", init_lora_weights=False)
             adapted = get_peft_model(model, config)
