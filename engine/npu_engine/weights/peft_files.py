@@ -47,7 +47,8 @@ def read_files(source: str, within: Path | None) -> tuple[PeftConfig, dict[str, 
         fields = json.loads(config_path.read_bytes())
     except ValueError as error:
         raise ValueError(f"{CONFIG} is not JSON ({error})") from error
-    return PeftConfig.model_validate(fields), load_file(weights_path)
+    # Mapped, each tensor would leak two small objects, which reloads add up.
+    return PeftConfig.model_validate(fields), load_file(weights_path, backend="pread")
 
 
 def _download(source: str) -> Path:

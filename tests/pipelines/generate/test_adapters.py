@@ -1,4 +1,6 @@
+import gc
 import shutil
+import tracemalloc
 from dataclasses import replace
 
 import pytest
@@ -6,6 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from npu_engine import Engine, InvalidRequestError, ModelConfig, SamplingParams, UnknownModelError
+from npu_engine.weights.peft_files import read_files
 from tests.support.adapters import adapted_oracle, save_adapter
 from tests.support.batches import run_together
 from tests.support.checkpoints import edit_json, save_checkpoint
@@ -203,3 +206,16 @@ def test_adapters_are_in_the_ledger_until_nothing_uses_them(tiny, tmp_path):
         engine._ledger.reserve("another", spare - size + 1, "a model")
         with pytest.raises(InvalidRequestError, match="too little memory for its weights"):
             engine.load_adapter("a", folder)
+
+
+def test_reading_an_adapter_leaves_nothing_behind(adapters):
+    tracemalloc.start()
+    try:
+        tensors = sum(len(read_files(str(adapters["plain"]), None)[1]) for _ in range(200))
+        gc.collect()
+        left = tracemalloc.take_snapshot().filter_traces(
+            [tracemalloc.Filter(True, "*/safetensors/*")]
+        )
+    finally:
+        tracemalloc.stop()
+    assert len(left.traces) < tensors / 10
