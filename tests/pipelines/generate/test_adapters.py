@@ -1,5 +1,6 @@
 import gc
 import shutil
+import sys
 import tracemalloc
 from dataclasses import replace
 
@@ -213,9 +214,10 @@ def test_reading_an_adapter_leaves_nothing_behind(adapters):
     try:
         tensors = sum(len(read_files(str(adapters["plain"]), None)[1]) for _ in range(200))
         gc.collect()
+        sys._clear_type_cache()  # It keeps some thousands of attributes' names.
         left = tracemalloc.take_snapshot().filter_traces(
             [tracemalloc.Filter(True, "*/safetensors/*")]
         )
     finally:
         tracemalloc.stop()
-    assert len(left.traces) < tensors / 10
+    assert len(left.traces) < tensors / 100
