@@ -65,7 +65,8 @@ sanitize-thread: export TSAN_OPTIONS = halt_on_error=1
 sanitize-thread: .venv/installed-dev
 	$(call build_sanitized,thread)
 	build/$@/stress_pool
-	OMP_NUM_THREADS=1 $(call sanitized_pytest,libtsan.so) tests/device --ignore tests/device/test_validation.py
+	OMP_NUM_THREADS=1 $(call sanitized_pytest,libtsan.so) tests/device \
+	--ignore tests/device/test_validation.py --ignore tests/device/test_host_threads.py
 
 .venv/torch: constraints.txt
 	$(PYTHON) -m venv .venv

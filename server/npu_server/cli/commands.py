@@ -1,6 +1,7 @@
 """Parses the command line, and runs the command that it names."""
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Iterable, Sequence
@@ -62,6 +63,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(f"npuserve: {printable(str(error))}")
     except KeyboardInterrupt:
         sys.exit(130)
+    except BrokenPipeError:  # As in `npuserve list | head`. A clean exit would flush into it again.
+        os._exit(128 + signal.SIGPIPE)
 
 
 def _unwind_on_sigterm() -> None:
