@@ -106,7 +106,7 @@ def test_a_stream_flows_while_an_image_is_encoded(idefics, monkeypatch):
     advance, progress = worker.run_for_a_turn, []
     monkeypatch.setattr("npu_engine.runtime.job.TURN_SECONDS", 0)
     with Engine(ModelConfig(idefics, max_num_seqs=2)) as engine:
-        model, long = engine.model(), SamplingParams(max_tokens=500, ignore_eos=True)
+        model, long = engine.model(), SamplingParams(max_tokens=700, ignore_eos=True)
         requests = [model.request([5], long), model.request(model.conversation(TWO), PARAMS)]
         monkeypatch.setattr(
             worker,
