@@ -3,17 +3,19 @@ PYTHON ?= python3
 TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 # Passed to `npuserve serve`: make serve ARGS="--quantization int8"
 ARGS ?=
-# Compilers that `make sanitize` runs at once.
+# Compilers that the slower checks run at once.
 JOBS ?= 2
 
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
-SOURCES := $(shell find engine/csrc -type f)
-CORE := CMakeLists.txt $(SOURCES)
+SOURCES := $(shell find engine/csrc -name '*.cpp' -o -name '*.h')
+CORE := CMakeLists.txt engine/csrc/kernels.cmake $(SOURCES)
 CLUSTER_TEST := tests/cluster/test_cluster.py::test_a_real_cluster
 MEMORY_SANITIZERS := address,undefined,float-cast-overflow
+ONLY_KERNELS := --ignore tests/device/test_validation.py --ignore tests/device/test_host_threads.py
+FOR_PYTHON = -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" -Dnanobind_DIR="$$($(BIN)/python -m nanobind --cmake_dir)"
 
-.PHONY: serve test test-cluster census lint openapi sanitize sanitize-address sanitize-thread
+.PHONY: serve test test-arm test-clang test-cluster census lint openapi sanitize sanitize-address sanitize-thread
 
 serve: .venv/installed
 	$(BIN)/npuserve serve $(ARGS)
@@ -26,6 +28,20 @@ test: .venv/installed-dev
 test-cluster: .venv/installed-dev
 	$(BIN)/pytest $(CLUSTER_TEST)
 
+# The kernels against their definitions, and a model against transformers.
+KERNEL_TESTS := tests/device tests/models/test_llama.py::test_every_backend_matches_transformers
+
+# Needs Debian's g++-aarch64-linux-gnu and qemu-user.
+test-arm: .venv/installed-dev
+	cmake -S tests/arm -B build/$@ --log-level=WARNING
+	MAKEFLAGS=--silent cmake --build build/$@ --parallel $(JOBS)
+	$(BIN)/python -m tests.arm build/$@/driver -q $(KERNEL_TESTS) $(ONLY_KERNELS)
+
+test-clang: .venv/installed-dev
+	cmake -S . -B build/$@ --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER=clang++ $(FOR_PYTHON)
+	MAKEFLAGS=--silent cmake --build build/$@ --parallel $(JOBS)
+	$(BIN)/python -m tests.sanitizers build/$@ -q $(KERNEL_TESTS) $(ONLY_KERNELS)
+
 # Tries every decoder type in transformers, and rewrites the list of them.
 census: .venv/installed-dev
 	$(BIN)/python -m tests.census docs/decoders.md
@@ -33,7 +49,7 @@ census: .venv/installed-dev
 lint: .venv/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/clang-format --dry-run --Werror $(SOURCES) tests/sanitizers/*.cpp
+	$(BIN)/clang-format --dry-run --Werror $(SOURCES) tests/*/*.cpp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -45,8 +61,7 @@ sanitize: sanitize-address sanitize-thread
 
 # Builds into build/<target>, with the sanitizers $1. The installed core is left alone.
 define build_sanitized
-cmake -S tests/sanitizers -B build/$@ --log-level=WARNING -DSANITIZE=$1 \
-	-DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" -Dnanobind_DIR="$$($(BIN)/python -m nanobind --cmake_dir)"
+cmake -S tests/sanitizers -B build/$@ --log-level=WARNING -DSANITIZE=$1 $(FOR_PYTHON)
 MAKEFLAGS=--silent cmake --build build/$@ --parallel $(JOBS)
 endef
 # Python links neither the sanitizer's runtime $1 nor libstdc++, which that runtime needs at start.
@@ -65,8 +80,7 @@ sanitize-thread: export TSAN_OPTIONS = halt_on_error=1
 sanitize-thread: .venv/installed-dev
 	$(call build_sanitized,thread)
 	build/$@/stress_pool
-	OMP_NUM_THREADS=1 $(call sanitized_pytest,libtsan.so) tests/device \
-	--ignore tests/device/test_validation.py --ignore tests/device/test_host_threads.py
+	OMP_NUM_THREADS=1 $(call sanitized_pytest,libtsan.so) tests/device $(ONLY_KERNELS)
 
 .venv/torch: constraints.txt
 	$(PYTHON) -m venv .venv

@@ -6,18 +6,16 @@ The limits are measured apart from the engine's kernels, in turn with them, by p
 """
 
 import argparse
-import subprocess
-import tempfile
 import time
 from itertools import pairwise
-from pathlib import Path
 from statistics import median
 
+from peaks import peak_meter
 from transformers import AutoConfig
 
-from npu_engine import Engine, ModelConfig, SamplingParams
-from npu_engine.device.formats import weight_bytes
+from npu_engine import Engine, ModelConfig, SamplingParams, plan
 from npu_engine.device.host import usable_cpus
+from npu_engine.device.isa import current_isa
 
 SHORT, LONG, CHUNK = 64, 8000, 128
 
@@ -36,8 +34,9 @@ def chunk_seconds(engine: Engine) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("model", help="of the Llama family")
-    parser.add_argument("--quantization", choices=["int8"])
+    parser.add_argument("model", help="of the Llama family, with its embeddings as its head")
+    parser.add_argument("--gguf", help="a file of that model, to run in its place")
+    parser.add_argument("--quantization", choices=["int8", "int4"])
     parser.add_argument("--long", action="store_true", help=f"also a step at {LONG} tokens")
     parser.add_argument("--repeats", type=int, default=7)
     options = parser.parse_args()
@@ -45,23 +44,16 @@ def main() -> None:
     c = AutoConfig.from_pretrained(options.model)
     heads = 2 * c.head_dim * (c.num_attention_heads + c.num_key_value_heads)
     layer_weights = c.num_hidden_layers * c.hidden_size * (heads + 3 * c.intermediate_size)
-    weight_size = weight_bytes(options.quantization or "bfloat16")
-    step_bytes = (layer_weights + c.vocab_size * c.hidden_size) * weight_size
     token_bytes = c.num_hidden_layers * 2 * c.num_key_value_heads * c.head_dim * 2
+    config = ModelConfig(options.gguf or options.model, quantization=options.quantization)
+    step_bytes = plan(config)[0].memory["weights"]
 
-    config = ModelConfig(options.model, quantization=options.quantization)
-    with Engine(config) as engine, tempfile.TemporaryDirectory() as folder:
-        source, peaks = Path(__file__).with_name("peaks.cpp"), f"{folder}/peaks"
-        subprocess.run(["c++", "-O2", "-march=native", "-pthread", source, "-o", peaks], check=True)
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        meter = subprocess.Popen([peaks, str(usable_cpus())], **pipes)
-        rounds = []
+    rounds = []
+    with Engine(config) as engine, peak_meter(usable_cpus(), current_isa()) as measure_peaks:
         for _ in range(options.repeats):
-            print(file=meter.stdin, flush=True)
-            bandwidth, bf16_peak, int8_peak = map(float, meter.stdout.readline().split())
-            short = step_seconds(engine, SHORT)
+            peaks, short = measure_peaks(), step_seconds(engine, SHORT)
             figures = {
-                "memory, GB/s": bandwidth,
+                "memory, GB/s": peaks.bandwidth,
                 "decode step, ms": 1e3 * short,
                 "decode, GB/s": (step_bytes + SHORT * token_bytes) / short / 1e9,
             }
@@ -69,10 +61,10 @@ def main() -> None:
                 extra = step_seconds(engine, LONG) - short
                 figures["long step, extra ms"] = 1e3 * extra
                 figures["its extra KV, GB/s"] = (LONG - SHORT) * token_bytes / extra / 1e9
-            figures["arithmetic, Gop/s"] = int8_peak if options.quantization else bf16_peak
+            is_quantized = options.quantization or options.gguf
+            figures["arithmetic, Gop/s"] = peaks.int8 if is_quantized else peaks.bfloat16
             figures["prefill, Gop/s"] = 2 * layer_weights * CHUNK / chunk_seconds(engine) / 1e9
             rounds.append(figures)
-        meter.communicate()
     for name in rounds[0]:
         print(f"{name}: {median(figures[name] for figures in rounds):.1f}")
 

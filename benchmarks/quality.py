@@ -13,7 +13,7 @@ from unittest.mock import patch
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from npu_engine import Engine, ModelConfig, SamplingParams
+from npu_engine import Engine, ModelConfig, SamplingParams, plan
 from npu_engine.device.runtime import LoadedProgram
 
 WINDOW = 512
@@ -70,15 +70,23 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--text", type=Path)
     parser.add_argument("--windows", type=int, default=16, help=f"of {WINDOW} tokens each")
+    parser.add_argument("--gguf", nargs="+", default=[], help="files of that model, to add")
     options = parser.parse_args()
 
     text = options.text.read_text() if options.text else "\n".join(dict.fromkeys(topics.values()))
     windows = windows_of(options.model, text, options.windows)
     exact = exact_logprobs(options.model, windows)
-    for quantization in (None, "int8", "int4"):
-        with Engine(ModelConfig(options.model, quantization=quantization)) as engine:
+    configs = {
+        "bfloat16": ModelConfig(options.model),
+        "bfloat16 with int8 KV": ModelConfig(options.model, kv_cache_dtype="int8"),
+        **{each: ModelConfig(options.model, quantization=each) for each in ("int8", "int4")},
+        **{Path(file).name: ModelConfig(file) for file in options.gguf},
+    }
+    for name, config in configs.items():
+        with Engine(config) as engine:
             figures = compare(engine, windows, exact)
-        print(quantization or "bfloat16", *(f"{k} {v:.4f}" for k, v in figures.items()), sep=", ")
+        size = f"weights {plan(config)[0].memory['weights'] / 1e6:.0f} MB"
+        print(name, size, *(f"{k} {v:.4f}" for k, v in figures.items()), sep=", ", flush=True)
 
 
 if __name__ == "__main__":

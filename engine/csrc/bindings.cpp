@@ -90,7 +90,9 @@ NB_MODULE(_core, module) {
   // An engine that is still open when the interpreter exits is no leak.
   nb::set_leak_warnings(false);
   module.def("supported_isas", supported_isas);
-  nb::class_<Device>(module, "Device").def(nb::init<const std::string&, int>());
+  nb::class_<Device>(module, "Device")
+      .def(nb::init<const std::string&, int>())
+      .def("time_tasks", &Device::time_tasks);
   nb::class_<Quantization>(module, "Quantization").def("__init__", construct);
   nb::class_<BoundRoutine>(module, "Routine")
       .def(nb::init<Device&>(), nb::keep_alive<1, 2>())

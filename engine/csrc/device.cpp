@@ -3,20 +3,32 @@
 #include <chrono>
 #include <stdexcept>
 
+#include "cpu.h"
+
+// Each set that kernels.cmake builds, fastest first, and when a `cpu` can run it.
+#if defined(__x86_64__)
+#define NPU_ISAS(X)                            \
+  X(amx, cpu.amx&& cpu.avx512_vnni&& cpu.bf16) \
+  X(avx512, cpu.avx512_vnni&& cpu.bf16)        \
+  X(avx512vnni, cpu.avx512_vnni)               \
+  X(avx512bw, cpu.avx512)                      \
+  X(avxvnni, cpu.avx_vnni)                     \
+  X(avx2, cpu.avx2)                            \
+  X(portable, true)
+#elif defined(__aarch64__)
+#define NPU_ISAS(X) \
+  X(i8mm, cpu.dotprod&& cpu.i8mm&& cpu.bf16) X(dotprod, cpu.dotprod) X(portable, true)
+#else
+#define NPU_ISAS(X) X(portable, true)
+#endif
+
 namespace npu {
 
-namespace avx512 {
-KernelFactory make_kernel;
-}
-namespace avx512bw {
-KernelFactory make_kernel;
-}
-namespace avx2 {
-KernelFactory make_kernel;
-}
-namespace portable {
-KernelFactory make_kernel;
-}
+#define NPU_DECLARE(isa, runs) \
+  namespace isa {              \
+  KernelFactory make_kernel;   \
+  }
+NPU_ISAS(NPU_DECLARE)
 
 namespace {
 
@@ -26,17 +38,11 @@ struct Isa {
 };
 
 std::vector<Isa> detect_isas() {
+  [[maybe_unused]] static const CpuFeatures cpu = detect_cpu();
   std::vector<Isa> found;
-#if defined(__x86_64__)
-#define HAS __builtin_cpu_supports
-  if (HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl")) {
-    if (HAS("avx512vnni") && HAS("avx512bf16")) found.push_back({"avx512", avx512::make_kernel});
-    found.push_back({"avx512bw", avx512bw::make_kernel});
-  }
-  if (HAS("avx2") && HAS("fma") && HAS("f16c")) found.push_back({"avx2", avx2::make_kernel});
-#undef HAS
-#endif
-  found.push_back({"portable", portable::make_kernel});
+#define NPU_DETECT(isa, runs) \
+  if (runs) found.push_back({#isa, isa::make_kernel});
+  NPU_ISAS(NPU_DETECT)
   return found;
 }
 
@@ -57,6 +63,11 @@ std::vector<std::string> supported_isas() {
 
 Device::Device(const std::string& isa, int threads)
     : make_kernel_(kernels_for(isa)), pool_(threads) {}
+
+ThreadPool::TaskSeconds Device::time_tasks() {
+  std::lock_guard lock(busy_);
+  return pool_.time_tasks();
+}
 
 Routine::Routine(Device& device) : device_(device) {}
 

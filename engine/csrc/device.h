@@ -17,6 +17,8 @@ class Device {
  public:
   Device(const std::string& isa, int threads);
 
+  ThreadPool::TaskSeconds time_tasks();
+
  private:
   friend class Routine;
 

@@ -52,6 +52,13 @@ struct Step {
     pool.run(count, call, &task);
   }
 
+  // Into how many slices to cut each of that many `tasks`, so that the threads end together, even
+  // if some have slower cores.
+  [[gnu::always_inline]] int64_t slices_of(int64_t tasks) const {
+    const int64_t wanted = 6 * (pool.size() - 1);
+    return tasks < wanted ? (wanted + tasks - 1) / tasks : 1;
+  }
+
   // Calls `task(row)` for each real row, in batches large enough to be worth a hand-over.
   template <class Task>
   [[gnu::always_inline]] void for_each_row(int64_t width, const Task& task) const {

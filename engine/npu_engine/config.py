@@ -14,6 +14,7 @@ NpuName = Literal["host", "atom", "rebel"]
 DEVICE_COUNTS = (1, 2, 4, 8, 16, 32)
 Dtype = Literal["auto", "bfloat16", "float32"]
 Quantization = Literal["int8", "int4"]
+KvCacheDtype = Literal["auto", "int8"]
 ModelImpl = Literal["auto", "native", "transformers"]
 GenerationConfig = Literal["auto", "vllm"]
 
@@ -57,7 +58,9 @@ class ModelConfig:
     num_kv_blocks: int | None = None
     prefill_chunk_size: int = Default(128)
     enable_prefix_caching: bool = True
+    kv_cache_dtype: KvCacheDtype = "auto"  # auto: as `dtype`.
     speculative_ngram: bool = False
+    speculative_model: str | os.PathLike[str] | None = None  # A small one, to draft tokens.
     enable_lora: bool = False
     max_loras: int = Default(8)
     max_lora_rank: int = Default(16)
@@ -87,6 +90,7 @@ class ModelConfig:
             "model_impl": get_args(ModelImpl),
             "dtype": get_args(Dtype),
             "quantization": get_args(Quantization),
+            "kv_cache_dtype": get_args(KvCacheDtype),
             "generation_config": get_args(GenerationConfig),
             "npu": get_args(NpuName),
             "tensor_parallel_size": DEVICE_COUNTS,
@@ -115,8 +119,12 @@ class ModelConfig:
         return self.name or os.fspath(self.model)
 
     @property
+    def speculates(self) -> bool:
+        return self.speculative_ngram or self.speculative_model is not None
+
+    @property
     def float_format(self) -> Literal["bfloat16", "float32"]:
-        """Of the KV cache, and of weights that are not quantized."""
+        """Of whatever is not quantized: weights, and the KV cache."""
         return "float32" if self.dtype == "float32" else "bfloat16"
 
     @property
@@ -126,6 +134,11 @@ class ModelConfig:
     @property
     def weight_format(self) -> WeightFormat:
         return self.quantization or self.float_format
+
+    @property
+    def kv_format(self) -> WeightFormat:
+        """Of a decoder's KV pool."""
+        return "int8" if self.kv_cache_dtype == "int8" else self.float_format
 
 
 def flag(field: str) -> str:

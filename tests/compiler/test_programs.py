@@ -113,7 +113,7 @@ def test_buckets(programs):
 
 
 def test_a_layer_is_fused_and_decode_has_no_host_instruction(programs):
-    layer = ["project", "rotary", "rotary", "cache_update", "attention"] + ["project"] * 3
+    layer = ["project", "rotary_cache_update", "attention"] + ["project"] * 3
     expected = [
         "embedding",
         "rotary_angles",

@@ -13,9 +13,8 @@ from npu_engine.device.quantized import QuantizedTensor
 class Kernels:
     """Runs one op on the native executor, with the arguments of its PyTorch definition."""
 
-    def __init__(self, isa, threads):
-        self.isa = isa
-        self._executor = NativeExecutor(threads, isa)
+    def __init__(self, threads):
+        self._executor = NativeExecutor(threads)
 
     def run(self, op, like, rows=None, **arguments):
         """`like` gives the outputs' shapes. What the kernel does not write stays 77."""
@@ -55,10 +54,11 @@ class Kernels:
 
 
 @pytest.fixture(params=_core.supported_isas())
-def kernels(request):
-    return Kernels(request.param, threads=3)
+def kernels(request, monkeypatch):
+    monkeypatch.setenv("NPUSERVE_ISA", request.param)
+    return Kernels(threads=3)
 
 
 @pytest.fixture
 def one_thread(kernels):
-    return Kernels(kernels.isa, threads=1)
+    return Kernels(threads=1)

@@ -17,8 +17,9 @@ class History:
         self.table = torch.randperm(blocks, dtype=torch.int32)
         self.head_dim = head_dim
         # Whatever a block's last user left in it must not matter.
-        shape = ops.cache_shape(blocks, kv_heads, block_size, head_dim)
-        self.blank = torch.full(shape, torch.nan, dtype=dtype)
+        is_int8 = dtype == torch.uint8
+        shape = ops.cache_shape(blocks, kv_heads, block_size, head_dim, is_int8)
+        self.blank = torch.full(shape, 255 if is_int8 else torch.nan, dtype=dtype)
 
     def _step(self, cache, positions, ring=None):
         where = {
@@ -61,7 +62,10 @@ SHAPES = [
 
 @pytest.mark.parametrize("shape", SHAPES)
 # The kernel rounds attention weights to the cache's type: 2^-9 of values that reach about 4.
-@pytest.mark.parametrize(("dtype", "atol"), [(torch.float32, 1e-5), (torch.bfloat16, 8e-3)])
+# With int8 its series for the exponential is good to 6e-5.
+@pytest.mark.parametrize(
+    ("dtype", "atol"), [(torch.float32, 1e-5), (torch.bfloat16, 8e-3), (torch.uint8, 3e-4)]
+)
 def test_matches_its_definition_across_partitions(kernels, shape, dtype, atol):
     history = History(531, dtype, **shape)
     actual = history.by_kernel(kernels, chunk=100)
@@ -69,13 +73,40 @@ def test_matches_its_definition_across_partitions(kernels, shape, dtype, atol):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.uint8])
 def test_prefill_decode_and_drafts_agree_to_the_bit(kernels, one_thread, shape, dtype):
     history = History(531, dtype, **shape)
     whole = history.by_kernel(one_thread, chunk=531)
     assert torch.equal(history.by_kernel(kernels, chunk=37), whole)
     assert torch.equal(history.by_kernel(kernels, chunk=1), whole)
     assert torch.equal(history.by_kernel(kernels, chunk=5, as_batch=True), whole)
+
+
+def test_an_int8_cache_is_near_a_float_one_and_hides_no_nan(kernels):
+    history = History(300, torch.uint8)
+    rounded = history.by_kernel(kernels, chunk=100)
+    history.keys[200, 3], history.values[250, 25] = torch.nan, torch.inf
+    is_finite = history.by_kernel(kernels, chunk=1).isfinite().unflatten(-1, (2, -1)).all(-1)
+    assert is_finite.sum(0).tolist() == [200, 250]
+    history.blank = torch.zeros(ops.cache_shape(len(history.blank), 2, 16, 20))
+    history.keys[200, 3] = history.values[250, 25] = 0
+    torch.testing.assert_close(rounded[:200], history.by_definition()[:200], atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.uint8])
+@pytest.mark.parametrize("rotated", [20, 6])
+def test_a_rotating_write_equals_its_three_steps(kernels, dtype, rotated):
+    history, angles = History(37, dtype), torch.randn(1, 37, rotated)
+    apart, attend = history._step(history.blank.clone(), torch.arange(37)[None])
+    fused = apart | {"cache": history.blank.clone(), "queries": attend["queries"], "angles": angles}
+    (queries,) = kernels.run("rotary_cache_update", [fused["queries"]], **fused)
+    defined = ops.rotary_cache_update(**fused | {"cache": history.blank.clone()})
+    torch.testing.assert_close(queries, defined)
+    (apart["keys"],) = kernels.run(
+        "rotary", [apart["keys"]], x=apart["keys"], angles=angles, head_dim=20
+    )
+    kernels.run("cache_update", [], **apart)
+    assert torch.equal(fused["cache"].view(torch.uint8), apart["cache"].view(torch.uint8))
 
 
 @pytest.mark.parametrize("op", ["cache_update", "attention"])

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from npu_engine.device import host
+from npu_engine.device import host, numa
 from npu_engine.device.arrays import Buffer, allocate_together
 
 
@@ -21,6 +21,7 @@ def _eight_cpus(monkeypatch):
 V2 = {"proc/self/cgroup": "0::/pod/app"}
 V1 = {"proc/self/cgroup": "4:memory:/app\n3:cpu,cpuacct:/app"}
 SIBLINGS = "sys/devices/system/cpu/cpu{}/topology/core_cpus_list"
+SPEED = "sys/devices/system/cpu/cpu{}/cpu_capacity"
 V1_CPU = "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_"
 
 
@@ -34,6 +35,8 @@ V1_CPU = "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_"
         (V1 | {V1_CPU + "quota_us": "-1", V1_CPU + "period_us": "100000"}, 8),
         (V1 | {V1_CPU + "quota_us": "200000", V1_CPU + "period_us": "100000"}, 2),
         ({SIBLINGS.format(cpu): f"{cpu % 4},{cpu % 4 + 4}" for cpu in range(8)}, 4),
+        ({SPEED.format(cpu): "1024" if cpu < 3 else "414" for cpu in range(8)}, 3),
+        ({SPEED.format(cpu): "1024" if cpu < 3 else "640" for cpu in range(8)}, 8),
     ],
 )
 def test_threads_follow_affinity_cores_and_quota(tmp_path, files, threads):
@@ -58,6 +61,15 @@ def test_threads_follow_affinity_cores_and_quota(tmp_path, files, threads):
 )
 def test_memory_follows_the_cgroup(tmp_path, files):
     assert host.available_memory(machine(tmp_path, files)) == 4000
+
+
+@pytest.mark.parametrize(("nodes", "policy"), [(1, 0), (2, 3)])
+def test_pages_are_interleaved_only_over_several_nodes(tmp_path, nodes, policy):
+    root = machine(tmp_path, {f"sys/devices/system/node/node{n}/cpulist": "" for n in range(nodes)})
+    before = numa.current_policy()  # None where the system forbids asking.
+    with numa.interleaving(root):
+        assert numa.current_policy() == (policy if before == 0 else before)
+    assert numa.current_policy() == before
 
 
 def test_small_buffers_share_their_pages():

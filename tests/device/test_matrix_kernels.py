@@ -20,17 +20,29 @@ def projection(x, weights, **fused):
 def test_product_at_every_tile_height(kernels, weight_format, columns, depth):
     depth = whole_blocks(depth, weight_format)
     weight = matrix(columns, depth, weight_format)
-    for rows in [*range(1, 15), 25, 49]:
+    for rows in [*range(1, 19), 25, 49]:
         kernels.check("project", **projection(torch.randn(1, rows, depth), [weight]))
 
 
-@pytest.mark.parametrize("weight_format", ["Q8_0", "Q5_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K", "MXFP4"])
-def test_the_largest_sums_do_not_overflow(kernels, weight_format):
-    x = torch.tensor([1.0, -1.0]).view(1, 2, 1).expand(1, 2, 512).contiguous()
+@pytest.mark.parametrize("weight_format", FORMATS)
+def test_product_across_bands_and_slabs(kernels, weight_format):
+    depth = whole_blocks(1100, weight_format)
+    weight = matrix(40, depth, weight_format)
+    kernels.check("project", atol=3e-5, **projection(torch.randn(1, 171, depth), [weight]))
+
+
+@pytest.mark.parametrize(
+    "weight_format", ["Q8_0", "Q5_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K", "MXFP4", "IQ4_NL"]
+)
+@pytest.mark.parametrize("copies", [1, 5])  # Few rows read the weights as they are packed.
+def test_the_largest_sums_do_not_overflow(kernels, weight_format, copies):
+    # All alike, a lone spike, and pairs that fill a 16-bit sum in different ways.
+    patterns = torch.tensor([[1.0] * 8, [1] + [0] * 7, [1, 1] + [0] * 6, [1, -1] * 4])
     highest = (1 << QUANT_FORMATS[weight_format].bits) - 1
     for code in (0, highest // 2, highest // 2 + 1, highest):
         weight = matrix(40, 512, weight_format, codes=code)
-        kernels.check("project", atol=1e-4, **projection(x, [weight]))
+        for x in (patterns, -patterns):
+            kernels.check("project", atol=1e-4, **projection(x.repeat(1, copies, 64), [weight]))
 
 
 @pytest.mark.parametrize(

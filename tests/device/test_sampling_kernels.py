@@ -71,6 +71,18 @@ def test_draws_follow_the_distribution_that_transformers_filters(kernels):
     torch.testing.assert_close(shares, expected, atol=0.01, rtol=0)
 
 
+@pytest.mark.parametrize(
+    "settings", [{"temperature": 0}, {}, {"top_p": 0.9, "adjusted": 1}, {"forced": 7}], ids=str
+)
+@pytest.mark.parametrize("flaw", [0.0, torch.nan])
+def test_a_row_that_threads_share_gives_the_same_token(kernels, one_thread, settings, flaw):
+    for _ in range(10):
+        arguments = arguments_for(3 * torch.randn(1, 1, 13_001), **settings)
+        arguments["logits"][0, 0, -1] = flaw
+        shared, expected = kernels.compare("sample", **arguments)
+        assert shared == expected == one_thread.compare("sample", **arguments)[0]
+
+
 def test_rows_that_are_not_finite_are_flagged(kernels):
     logits = torch.randn(4, 1, VOCAB)
     logits[0, 0, -1], logits[1, 0, 5] = torch.nan, torch.inf

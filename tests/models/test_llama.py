@@ -38,7 +38,7 @@ def test_variants_match_transformers_at_full_precision(tmp_path, variant):
 @pytest.mark.parametrize("backend", ["reference", *_core.supported_isas()])
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.02)])
 def test_every_backend_matches_transformers(tiny, monkeypatch, backend, dtype, tolerance):
-    monkeypatch.setenv("NPUSERVE_ISA", backend)
     executor = "reference" if backend == "reference" else "native"
+    monkeypatch.setenv("NPUSERVE_ISA", backend if executor == "native" else "")
     with Engine(ModelConfig(tiny, dtype=dtype), executor=executor) as engine:
         assert max(logprob_errors(engine, load_oracle(tiny), random_prompt(290))) < tolerance

@@ -5,6 +5,8 @@ project(npuserve_sanitized LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
 add_compile_options(-O1 -g1 -fno-omit-frame-pointer -fsanitize=${SANITIZE} -fno-sanitize-recover=all)
+# It cannot see the pool's one fence, which orders no data, only a check for sleeping threads.
+add_compile_options(-Wno-tsan)
 add_link_options(-fsanitize=${SANITIZE})
 
 add_subdirectory(../.. core)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npu_engine.scheduling.drafts import NgramDrafter
+from npu_engine.scheduling.drafts import NgramIndex
 from npu_engine.text.text_stream import TextStream
 from npu_engine.text.tokenizer import Tokenizer
 from npu_engine.weights.checkpoint import Checkpoint
@@ -65,6 +65,6 @@ def test_token_bytes_spell_the_text(tokenizer, text):
 
 def test_drafts_follow_the_longest_earlier_match():
     tokens = [1, 2, 3, 4, 5, 6, 7, 8, 9, 0, 3, 4, 5, 99, 1, 2, 3, 4, 5]
-    assert NgramDrafter().propose(tokens, limit=9) == [6, 7, 8, 9]
-    assert NgramDrafter().propose(tokens, limit=1) == [6]
-    assert NgramDrafter().propose([*tokens, 42], limit=9) == []
+    assert NgramIndex().propose(tokens, limit=9) == [6, 7, 8, 9]
+    assert NgramIndex().propose(tokens, limit=1) == [6]
+    assert NgramIndex().propose([*tokens, 42], limit=9) == []

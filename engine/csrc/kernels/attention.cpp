@@ -199,8 +199,8 @@ class Attention final : public Kernel {
       }
       const int32_t kv_end = cache_.kv_end(token);
       out.states[row] = softmax<Format>(
-          scores[row], length, cache_.first_visible(token) - pages.start, kv_end + 1 - pages.start,
-          scale * kLog2E, weights + row * kPage, tile.rows * kPage);
+          cache_, pages, scores[row], cache_.first_visible(token) - pages.start,
+          kv_end + 1 - pages.start, scale * kLog2E, weights + row * kPage, tile.rows * kPage);
     }
     with_height(tile.rows, [&]<int Rows>() {
       sum_values<Format, Rows>(cache_, weights, pages, upcoming, out.sums);

@@ -25,19 +25,17 @@ template <class Format>
   requires kQuantized<Format>
 void read_group(const Panels& table, const std::byte* panel, int64_t number, int column,
                 float (&weights)[kGroup]) {
-  const int group = number % Format::kBlockGroups, lane = column % kLanes, first = column - lane;
-  const Block<Format> block(table.layout,
-                            panel + number / Format::kBlockGroups * table.layout.bytes);
-  const Vec block_scale = block.block_scale(first);
-  const float minimum = Format::kHasMinimum ? block.minimum(block_scale, first, group)[lane] : 0;
+  const int lane = column % kLanes, first = column - lane;
+  const PackedGroup<Format> group(table.layout, panel, number);
+  const float minimum = Format::kHasMinimum ? group.minimum(first)[lane] : 0;
   for (int quad = 0; quad < kGroup / 4; ++quad) {
-    const float scale = block.scale(block_scale, first, group, quad * Format::kParts / 8)[lane];
-    const uint32_t bytes = block.quad(first, group, quad)[lane];
+    const float scale = group.scale(first, quad * Format::kParts / 8)[lane];
+    const uint32_t bytes = group.quad(first, quad)[lane];
     for (int i = 0; i < 4; ++i) {
       float level =
           static_cast<int>(bytes >> 8 * i & 0xff) - (Format::kHasMinimum ? 0 : Format::kOffset);
       if constexpr (Format::kCodes == Codes::e4m3)
-        level = block.float_levels(first, quad * 4 + i)[lane] * block.kFloatFactor;
+        level = group.float_levels(first, quad * 4 + i)[lane] * group.kFloatFactor;
       weights[quad * 4 + i] = scale * level - minimum;
     }
   }

@@ -83,7 +83,7 @@ void multiply_pairs(const Step& step, const Buckets& by_expert, const Stack* (&s
   for (const Stack* stack : stacks) inputs.make_room_for(stack->weight);
   step.parallel(by_expert.count, [&](int64_t index, int) {
     const auto& bucket = by_expert.buckets[index];
-    const RowTiles tiles(bucket.size);
+    const RowTiles tiles(bucket.size, kProductRows);
     for (int64_t member = 0; member < bucket.size; ++member) {
       const int64_t tile = member / tiles.height, row = member % tiles.height;
       const float* x = in[by_expert.items[bucket.first + member] / pairs_per_row];
@@ -95,15 +95,14 @@ void multiply_pairs(const Step& step, const Buckets& by_expert, const Stack* (&s
   step.parallel(by_expert.count * panels, [&](int64_t task, int) {
     const auto& bucket = by_expert.buckets[task / panels];
     const int64_t panel = task % panels;
-    const RowTiles tiles(bucket.size);
-    for (int64_t tile = 0; tile < tiles.count; ++tile) {
-      alignas(kCacheLine) TileSums sums[Count];
-      for (int i = 0; i < Count; ++i) {
-        multiply_tile(stacks[i]->weight, bucket.key * panels + panel, inputs, bucket.first, tiles,
-                      tile, tiles.count, sums[i]);
-      }
-      for (int row = 0; row < tiles.rows_in(tile); ++row) {
-        float* to = out[by_expert.items[bucket.first + tiles.first_row(tile) + row]];
+    const RowTiles tiles(bucket.size, kProductRows);
+    for (int64_t index = 0, bands = Band::fewest(tiles); index < bands; ++index) {
+      const Band band(inputs, bucket.first, tiles, index, bands);
+      alignas(kCacheLine) BandSums sums[Count];
+      for (int i = 0; i < Count; ++i)
+        multiply_band(stacks[i]->weight, bucket.key * panels + panel, band, sums[i]);
+      for (int row = 0; row < band.rows(); ++row) {
+        float* to = out[by_expert.items[bucket.first + band.first_row() + row]];
         for (int offset = 0; offset < kPanel; offset += kLanes) {
           const int64_t column = panel * kPanel + offset;
           Vec values[Count];

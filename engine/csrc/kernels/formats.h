@@ -14,31 +14,32 @@ constexpr int kGroup = 32;
 template <class Format>
 struct FloatInputs;
 
-struct Float32 {
-  static constexpr int kLaneDepth = 1;
-  using Stored = float;
+// A lane's weights are read and multiplied in `kPasses` passes.
+struct FloatProduct {
   using Input = float;
-  using Inputs = FloatInputs<Float32>;
-  using Weights = Vec;
 
   NPU_INLINE static void narrow(Input* to, Vec value) { store(to, value); }
-  NPU_INLINE static void store_weights(Stored* to, Vec value) { store(to, value); }
-  // The lanes, with `value` as each one's weight at `depth`.
-  NPU_INLINE static Bits place(Bits /*lanes*/, int /*depth*/, Vec value) { return (Bits)value; }
-  NPU_INLINE static Weights unpack(Bits lanes) { return (Vec)lanes; }
-  NPU_INLINE static Vec dot(Vec sum, Weights weights, const Input* inputs) {
-    return fma(weights, splat(*inputs), sum);
+  NPU_INLINE static Vec dot(Vec sum, Vec weights, const Input* input) {
+    return add_product(sum, weights, splat(*input));
   }
 };
 
-struct BFloat16 {
-  static constexpr int kLaneDepth = 2;
-  using Stored = uint16_t;
-  using Input = PairInput;
-  using Inputs = FloatInputs<BFloat16>;
-  using Weights = Pairs;
+struct Float32 : FloatProduct {
+  static constexpr int kLaneDepth = 1, kPasses = 1, kColumnBytes = 4;
+  using Stored = float;
+  using Inputs = FloatInputs<Float32>;
 
-  NPU_INLINE static void narrow(Input* to, Vec value) { store_pair_inputs(to, value); }
+  NPU_INLINE static void store_weights(Stored* to, Vec value) { store(to, value); }
+  // The lanes, with `value` as each one's weight at `depth`.
+  NPU_INLINE static Bits place(Bits /*lanes*/, int /*depth*/, Vec value) { return (Bits)value; }
+  NPU_INLINE static Vec weights(const std::byte* lanes, int /*pass*/) { return load(lanes); }
+};
+
+struct BFloat16 : PairProduct {
+  static constexpr int kLaneDepth = 2, kColumnBytes = 4;
+  using Stored = uint16_t;
+  using Inputs = FloatInputs<BFloat16>;
+
   NPU_INLINE static void store_weights(Stored* to, Vec value) {
     store(to, __builtin_convertvector(round_to_bfloat16(value) >> 16, Halves));
   }
@@ -46,11 +47,18 @@ struct BFloat16 {
     const Bits upper = round_to_bfloat16(value);
     return depth ? upper | (lanes & 0xffff) : upper >> 16 | (lanes & 0xffff0000);
   }
-  NPU_INLINE static Weights unpack(Bits lanes) { return unpack_pairs(lanes); }
-  NPU_INLINE static Vec dot(Vec sum, Weights weights, const Input* inputs) {
-    return dot_pairs(sum, weights, inputs);
+  NPU_INLINE static Vec weights(const std::byte* lanes, int pass) {
+    return unpack(load<Bits>(lanes), pass);
   }
 };
+
+// Whether Intel's matrix unit takes all of a format's products.
+template <class Format>
+#ifdef NPU_AMX
+constexpr bool kOnAmx = std::is_same_v<Format, BFloat16>;
+#else
+constexpr bool kOnAmx = false;
+#endif
 
 // One group of a row's inputs, for a float format.
 template <class Format>

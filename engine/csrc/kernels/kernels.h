@@ -3,28 +3,29 @@
 
 #include "kernel.h"
 
-#define NPU_KERNELS(X) \
-  X(activate)          \
-  X(add)               \
-  X(attention)         \
-  X(attention_weights) \
-  X(cache_update)      \
-  X(causal_conv)       \
-  X(embedding)         \
-  X(expert_linear)     \
-  X(experts)           \
-  X(formula)           \
-  X(linear_attention)  \
-  X(linear_by_head)    \
-  X(logprobs)          \
-  X(norm)              \
-  X(project)           \
-  X(rotary)            \
-  X(rotary_angles)     \
-  X(route)             \
-  X(sample)            \
-  X(sigmoid_gate)      \
-  X(softcap)           \
+#define NPU_KERNELS(X)   \
+  X(activate)            \
+  X(add)                 \
+  X(attention)           \
+  X(attention_weights)   \
+  X(cache_update)        \
+  X(causal_conv)         \
+  X(embedding)           \
+  X(expert_linear)       \
+  X(experts)             \
+  X(formula)             \
+  X(linear_attention)    \
+  X(linear_by_head)      \
+  X(logprobs)            \
+  X(norm)                \
+  X(project)             \
+  X(rotary)              \
+  X(rotary_angles)       \
+  X(rotary_cache_update) \
+  X(route)               \
+  X(sample)              \
+  X(sigmoid_gate)        \
+  X(softcap)             \
   X(timestamp_filter)
 
 namespace npu::NPU_ISA {

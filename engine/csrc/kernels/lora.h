@@ -83,16 +83,24 @@ class LoraStep {
     }
   }
 
-  // Writes one panel of a layer's update into `updates`, for the rows that have an adapter.
-  void expand(int i, int64_t panel, float (*updates)[kPanel]) const {
+  // Adds one panel of a layer's update to `sums`, which are those of that many rows from `first`.
+  void expand(int i, int64_t panel, int64_t first, int64_t rows, PanelRow* sums) const {
     const LoraLayer& layer = layers_[i];
     for (int64_t index = 0; index < count_; ++index) {
       const Tile& tile = tiles_[index];
+      if (tile.rows[0] >= first + rows || tile.rows[tile.height - 1] < first) continue;
       const std::byte* b =
           layer.b + (tile.slot * layer.columns + panel * kPanel) * max_rank_ * kSize;
+      alignas(kCacheLine) PanelRow updates[kTileRows];
       with_height(tile.height, [&]<int Rows>() {
-        expand_tile<Rows>(shrunk(index, i), b, layer.strips(tile.slot), tile.rows, updates);
+        expand_tile<Rows>(shrunk(index, i), b, layer.strips(tile.slot), updates);
       });
+      for (int member = 0; member < tile.height; ++member) {
+        const int64_t row = tile.rows[member] - first;
+        if (row < 0 || row >= rows) continue;
+        NPU_UNROLL for (int column = 0; column < kPanel; column += kLanes)
+          store(&sums[row][column], load(&sums[row][column]) + load(&updates[member][column]));
+      }
     }
   }
 
@@ -103,7 +111,7 @@ class LoraStep {
 
   struct Tile {
     int64_t slot;
-    const int64_t* rows;
+    const int64_t* rows;  // In order.
     int height;
   };
 
@@ -136,8 +144,8 @@ class LoraStep {
   }
 
   template <int Rows>
-  void expand_tile(const Input* shrunk, const std::byte* b, int64_t strips, const int64_t* rows,
-                   float (*updates)[kPanel]) const {
+  void expand_tile(const Input* shrunk, const std::byte* b, int64_t strips,
+                   PanelRow* updates) const {
     constexpr int kVectors = kPassVectors<Rows>;
     const int64_t strip_bytes = kStrip * max_rank_ * kSize;
     for (int first = 0; first < kPanel; first += kVectors * kLanes) {
@@ -157,10 +165,7 @@ class LoraStep {
         accumulate<Format, kStrip, kStripStepBytes>(sums, shrunk + strip * Rows * kStrip, columns,
                                                     fetch_next_panel);
       }
-      NPU_UNROLL for (int row = 0; row < Rows; ++row) {
-        NPU_UNROLL for (int v = 0; v < kVectors; ++v)
-          store(updates[rows[row]] + first + v * kLanes, sums[row][v]);
-      }
+      store_sums(&updates[0][first], kPanel, sums);
     }
   }
 
@@ -176,7 +181,7 @@ class LoraStep {
 struct NoLora {
   int64_t tile_count() const { return 0; }
   void shrink(int64_t, int, const auto&) const {}
-  void expand(int, int64_t, float (*)[kPanel]) const {}
+  void expand(int, int64_t, int64_t, int64_t, PanelRow*) const {}
 };
 
 }  // namespace npu::NPU_ISA

@@ -6,6 +6,8 @@
 //
 //   keys    [dim / kLaneDepth][position] lanes                  a position is a column
 //   values  [dim / kPage][position / kLaneDepth][dim % kPage]   a dimension is a column
+//
+// In an int8 cache, a page ends with the scale of each of its positions.
 #pragma once
 
 #include "kernels/tile.h"
@@ -17,6 +19,19 @@ constexpr int kPage = 16;
 constexpr int kPageStepBytes = kPage * 4;
 constexpr int kMaxHeadDim = 512;
 constexpr int64_t kMaxPosition = 1 << 30;
+
+// In place of lanes, a step holds four runs of a page's levels, which a load can widen as they lie.
+struct Int8 : FloatProduct {
+  static constexpr int kLaneDepth = 4, kPasses = 4, kColumnBytes = 1;
+  using Stored = int8_t;
+
+  NPU_INLINE static Vec weights(const std::byte* step, int pass) {
+    return to_floats(load_int8(step + pass * kPage));
+  }
+};
+
+template <class Format>
+constexpr bool kScaled = std::is_same_v<Format, Int8>;
 
 struct PagedCache {
   std::byte* data;
@@ -41,15 +56,15 @@ struct PagedCache {
     blocks = cache.shape[0];
     heads = cache.shape[1];
     block_size = cache.shape[3];
-    padded_dim = cache.shape[4];
+    padded_dim = cache.shape[4] - (dtype == DType::uint8 ? sizeof(float) : 0);
     page_bytes = kPage * cache.bytes / cache.rows;
     head_dim = operands.integer("head_dim");
     window = operands.integer("window");
     operands.require(window >= 0 && (consecutive || window <= tables.width * block_size),
                      "the table cannot hold the window");
     operands.require(!consecutive || tables.width == 1, "consecutive blocks take one id each");
-    operands.require(dtype == DType::float32 || dtype == DType::bfloat16,
-                     "the cache must be float32 or bfloat16");
+    operands.require(dtype == DType::float32 || dtype == DType::bfloat16 || dtype == DType::uint8,
+                     "the cache must be float32, bfloat16 or int8");
     operands.require(block_size % kPage == 0, "the block size must be a multiple of 16");
     operands.require(
         head_dim > 0 && head_dim <= kMaxHeadDim && padded_dim == round_up(head_dim, kPanel),
@@ -99,12 +114,17 @@ struct PagedCache {
   // From a page of keys to the page of their values.
   int64_t values_offset() const { return block_size / kPage * page_bytes; }
 
+  // From an int8 page to its scales.
+  int64_t scales_offset() const { return kPage * padded_dim; }
+
   template <class Body>
   void with_format(const Body& body) const {
     if (dtype == DType::float32)
       body.template operator()<Float32>();
-    else
+    else if (dtype == DType::bfloat16)
       body.template operator()<BFloat16>();
+    else
+      body.template operator()<Int8>();
   }
 };
 

@@ -37,8 +37,7 @@ using Formats = TypeList<Float32, BFloat16, Quantized<Codes::e4m3, 8>, Quantized
                          Quantized<Codes::table, 4, Header::none, 16>,
                          Quantized<Codes::table, 4, Header::none, 128>>;
 
-using InputKinds = TypeList<FloatInputs<Float32>, FloatInputs<BFloat16>, QuantizedInputs<false>,
-                            QuantizedInputs<true>>;
+using InputKinds = TypeList<FloatInputs<Float32>, FloatInputs<BFloat16>, SmallInputs, ByteInputs>;
 
 template <class Format>
 constexpr int kGroupBytes = kGroup / Format::kLaneDepth * kStepBytes;
@@ -46,7 +45,7 @@ constexpr int kGroupBytes = kGroup / Format::kLaneDepth * kStepBytes;
 struct Panels {
   const std::byte* data = nullptr;
   int format = 0, input_kind = 0;  // Places in `Formats` and in `InputKinds`.
-  int64_t count = 0, groups = 0, panel_bytes = 0, group_lines = 0;
+  int64_t count = 0, groups = 0, panel_bytes = 0, group_bytes = 0;
   BlockLayout layout;
 
   Panels() = default;

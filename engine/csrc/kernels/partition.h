@@ -2,6 +2,9 @@
 #pragma once
 
 #include "kernels/paged_cache.h"
+#ifdef NPU_AMX
+#include "simd/amx.h"
+#endif
 
 namespace npu::NPU_ISA {
 
@@ -34,6 +37,7 @@ constexpr int kWideVectors = 2 * Rows <= kTileRows ? 4 : 2;
 
 // scores = queries · keys. Meanwhile the values are fetched, if they are `cold`.
 template <class Format, int Rows>
+  requires(!kOnAmx<Format>)
 [[gnu::noinline]] void score(const PagedCache& cache, const FloatInputs<Format>* queries,
                              const Pages& pages, bool cold, Scores& scores) {
   constexpr int kVectors = kWideVectors<Rows>, kColumns = kVectors * kLanes;
@@ -44,7 +48,8 @@ template <class Format, int Rows>
     const std::byte* columns[kVectors];
     NPU_UNROLL for (int v = 0; v < kVectors; ++v) {
       const int column = first + v * kLanes;
-      columns[v] = pages.keys[min(column / kPage, pages.count - 1)] + column % kPage * 4;
+      columns[v] =
+          pages.keys[min(column / kPage, pages.count - 1)] + column % kPage * Format::kColumnBytes;
     }
     for (int64_t group = 0; group < groups; ++group) {
       const auto fetch_values = [&](int step) {
@@ -56,6 +61,15 @@ template <class Format, int Rows>
                                                  fetch_values);
       NPU_UNROLL for (int v = 0; v < kVectors; ++v)
         columns[v] += kGroupBytes;
+    }
+    if constexpr (kScaled<Format>) {
+      NPU_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const std::byte* scales =
+            columns[v] + v * kLanes % kPage * 3;  // They take four bytes each.
+        if (cold) prefetch(scales + values_offset);
+        NPU_UNROLL for (int row = 0; row < Rows; ++row)
+          sums[row][v] *= load(scales);
+      }
     }
     store_sums(&scores[0][first], kPartition, sums);
   }
@@ -79,10 +93,14 @@ struct DistanceBias {
   }
 };
 
-// Turns one query's scores into narrow weights, zero outside `first` up to `end`.
+// Turns one query's scores into narrow weights, zero outside `first` up to `end`. The scales of
+// int8 values are folded into them.
 template <class Format>
-NPU_INLINE SoftmaxState softmax(float* scores, int length, int first, int end, float scale,
-                                typename Format::Input* weights, int page_stride) {
+NPU_INLINE SoftmaxState softmax(const PagedCache& cache, const Pages& pages, float* scores,
+                                int first, int end, float scale, typename Format::Input* weights,
+                                int page_stride) {
+  const int length = pages.count * kPage;
+  const int64_t scales_offset = cache.values_offset() + cache.scales_offset();
   const auto hide = [&](int i) {
     const Ints place = lane_numbers() + i;
     store(scores + i, (place >= first) & (place < end) ? load(scores + i) : splat(-kInfinity));
@@ -96,9 +114,10 @@ NPU_INLINE SoftmaxState softmax(float* scores, int length, int first, int end, f
   for (int page = 0; page < length / kPage; ++page) {
     NPU_UNROLL for (int i = 0; i < kPage; i += kLanes) {
       const Vec exponent = fma(load(scores + page * kPage + i), splat(scale), splat(-peak));
-      const Vec weight = exp2<std::is_same_v<Format, Float32> ? 6 : 4>(exponent);
-      Format::narrow(weights + page * page_stride + i, weight);
+      Vec weight = exp2<std::is_same_v<Format, Float32> ? 6 : 4>(exponent);
       total += weight;
+      if constexpr (kScaled<Format>) weight *= load(pages.keys[page] + scales_offset + i * 4);
+      Format::narrow(weights + page * page_stride + i, weight);
     }
   }
   return {peak, sum_lanes(total)};
@@ -116,7 +135,8 @@ NPU_INLINE void sum_value_dims(const PagedCache& cache, int first_dim,
     const std::byte* columns[Vectors];
     NPU_UNROLL for (int v = 0; v < Vectors; ++v) {
       const int dim = first_dim + v * kLanes;
-      columns[v] = pages.keys[page] + values_offset + dim / kPage * kRunBytes + dim % kPage * 4;
+      columns[v] = pages.keys[page] + values_offset + dim / kPage * kRunBytes +
+                   dim % kPage * Format::kColumnBytes;
     }
     const std::byte* next =
         page < upcoming.count ? upcoming.keys[page] + first_dim / kPage * kRunBytes : nullptr;
@@ -125,6 +145,7 @@ NPU_INLINE void sum_value_dims(const PagedCache& cache, int first_dim,
         if (next) prefetch(next + run * kRunBytes + step * kPageStepBytes);
       }
     };
+    if (kScaled<Format> && next && first_dim == 0) prefetch(next + cache.scales_offset());
     accumulate<Format, kPage, kPageStepBytes>(sums, weights + page * Rows * kPage, columns,
                                               fetch_keys);
   }
@@ -133,6 +154,7 @@ NPU_INLINE void sum_value_dims(const PagedCache& cache, int first_dim,
 
 // out = weights · values. Meanwhile the `upcoming` keys are fetched.
 template <class Format, int Rows>
+  requires(!kOnAmx<Format>)
 [[gnu::noinline]] void sum_values(const PagedCache& cache, const typename Format::Input* weights,
                                   const Pages& pages, const Pages& upcoming, float* out) {
   constexpr int kWide = kWideVectors<Rows>;
@@ -145,5 +167,48 @@ template <class Format, int Rows>
       sum_value_dims<Format, Rows, 2>(cache, dim, weights, pages, upcoming, out);
   }
 }
+
+#ifdef NPU_AMX
+
+// The same two products on the matrix unit, for which a page is already a tile of weights.
+template <class Format, int Rows>
+  requires kOnAmx<Format>
+void score(const PagedCache& cache, const FloatInputs<Format>* queries, const Pages& pages,
+           bool cold, Scores& scores) {
+  constexpr int kBytes = kPage * sizeof *queries;
+  const tmm::Tiles tiles(Rows, sizeof *queries);
+  const int64_t values_offset = cache.values_offset();
+  for (int first = 0; first < pages.count; first += 4) {
+    const auto keys = [&](int64_t group, int page) NPU_ALWAYS {
+      const std::byte* tile = pages.keys[min(first + page, pages.count - 1)] + group * kBytes;
+      if (cold) Prefetcher{tile + values_offset, kBytes / kCacheLine}();
+      return tile;
+    };
+    tmm::multiply<4>(queries->values, Rows, kGroup, cache.padded_dim / kGroup, keys, kPageStepBytes,
+                     &scores[0][first * kPage], kPartition);
+  }
+}
+
+template <class Format, int Rows>
+  requires kOnAmx<Format>
+void sum_values(const PagedCache& cache, const typename Format::Input* weights, const Pages& pages,
+                const Pages& upcoming, float* out) {
+  constexpr int kBytes = kPage * kPage * sizeof *weights;
+  const tmm::Tiles tiles(Rows, kPage * sizeof *weights);
+  const int64_t values_offset = cache.values_offset(), width = cache.padded_dim;
+  for (int64_t dim = 0; dim < width; dim += 4 * kPage) {
+    const auto values = [&](int64_t page, int run) NPU_ALWAYS {
+      const int64_t offset = (dim / kPage + run) * kBytes;
+      if (page < upcoming.count) Prefetcher{upcoming.keys[page] + offset, kBytes / kCacheLine}();
+      return pages.keys[page] + values_offset + offset;
+    };
+    if (dim + 4 * kPage <= width)
+      tmm::multiply<4>(weights, Rows, kPage, pages.count, values, kPageStepBytes, out + dim, width);
+    else
+      tmm::multiply<2>(weights, Rows, kPage, pages.count, values, kPageStepBytes, out + dim, width);
+  }
+}
+
+#endif
 
 }  // namespace npu::NPU_ISA

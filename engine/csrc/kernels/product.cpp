@@ -1,5 +1,10 @@
-// A tile of rows times a panel, compiled for each format and each height of tile.
+// Tiles of rows times a panel, compiled for each format and each height of tile.
 #include "kernels/product.h"
+
+#include "kernels/group_product.h"
+#ifdef NPU_AMX
+#include "kernels/amx_product.h"
+#endif
 
 namespace npu::NPU_ISA {
 namespace {
@@ -12,109 +17,132 @@ bool has_format(const Tensor& packed) {
     return packed.dtype == (std::is_same_v<Format, Float32> ? DType::float32 : DType::bfloat16);
 }
 
-// Each `add_products` adds one pass over a panel to `totals`. `inputs` is [groups][Rows].
-template <class Format, int Rows, int Vectors>
-  requires(!kQuantized<Format>)
-NPU_INLINE void add_products(Vec (&totals)[Rows][Vectors], const FloatInputs<Format>* inputs,
-                             const Panels& weight, const std::byte* panel, int column,
-                             Prefetcher& fetch_ahead) {
-  for (int64_t group = 0; group < weight.groups; ++group) {
-    fetch_ahead();
-    const std::byte* columns[Vectors];
-    NPU_UNROLL for (int v = 0; v < Vectors; ++v) {
-      columns[v] = panel + group * kGroupBytes<Format> + (column + v * kLanes) * 4;
-    }
-    accumulate<Format, kGroup, kStepBytes>(totals, inputs[group * Rows].values, columns,
-                                           [](int) {});
-  }
-}
+// Each kind of weights adds one of its groups to a tile's `totals`, from `column` on.
+template <class Format>
+struct FloatWeights {
+  using Inputs = typename Format::Inputs;
+  const std::byte* panel;
 
-// FP8 weights are widened and scaled in registers.
-template <class Format, int Rows, int Vectors>
-  requires kQuantized<Format>
-NPU_INLINE void add_products(Vec (&totals)[Rows][Vectors], const FloatInputs<Float32>* inputs,
-                             const Panels& weight, const std::byte* panel, int column,
-                             Prefetcher& fetch_ahead) {
-  for (int64_t group = 0; group < weight.groups; ++group, inputs += Rows) {
-    fetch_ahead();
-    const Block<Format> block(weight.layout, panel + group * weight.layout.bytes);
-    Vec scales[Vectors];
+  template <int Rows, int Vectors>
+  NPU_INLINE void add(Vec (&totals)[Rows][Vectors], const Inputs* inputs, int64_t group,
+                      int64_t column) const {
+    const std::byte* columns[Vectors];
     NPU_UNROLL for (int v = 0; v < Vectors; ++v)
-      scales[v] = block.block_scale(column + v * kLanes) * block.kFloatFactor;
-    _Pragma("GCC unroll 4") for (int depth = 0; depth < kGroup; ++depth) {
-      NPU_UNROLL for (int v = 0; v < Vectors; ++v) {
-        const Vec weights = block.float_levels(column + v * kLanes, depth) * scales[v];
-        NPU_UNROLL for (int row = 0; row < Rows; ++row)
-          totals[row][v] = fma(weights, splat(inputs[row].values[depth]), totals[row][v]);
+      columns[v] = panel + group * kGroupBytes<Format> + (column + v * kLanes) * 4;
+    accumulate<Format, kGroup, kStepBytes>(totals, inputs->values, columns, [](int) {});
+  }
+};
+
+template <class Format>
+struct PackedWeights {
+  using Inputs = typename Format::Inputs;
+  const BlockLayout& layout;
+  const std::byte* panel;
+
+  template <int Rows, int Vectors>
+  NPU_INLINE void add(Vec (&totals)[Rows][Vectors], const Inputs* inputs, int64_t number,
+                      int64_t column) const {
+    const PackedGroup<Format> group(layout, panel, number);
+    if constexpr (Format::kCodes != Codes::e4m3) {
+      add_group(totals, inputs, group, column);
+    } else {  // Widened and scaled in registers.
+      Vec scales[Vectors];
+      NPU_UNROLL for (int v = 0; v < Vectors; ++v)
+        scales[v] = group.scale(column + v * kLanes, 0) * group.kFloatFactor;
+      for (int depth = 0; depth < kGroup; ++depth) {
+        NPU_UNROLL for (int v = 0; v < Vectors; ++v) {
+          const Vec weights = group.float_levels(column + v * kLanes, depth) * scales[v];
+          NPU_UNROLL for (int row = 0; row < Rows; ++row)
+            totals[row][v] = Float32::dot(totals[row][v], weights, inputs[row].values + depth);
+        }
       }
     }
   }
-}
+};
 
-// The products under one scale are summed exactly, in registers, and then scaled.
-template <class Format, int Rows, int Vectors, class Inputs>
-NPU_INLINE void add_part(Vec (&totals)[Rows][Vectors], const Inputs* inputs,
-                         const Block<Format>& block, const Vec (&block_scales)[Vectors], int column,
-                         int group, int part) {
-  using Product = typename Inputs::Product;
-  constexpr int kQuads = kGroup / 4 / Format::kParts;
-  typename Product::Sum sums[Rows][Vectors];
-  NPU_UNROLL for (int row = 0; row < Rows; ++row) {
-    NPU_UNROLL for (int v = 0; v < Vectors; ++v)
-      sums[row][v] = inputs[row].template start<Format::kOffset>(part) - typename Product::Sum{};
-  }
-  NPU_UNROLL for (int quad = part * kQuads; quad < (part + 1) * kQuads; ++quad) {
-    typename Product::Weights weights[Vectors];
-    NPU_UNROLL for (int v = 0; v < Vectors; ++v)
-      weights[v] = Product::unpack(block.quad(column + v * kLanes, group, quad));
-    NPU_UNROLL for (int row = 0; row < Rows; ++row) {
-      NPU_UNROLL for (int v = 0; v < Vectors; ++v)
-        sums[row][v] = Product::dot(sums[row][v], weights[v], inputs[row].values + quad * 4);
-    }
-  }
-  NPU_UNROLL for (int v = 0; v < Vectors; ++v) {
-    const Vec scale = block.scale(block_scales[v], column + v * kLanes, group, part);
-    Vec shift{};  // What each weight has besides its scaled level.
-    if constexpr (Format::kHasMinimum) {
-      shift = -block.minimum(block_scales[v], column + v * kLanes, group);
-      if constexpr (Format::kOffset != 0) shift = fma(scale, splat(Format::kOffset), shift);
-    }
-    NPU_UNROLL for (int row = 0; row < Rows; ++row) {
-      Vec& total = totals[row][v];
-      total = fma(Product::total(sums[row][v]), scale * inputs[row].scale, total);
-      if constexpr (Format::kHasMinimum) total = fma(shift, splat(inputs[row].totals.sum), total);
-    }
-  }
-}
+template <class Group>
+struct UnpackedWeights {
+  using Inputs = typename Group::Inputs;
+  const Group* groups;
 
-template <class Format, int Rows, int Vectors, bool Small>
-NPU_INLINE void add_products(Vec (&totals)[Rows][Vectors], const QuantizedInputs<Small>* inputs,
-                             const Panels& weight, const std::byte* panel, int column,
-                             Prefetcher& fetch_ahead) {
-  for (const std::byte* end = panel + weight.panel_bytes; panel < end;
-       panel += weight.layout.bytes) {
-    const Block<Format> block(weight.layout, panel);
-    Vec scales[Vectors];
-    NPU_UNROLL for (int v = 0; v < Vectors; ++v)
-      scales[v] = block.block_scale(column + v * kLanes);
-    _Pragma("GCC unroll 1") for (int group = 0; group < Format::kBlockGroups; ++group) {
+  template <int Rows, int Vectors>
+  NPU_INLINE void add(Vec (&totals)[Rows][Vectors], const Inputs* inputs, int64_t group,
+                      int64_t column) const {
+    add_group(totals, inputs, groups[group], column);
+  }
+};
+
+// sums += `Rows` of inputs[groups][height] · weights. Meanwhile that many `lines` from `ahead` on
+// are fetched.
+template <int Rows, class Weights>
+[[gnu::noinline]] void multiply(const typename Weights::Inputs* inputs, int height,
+                                const Weights weights, int64_t groups, const std::byte* ahead,
+                                int lines, PanelRow* sums) {
+  constexpr int kVectors = kPassVectors<Rows>, kColumns = kVectors * kLanes;
+  Prefetcher fetch_ahead{ahead, static_cast<int>(ceil_div(lines, kPanel / kColumns))};
+  for (int64_t column = 0; column < kPanel; column += kColumns) {
+    asm("" : "+r"(column));  // So that the passes share one copy of the code.
+    Vec totals[Rows][kVectors];
+    NPU_UNROLL for (int i = 0; i < Rows * kVectors; ++i)
+      totals[i / kVectors][i % kVectors] =
+          load(&sums[i / kVectors][column + i % kVectors * kLanes]);
+    for (int64_t group = 0; group < groups; ++group) {
       fetch_ahead();
-      NPU_UNROLL for (int part = 0; part < Format::kParts; ++part)
-        add_part(totals, inputs, block, scales, column, group, part);
-      inputs += Rows;
+      weights.add(totals, inputs + group * height, group, column);
+    }
+    store_sums(&sums[0][column], kPanel, totals);
+  }
+}
+
+// Passes each tile of the band over some groups of weights. The tiles share out the fetching of as
+// many groups from `ahead` on.
+template <class Weights>
+void multiply_groups(const Band& band, const Weights& weights, int64_t first_group, int64_t groups,
+                     const std::byte* ahead, int64_t group_bytes, PanelRow* sums) {
+  const int64_t passes = band.count * ceil_div(band.tiles.height, kTileRows);
+  const int lines = ceil_div(group_bytes, passes * kCacheLine);
+  const int64_t pass_bytes = groups * group_bytes / passes;
+  for (int64_t tile = 0; tile < band.count; ++tile) {
+    const int height = band.rows_in(tile);
+    const auto* inputs = band.tile<typename Weights::Inputs>(tile) + first_group * height;
+    for (int row = 0; row < height; row += kTileRows, ahead += pass_bytes) {
+      with_height(min(height - row, kTileRows), [&]<int Rows>() {
+        multiply<Rows>(inputs + row, height, weights, groups, ahead, lines, sums);
+        sums += Rows;
+      });
     }
   }
 }
 
-template <class Format, int Rows>
-[[gnu::noinline]] void multiply(const typename Format::Inputs* inputs, const Panels& weight,
-                                const std::byte* panel, Prefetcher fetch_ahead, TileSums& out) {
-  constexpr int kVectors = kPassVectors<Rows>;
-  _Pragma("GCC unroll 1") for (int column = 0; column < kPanel; column += kVectors * kLanes) {
-    Vec totals[Rows][kVectors] = {};
-    add_products<Format>(totals, inputs, weight, panel, column, fetch_ahead);
-    store_sums(&out[0][column], kPanel, totals);
+// A slab at a time, which stays in the first-level cache while all the tiles read it.
+template <class Format>
+void unpack_and_multiply(const Panels& weight, const std::byte* panel, const Band& band,
+                         PanelRow* sums) {
+  constexpr int64_t kSlab = Format::kCodes == Codes::e4m3 ? 4 : 8;
+  Unpacked<Format> slab[kSlab];
+  for (int64_t first = 0; first < weight.groups; first += kSlab) {
+    const int64_t groups = min(kSlab, weight.groups - first);
+    for (int64_t i = 0; i < groups; ++i)
+      slab[i].set(PackedGroup<Format>(weight.layout, panel, first + i));
+    const std::byte* ahead = panel + (first + kSlab) * weight.group_bytes;
+    const auto pass = [&](const auto& weights) {
+      multiply_groups(band, weights, first, groups, ahead, weight.group_bytes, sums);
+    };
+    if constexpr (Format::kCodes == Codes::e4m3)
+      pass(FloatWeights<Float32>{reinterpret_cast<const std::byte*>(slab)});
+    else
+      pass(UnpackedWeights<Unpacked<Format>>{slab});
   }
+}
+
+// One pass fetches just ahead of itself. Several share out the next panel, which comes next.
+void multiply_in_place(const auto& weights, const Panels& layout, const Band& band,
+                       PanelRow* sums) {
+  constexpr int64_t kJustAhead = 4096;
+  const int vectors = band.rows() <= 2 ? kPassVectors<2> : kPassVectors<kTileRows>;
+  const bool is_one_pass = band.rows() <= kTileRows && vectors * kLanes == kPanel;
+  const std::byte* ahead = weights.panel + (is_one_pass ? kJustAhead : layout.panel_bytes);
+  multiply_groups(band, weights, 0, layout.groups, ahead, layout.group_bytes, sums);
 }
 
 }  // namespace
@@ -140,25 +168,26 @@ Panels::Panels(const Operands& operands, Operands::Name name, int64_t depth)
     }
   });
   operands.require(packed.bytes == count * panel_bytes, "a weight is not packed for this depth");
-  group_lines = ceil_div(panel_bytes, groups * kCacheLine);
+  group_bytes = panel_bytes / groups;
 }
 
-void multiply_tile(const Panels& weight, int64_t panel, const NarrowedRows& inputs,
-                   int64_t first_row, const RowTiles& tiles, int64_t tile, int64_t run,
-                   TileSums& sums) {
-  constexpr int64_t kStreamAheadBytes = 4096;  // When a single pass reads the panel.
+void multiply_band(const Panels& weight, int64_t number, const Band& band, PanelRow* sums) {
+  const std::byte* panel = weight[number];
   Formats::with(weight.format, [&]<class Format>() {
-    with_height(tiles.rows_in(tile), [&]<int Rows>() {
-      // The tiles of one panel share out the fetching of the next, which this thread takes next.
-      constexpr int kPasses = kPanel / (kPassVectors<Rows> * kLanes);
-      const int lines = ceil_div(weight.group_lines, run * kPasses);
-      const int64_t ahead = run * kPasses == 1
-                                ? kStreamAheadBytes
-                                : weight.panel_bytes + tile % run * weight.panel_bytes / run;
-      multiply<Format, Rows>(
-          inputs.tile<typename Format::Inputs>(first_row + tiles.first_row(tile)), weight,
-          weight[panel], {weight[panel] + ahead, lines}, sums);
-    });
+#ifdef NPU_AMX
+    if constexpr (kOnAmx<Format>) return multiply_pairs_on_amx(weight, panel, band, sums);
+#endif
+    std::memset(sums, 0, band.rows() * sizeof *sums);
+    if constexpr (!kQuantized<Format>)
+      multiply_in_place(FloatWeights<Format>{panel}, weight, band, sums);
+    else if (band.rows() <= kTileRows)
+      multiply_in_place(PackedWeights<Format>{weight.layout, panel}, weight, band, sums);
+#ifdef NPU_AMX
+    else if constexpr (Format::kCodes != Codes::e4m3)
+      unpack_and_multiply_on_amx<Format>(weight, panel, band, sums);
+#endif
+    else
+      unpack_and_multiply<Format>(weight, panel, band, sums);
   });
 }
 

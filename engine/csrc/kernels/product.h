@@ -1,4 +1,4 @@
-// The two steps of a product with packed weights: narrow a tile of rows, and multiply it by a
+// The two steps of a product with packed weights: narrow tiles of rows, and multiply them by a
 // panel.
 #pragma once
 
@@ -7,11 +7,18 @@
 
 namespace npu::NPU_ISA {
 
+#ifdef NPU_AMX
+constexpr int kProductRows = 16;  // In a tile of narrowed rows.
+#else
+constexpr int kProductRows = kTileRows;
+#endif
+
 // Writes one row of a tile that is `height` rows high, laid out [group][row]. `to` is the row's
 // first group, and `read(i)` its vector at depth `i`.
 template <class Inputs, class Read>
-NPU_INLINE void narrow_row(Inputs* to, int height, int64_t groups, const Read& read) {
-  for (int64_t group = 0; group < groups; ++group) {
+NPU_INLINE void narrow_row(Inputs* to, int height, int64_t groups, const Read& read,
+                           int64_t first_group = 0) {
+  for (int64_t group = first_group; group < groups; ++group) {
     Vec values[kGroup / kLanes];
     NPU_UNROLL for (int v = 0; v < kGroup / kLanes; ++v)
       values[v] = read(group * kGroup + v * kLanes);
@@ -28,16 +35,22 @@ class NarrowedRows {
   void make_room_for(const Panels& weight) {
     void*& kind = kinds_[weight.input_kind];
     InputKinds::with(weight.input_kind, [&]<class Inputs>() {
-      if (!kind) kind = step_.allocate<Inputs>(rows_ * groups_);
+      if (kind) return;
+      // The matrix unit reads a whole tile, even where the last one is lower.
+      kind = step_.allocate<Inputs>(rows_ * groups_ + kProductRows);
+      std::memset(tile<Inputs>(rows_), 0, kProductRows * sizeof(Inputs));
     });
   }
 
+  // One row of the tile at `first_row`, or one of that many `slices` of it.
   template <class Read>
-  void set(int64_t first_row, int row, int height, const Read& read) const {
+  void set(int64_t first_row, int row, int height, const Read& read, int64_t slice = 0,
+           int64_t slices = 1) const {
     for (int kind = 0; kind < InputKinds::kCount; ++kind) {
       if (!kinds_[kind]) continue;
       InputKinds::with(kind, [&]<class Inputs>() {
-        narrow_row(tile<Inputs>(first_row) + row, height, groups_, read);
+        narrow_row(tile<Inputs>(first_row) + row, height, (slice + 1) * groups_ / slices, read,
+                   slice * groups_ / slices);
       });
     }
   }
@@ -54,13 +67,43 @@ class NarrowedRows {
   void* kinds_[InputKinds::kCount] = {};
 };
 
-using TileSums = float[kTileRows][kPanel];
+// Consecutive tiles, which one thread multiplies by a panel together.
+struct Band {
+  // An encoder's rows outgrow the cache, so all panels pass over one band of them before the next.
+  static constexpr int64_t kMaxTiles = ceil_div(160, kProductRows),
+                           kMaxRows = kMaxTiles * kProductRows;
 
-// sums = one of the `tiles`, which begin at `first_row` · one panel, which `run` tiles in a row
-// will read.
-void multiply_tile(const Panels& weight, int64_t panel, const NarrowedRows& inputs,
-                   int64_t first_row, const RowTiles& tiles, int64_t tile, int64_t run,
-                   TileSums& sums);
+  const NarrowedRows& inputs;
+  int64_t origin;  // The row of `inputs` at which `tiles` begin.
+  const RowTiles& tiles;
+  int64_t first, count;
+
+  // The `index`th of that many `bands`, which are nearly equal.
+  Band(const NarrowedRows& inputs, int64_t origin, const RowTiles& tiles, int64_t index,
+       int64_t bands)
+      : inputs(inputs),
+        origin(origin),
+        tiles(tiles),
+        first(index * tiles.count / bands),
+        count((index + 1) * tiles.count / bands - first) {}
+
+  static int64_t fewest(const RowTiles& tiles) { return ceil_div(tiles.count, kMaxTiles); }
+  int64_t first_row() const { return tiles.first_row(first); }
+  int64_t rows() const { return min(count * tiles.height, tiles.rows - first_row()); }
+
+  // These count from its first tile.
+  int rows_in(int64_t tile) const { return tiles.rows_in(first + tile); }
+  template <class Inputs>
+  const Inputs* tile(int64_t tile) const {
+    return inputs.tile<Inputs>(origin + tiles.first_row(first + tile));
+  }
+};
+
+using PanelRow = float[kPanel];
+using BandSums = PanelRow[Band::kMaxRows];
+
+// sums = the band's rows · one panel.
+void multiply_band(const Panels& weight, int64_t panel, const Band& band, PanelRow* sums);
 
 // Items sorted by a small key, for products in which each key has weights of its own.
 struct Buckets {

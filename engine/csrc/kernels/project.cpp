@@ -7,8 +7,6 @@ namespace npu::NPU_ISA {
 namespace {
 
 constexpr int kMaxLayers = 4;
-// An encoder's rows outgrow the cache, so all panels pass over one band of them before the next.
-constexpr int64_t kBandRows = 128;
 
 struct Layer {
   Panels weight;
@@ -58,40 +56,32 @@ class Project final : public Kernel {
   }
 
  private:
-  using Update = float[kPanel];
-
   template <class Lora>
   void compute(const Step& step, const Lora& lora) const {
-    const RowTiles tiles(step.rows);
+    const RowTiles tiles(step.rows, kProductRows);
     const NarrowedRows inputs = prepare(step, tiles, lora);
-    Update* all_updates =
-        lora.tile_count() ? step.allocate<Update>(step.pool.size() * 2 * step.rows) : nullptr;
-
     int64_t panels = 0;
     for (int i = 0; i < output_count_; ++i) panels += layers_[i].weight.count;
-    const int64_t bands = all_updates ? 1 : max<int64_t>(1, step.rows / kBandRows);
-    step.parallel(bands * panels, [&](int64_t task, int thread) {
-      const int64_t band = task / panels, first_tile = band * tiles.count / bands;
-      const int64_t end_tile = (band + 1) * tiles.count / bands;
-      int64_t panel = task % panels;
+    // Where the panels are too few to share out evenly, a band is cut into pieces. A thread takes
+    // those of one panel in a row, so the weights are still read from memory about once.
+    const int64_t bands = Band::fewest(tiles);
+    const int64_t pieces =
+        min(step.slices_of(bands * panels), max<int64_t>(1, tiles.count / bands / 2));
+    step.parallel(bands * panels * pieces, [&](int64_t task, int) {
+      const Band band(inputs, 0, tiles, task / (panels * pieces) * pieces + task % pieces,
+                      bands * pieces);
+      int64_t panel = task / pieces % panels;
       const Layer* layer = layers_;
       for (; panel >= layer->weight.count; ++layer) panel -= layer->weight.count;
-      Update* updates = all_updates ? all_updates + thread * 2 * step.rows : nullptr;  // [2][rows]
-      for (int i = 0; updates && i <= gated_; ++i)
-        lora.expand(layer - layers_ + i, panel, updates + i * step.rows);
 
-      for (int64_t tile = first_tile; tile < end_tile; ++tile) {
-        const int64_t first_row = tiles.first_row(tile);
-        const int rows = tiles.rows_in(tile);
-        alignas(kCacheLine) TileSums sums[2];
-        prefetch_outputs(layer, panel, first_row, rows);
-        for (int i = 0; i <= gated_; ++i) {
-          multiply_tile(layer[i].weight, panel, inputs, 0, tiles, tile, end_tile - first_tile,
-                        sums[i]);
-          if (updates) add_updates(updates + i * step.rows, first_row, rows, sums[i]);
-        }
-        finish(layer, panel, first_row, rows, sums);
+      const int64_t first_row = band.first_row(), rows = band.rows();
+      alignas(kCacheLine) BandSums sums[2];
+      prefetch_outputs(layer, panel, first_row, rows);
+      for (int i = 0; i <= gated_; ++i) {
+        multiply_band(layer[i].weight, panel, band, sums[i]);
+        lora.expand(layer - layers_ + i, panel, first_row, rows, sums[i]);
       }
+      finish(layer, panel, first_row, rows, sums);
     });
   }
 
@@ -102,24 +92,16 @@ class Project final : public Kernel {
     NarrowedRows inputs(step, step.rows, layers_[0].weight.groups);
     for (int i = 0; i < layer_count_; ++i) inputs.make_room_for(layers_[i].weight);
     const auto reader = [this](int64_t row) { return norm_.reader(x_[row]); };
-    step.parallel(tiles.count + lora.tile_count(), [&](int64_t tile, int thread) {
-      if (tile >= tiles.count) return lora.shrink(tile - tiles.count, thread, reader);
-      const int64_t first = tiles.first_row(tile);
-      for (int row = 0; row < tiles.rows_in(tile); ++row) {
-        inputs.set(first, row, tiles.rows_in(tile), reader(first + row));
-      }
+    constexpr int64_t kLeastGroups = 16;  // That are worth a hand-over.
+    const int64_t slices = min(ceil_div(step.pool.size(), tiles.count),
+                               ceil_div(layers_[0].weight.groups, kLeastGroups));
+    step.parallel(tiles.count * slices + lora.tile_count(), [&](int64_t task, int thread) {
+      const int64_t tile = task / slices, first = tiles.first_row(tile);
+      if (tile >= tiles.count) return lora.shrink(task - tiles.count * slices, thread, reader);
+      for (int row = 0; row < tiles.rows_in(tile); ++row)
+        inputs.set(first, row, tiles.rows_in(tile), reader(first + row), task % slices, slices);
     });
     return inputs;
-  }
-
-  void add_updates(const Update* updates, int64_t first_row, int rows, TileSums& sums) const {
-    for (int row = 0; row < rows; ++row) {
-      if (adapters_[first_row + row] == 0) continue;
-      NPU_UNROLL for (int column = 0; column < kPanel; column += kLanes) {
-        store(&sums[row][column],
-              load(&sums[row][column]) + load(&updates[first_row + row][column]));
-      }
-    }
   }
 
   // Another core last read these lines, and winning them back takes as long as a memory access.
@@ -134,7 +116,7 @@ class Project final : public Kernel {
   }
 
   void finish(const Layer* layer, int64_t panel, int64_t first_row, int rows,
-              TileSums (&sums)[2]) const {
+              BandSums (&sums)[2]) const {
     const int64_t first = panel * kPanel, count = layer->out.width - first;
     const auto for_each_vector = [rows](const auto& body) {
       for (int row = 0; row < rows; ++row) {

@@ -4,6 +4,7 @@
 // columns, side by side, so that one load serves a vector of them.
 #pragma once
 
+#include "kernels/inputs.h"
 #include "kernels/tile.h"
 #include "operands.h"
 
@@ -11,72 +12,6 @@ namespace npu::NPU_ISA {
 
 // A lane of each of a panel's columns.
 constexpr int kStepBytes = kPanel * 4;
-
-// One group of a row's inputs, rounded to int8.
-//
-// The products take unsigned weights, so a level is stored plus an offset. A sum cancels that by
-// starting at -offset times the inputs' sum.
-template <bool Small>
-struct QuantizedInputs {
-  using Product = std::conditional_t<Small, SmallProduct, ByteProduct>;
-  using Start = decltype(Product::start(0, 0));
-  struct ForBytes {
-    Start at_128;
-  };
-  struct ForSmall {
-    Start at_8, at_16, half_at_32[2];
-    float sum;  // Of the rounded inputs, which a minimum multiplies.
-  };
-
-  typename Product::Input values[kGroup];
-  float scale;
-  std::conditional_t<Small, ForSmall, ForBytes> totals;
-
-  template <int Offset>
-  NPU_INLINE Start start(int half) const {
-    if constexpr (Offset == 128)
-      return totals.at_128;
-    else if constexpr (Offset == 32)
-      return totals.half_at_32[half];
-    else
-      return Offset == 16 ? totals.at_16 : Offset == 8 ? totals.at_8 : 0;
-  }
-
-  NPU_INLINE void set(const Vec (&group)[kGroup / kLanes]) {
-    // Compared as integers, a NaN is the largest, and so it reaches the scale.
-    const auto larger = [](Vec a, Vec b) { return (Vec)max((Ints)a, (Ints)b); };
-    Vec peaks = abs(group[0]);
-    NPU_UNROLL for (int i = 1; i < kGroup / kLanes; ++i)
-      peaks = larger(peaks, abs(group[i]));
-    const float peak = max(1e-30f, reduce(peaks, larger));
-    scale = peak * (1.f / 127);
-    Ints halves[2] = {};
-    NPU_UNROLL for (int i = 0; i < kGroup / kLanes; ++i) {
-      const Ints levels = round_to_int8(group[i] * (127 / peak));
-      Product::store_inputs(values + i * kLanes, levels);
-      halves[i * kLanes / (kGroup / 2)] += levels;
-    }
-    if constexpr (Small)
-      set_small_totals(halves);
-    else
-      totals.at_128 = Product::start(-128 * sum_lanes(halves[0] + halves[1]), 0);
-  }
-
- private:
-  NPU_INLINE void set_small_totals(const Ints (&halves)[2]) {
-    int first = 0, second = 0;  // Of each four inputs: the first two, and the last two.
-    NPU_UNROLL for (int half = 0; half < 2; ++half) {
-      const int both = sum_lanes(halves[half] << (lane_numbers() & 2) * 8);
-      const int low = static_cast<int16_t>(both), high = (both - low) >> 16;
-      totals.half_at_32[half] = Product::start(-32 * low, -32 * high);
-      first += low;
-      second += high;
-    }
-    totals.at_8 = Product::start(-8 * first, -8 * second);
-    totals.at_16 = Product::start(-16 * first, -16 * second);
-    totals.sum = scale * (first + second);
-  }
-};
 
 using Codes = Quantization::Codes;
 
@@ -105,8 +40,8 @@ struct Quantized {
   // Four-bit codes beside a minimum need no offset, since their sums fit as they are.
   static constexpr int kOffset = kHasMinimum && kBits == 4 ? 0 : Reach;
 
-  using Inputs =
-      std::conditional_t<Kind == Codes::e4m3, FloatInputs<Float32>, QuantizedInputs<(Reach < 128)>>;
+  using Inputs = std::conditional_t<Kind == Codes::e4m3, FloatInputs<Float32>,
+                                    std::conditional_t<(Reach < 128), SmallInputs, ByteInputs>>;
 
   static bool matches(const Quantization& stated) {
     bool within_reach = true;
@@ -134,61 +69,131 @@ struct BlockLayout {
   }
 };
 
-// Reads one block of a panel, a vector of columns at a time.
+// Reads one group of a panel, a vector of columns at a time.
 template <class Format>
-struct Block {
+struct PackedGroup : Format {
   const BlockLayout& layout;
-  const std::byte *start, *header, *codes;
+  const std::byte *block, *header, *codes;
+  int place;  // In its block.
 
-  NPU_INLINE Block(const BlockLayout& layout, const std::byte* start)
+  NPU_INLINE PackedGroup(const BlockLayout& layout, const std::byte* panel, uint64_t number)
       : layout(layout),
-        start(start),
-        header(start + layout.scale_bytes),
-        codes(header + Format::kHeaderBytes) {}
+        block(panel + number / Format::kBlockGroups * layout.bytes),
+        header(block + layout.scale_bytes),
+        codes(header + Format::kHeaderBytes +
+              number % Format::kBlockGroups * Format::kBits * kStepBytes),
+        place(number % Format::kBlockGroups) {}
 
-  NPU_INLINE Vec block_scale(int column) const {
-    if (layout.scale == DType::float16) return widen_float16(load<Halves>(start + column * 2));
-    if (layout.scale == DType::bfloat16) return load_bfloat16(start + column * 2);
-    return load(start + column * 4);
-  }
-
-  NPU_INLINE Vec scale(Vec of_block, int column, int group, int part) const {
-    if constexpr (Format::kBlockGroups == 1) return of_block;
+  NPU_INLINE Vec scale(int64_t column, int part) const {
+    if constexpr (Format::kBlockGroups == 1) return block_scale(column);
     const int first = Format::kHasMinimum ? 2 : 0;  // Past the scale of the minimums.
-    return of_block * header_byte(first + group * Format::kParts + part, column);
+    return block_scale(column) * header_byte(first + place * Format::kParts + part, column);
   }
 
-  NPU_INLINE Vec minimum(Vec of_block, int column, int group) const {
-    if constexpr (Format::kHeader == Header::zero_point) return of_block * header_byte(0, column);
-    return widen_float16(load<Halves>(header + column * 2)) * header_byte(10 + group, column);
+  NPU_INLINE Vec minimum(int64_t column) const {
+    if constexpr (Format::kHeader == Header::zero_point)
+      return block_scale(column) * header_byte(0, column);
+    return widen_float16(load<Halves>(header + column * 2)) * header_byte(10 + place, column);
   }
 
-  // A group's `index`th four levels, plus the offset, as each lane's bytes.
-  NPU_INLINE Bits quad(int column, int group, int index) const {
-    const std::byte* lanes = codes + group * Format::kBits * kStepBytes + column * 4;
+  // What each weight has besides its scaled level, if that has lost the offset.
+  NPU_INLINE Vec shift(int64_t column) const {
+    if constexpr (Format::kOffset == 0) return -minimum(column);
+    return fma(scale(column, 0), splat(Format::kOffset), -minimum(column));
+  }
+
+  // The `index`th four levels, plus the offset, as each lane's bytes.
+  NPU_INLINE Bits quad(int64_t column, int index) const {
+    const std::byte* lanes = codes + column * 4;
     const auto step = [lanes](int number) { return load<Bits>(lanes + number * kStepBytes); };
     if constexpr (Format::kBits == 8) return step(index);
     const Bits low = step(index / 2) >> index % 2 * 4 & 0x0f0f0f0f;
     if constexpr (Format::kCodes == Codes::table) return look_up_bytes(layout.table, low);
     constexpr int kHighBits = Format::kBits - 4;
     if constexpr (kHighBits == 0) return low;
-    const int place = index * kHighBits % 8;
+    const int bit = index * kHighBits % 8;
     const Bits high = step(4 + index * kHighBits / 8);
-    const Bits moved = place < 4 ? high << (4 - place) : high >> (place - 4);
+    const Bits moved = bit < 4 ? high << (4 - bit) : high >> (bit - 4);
     return low | (moved & 0x10101010u * ((1 << kHighBits) - 1));
   }
 
   // Moved into a float16, whose exponent has 8 more of bias, a level comes out divided by this.
   static constexpr float kFloatFactor = 256;
 
-  NPU_INLINE Vec float_levels(int column, int depth) const {
+  NPU_INLINE Vec float_levels(int64_t column, int depth) const {
     return widen_float16(load_int8_as_halves(codes + depth * kPanel + column) << 7 & 0xbf80);
   }
 
  private:
-  NPU_INLINE Vec header_byte(int index, int column) const {
-    return __builtin_convertvector(load_int8(header + index * kPanel + column), Vec);
+  NPU_INLINE Vec block_scale(int64_t column) const {
+    if (layout.scale == DType::float16) return widen_float16(load<Halves>(block + column * 2));
+    if (layout.scale == DType::bfloat16) return load_bfloat16(block + column * 2);
+    return load(block + column * 4);
+  }
+
+  NPU_INLINE Vec header_byte(int index, int64_t column) const {
+    return to_floats(load_int8(header + index * kPanel + column));
   }
 };
+
+// The same values, worked out once for the many tiles that will read them. With an `Offset` of 0
+// in place of the format's own, the levels are signed.
+template <class RowInputs, int Offset, int Parts, bool HasMinimum>
+struct alignas(kCacheLine) UnpackedGroup {
+  using Inputs = RowInputs;
+  static constexpr int kOffset = Offset, kParts = Parts;
+  static constexpr bool kHasMinimum = HasMinimum;
+
+  uint32_t quads[kGroup / 4][kPanel];
+  float scales[Parts + HasMinimum][kPanel];  // The shifts come last.
+
+  NPU_INLINE void set(const auto& packed) {
+    typedef uint8_t Bytes __attribute__((vector_size(sizeof(Bits))));
+    NPU_UNROLL for (int64_t column = 0; column < kPanel; column += kLanes) {
+      Bits levels[kGroup / 4];
+      Vec factors[Parts + HasMinimum];
+      NPU_UNROLL for (int i = 0; i < kGroup / 4; ++i)
+        levels[i] = (Bits)((Bytes)packed.quad(column, i) - uint8_t(packed.kOffset - Offset));
+      NPU_UNROLL for (int i = 0; i < Parts + HasMinimum; ++i)
+        factors[i] = i < Parts ? packed.scale(column, i) : packed.shift(column);
+      // Only now, since the compiler must assume that a store changes what was packed.
+      NPU_UNROLL for (int i = 0; i < kGroup / 4; ++i)
+        store(&quads[i][column], levels[i]);
+      NPU_UNROLL for (int i = 0; i < Parts + HasMinimum; ++i)
+        store(&scales[i][column], factors[i]);
+    }
+  }
+
+  NPU_INLINE Bits quad(int64_t column, int index) const {
+    return load<Bits>(at(quads[index], column));
+  }
+  NPU_INLINE Vec scale(int64_t column, int part) const { return load(at(scales[part], column)); }
+  NPU_INLINE Vec shift(int64_t column) const { return load(at(scales[Parts], column)); }
+
+ private:
+  // As one base and a constant, or GCC spends a register on each offset.
+  NPU_INLINE const std::byte* at(const void* row, int64_t column) const {
+    const auto* self = reinterpret_cast<const std::byte*>(this);
+    return self + column * 4 + (static_cast<const std::byte*>(row) - self);
+  }
+};
+
+// For FP8: a group of a float32 panel.
+struct alignas(kCacheLine) WidenedGroup {
+  float weights[kGroup][kPanel];
+
+  NPU_INLINE void set(const auto& packed) {
+    NPU_UNROLL for (int64_t column = 0; column < kPanel; column += kLanes) {
+      const Vec scale = packed.scale(column, 0) * packed.kFloatFactor;
+      for (int depth = 0; depth < kGroup; ++depth)
+        store(&weights[depth][column], packed.float_levels(column, depth) * scale);
+    }
+  }
+};
+
+template <class Format>
+using Unpacked = std::conditional_t<
+    Format::kCodes == Codes::e4m3, WidenedGroup,
+    UnpackedGroup<typename Format::Inputs, Format::kOffset, Format::kParts, Format::kHasMinimum>>;
 
 }  // namespace npu::NPU_ISA

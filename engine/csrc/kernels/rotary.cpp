@@ -1,6 +1,7 @@
 // Rotary position embedding: the angles once a step, and the rotation once a layer.
+#include "kernels/rotary.h"
+
 #include "kernels/kernels.h"
-#include "simd/simd.h"
 
 namespace npu::NPU_ISA {
 namespace {
@@ -48,19 +49,8 @@ class Rotary final : public Kernel {
   void run(const Step& step) const override {
     const int64_t pairs = angles_.width / 2;
     step.for_each_row(x_.width, [&](int64_t row) {
-      for (int64_t head = 0; head < x_.width; head += head_dim_) {
-        const float* x = x_[row] + head;
-        float* out = out_[row] + head;
-        for (int64_t i = 0; i < pairs; i += kLanes) {
-          const int64_t count = pairs - i;
-          const Vec cos = load_first(angles_[row] + i, count);
-          const Vec sin = load_first(angles_[row] + pairs + i, count);
-          const Vec first = load_first(x + i, count), second = load_first(x + pairs + i, count);
-          store_first(out + i, first * cos - second * sin, count);
-          store_first(out + pairs + i, second * cos + first * sin, count);
-        }
-        for (int64_t i = 2 * pairs; i < head_dim_; ++i) out[i] = x[i];
-      }
+      for (int64_t head = 0; head < x_.width; head += head_dim_)
+        rotate(x_[row] + head, head_dim_, angles_[row], pairs, out_[row] + head);
     });
   }
 

@@ -56,6 +56,28 @@ float highest_floor(const float* weights, int64_t size, float lowest, float Tall
   return __builtin_bit_cast(float, enough);
 }
 
+// The index at `point`, from 0 to 1, of the weights that reach `floor`. It finds a run of them
+// first, since adding them one by one is slow.
+int64_t weighted_choice(const float* weights, int64_t size, float floor, double point,
+                        float* masses) {
+  constexpr int64_t kRun = 256;
+  const auto length_from = [size](int64_t first) { return min(kRun, size - first); };
+  double total = 0;
+  for (int64_t i = 0; i < size; i += kRun)
+    total += masses[i / kRun] = tally_at_least(weights + i, length_from(i), floor).mass;
+  double rest = point * total;
+  int64_t first = 0, chosen = 0;
+  for (int64_t i = 0; i < size && rest >= 0; i += kRun) {
+    if (masses[i / kRun] > 0) first = i, rest -= masses[i / kRun];
+  }
+  rest += masses[first / kRun];
+  for_each_at_least(weights + first, length_from(first), floor, [&](int64_t i) {
+    chosen = first + i;
+    return (rest -= weights[chosen]) >= 0;
+  });
+  return chosen;
+}
+
 class Sample final : public Kernel {
  public:
   explicit Sample(const Operands& operands)
@@ -77,49 +99,99 @@ class Sample final : public Kernel {
         sound_(operands.vector<int32_t>({"out", 1}, capacity)) {}
 
   void run(const Step& step) const override {
-    const int64_t vocabulary = logits_.width;
-    float* buffers = step.allocate<float>(step.pool.size() * 2 * vocabulary);
+    const int64_t size = logits_.width;
+    const int64_t slices = min(step.pool.size() / step.rows, size / kLeastSlice);
+    float* buffers = step.allocate<float>(min<int64_t>(step.pool.size(), step.rows) * 2 * size);
+    if (slices > 1) return run_by_slice(step, slices, buffers);
     step.parallel(step.rows, [&](int64_t row, int thread) {
-      float* weights = buffers + thread * 2 * vocabulary;
-      tokens_[row] = max(forced_[row], 0);
-      sound_[row] = all_finite(logits_[row], vocabulary);
-      if (forced_[row] >= 0 || !sound_[row]) return;
-
-      const float* logits = adjusted_[row] ? adjust(row, weights) : logits_[row];
-      const float peak = largest(logits, vocabulary);
-      sound_[row] = __builtin_isfinite(peak);
-      if (!sound_[row]) return;
-      if (temperature_[row] > 0) {
-        tokens_[row] = draw(row, logits, peak, weights, weights + vocabulary);
-      } else {
-        for_each_at_least(logits, vocabulary, peak,
-                          [&](int64_t i) { return tokens_[row] = i, false; });
-      }
+      float* weights = buffers + (step.rows < step.pool.size() ? row : thread) * 2 * size;
+      const float peak = scan(row, 0, size, weights);
+      if (draws(row, peak)) weigh(row, 0, size, peak, weights);
+      pick(row, peak, weights);
     });
   }
 
  private:
-  const float* adjust(int64_t row, float* out) const {
-    const int64_t size = logits_.width;
-    const float penalty = repetition_penalty_[row];
-    const bool is_biased = adjusted_[row] == kAdjusted;
-    for (int64_t i = 0; i < size; i += kLanes) {
-      Vec logit = load_first(logits_[row] + i, size - i);
-      if (is_biased) {
-        const Vec penalized = logit > 0 ? logit / penalty : logit * penalty;
-        logit = (bits_at(seen_[row], i) ? penalized : logit) + load_first(bias_[row] + i, size - i);
-      }
-      store_first(out + i, bits_at(allowed_[row], i) ? logit : splat(-kInfinity), size - i);
+  static constexpr int64_t kLeastSlice = 4096;
+
+  // With threads to spare, each row's passes are shared out. No sum spans a cut, so none shows.
+  void run_by_slice(const Step& step, int64_t slices, float* buffers) const {
+    const int64_t size = logits_.width, length = round_up(ceil_div(size, slices), 32);
+    slices = ceil_div(size, length);
+    const auto for_each_slice = [&](const auto& body) {
+      step.parallel(step.rows * slices, [&](int64_t task, int) {
+        const int64_t row = task / slices, first = task % slices * length;
+        body(task, row, first, min(first + length, size), buffers + row * 2 * size);
+      });
+    };
+    float* peaks = step.allocate<float>(step.rows * slices);
+    for_each_slice([&](int64_t task, int64_t row, int64_t first, int64_t end, float* weights) {
+      peaks[task] = scan(row, first, end, weights);
+    });
+    bool any_draws = false;
+    for (int64_t row = 0; row < step.rows; ++row) {
+      peaks[row] = largest(peaks + row * slices, slices);
+      any_draws |= draws(row, peaks[row]);
     }
-    return out;
+    if (any_draws) {
+      for_each_slice([&](int64_t, int64_t row, int64_t first, int64_t end, float* weights) {
+        if (draws(row, peaks[row])) weigh(row, first, end, peaks[row], weights);
+      });
+    }
+    step.parallel(step.rows,
+                  [&](int64_t row, int) { pick(row, peaks[row], buffers + row * 2 * size); });
   }
 
-  int32_t draw(int64_t row, const float* logits, float peak, float* weights, float* spare) const {
-    const int64_t size = logits_.width;
-    for (int64_t i = 0; i < size; i += kLanes) {
-      store_first(weights + i, exp((load_first(logits + i, size - i) - peak) / temperature_[row]),
-                  size - i);
+  bool draws(int64_t row, float peak) const {
+    return forced_[row] < 0 && temperature_[row] > 0 && __builtin_isfinite(peak);
+  }
+
+  const float* scores(int64_t row, const float* weights) const {
+    return adjusted_[row] ? weights : logits_[row];
+  }
+
+  // Gives the highest of some adjusted logits, or infinity if one was not finite to begin with.
+  float scan(int64_t row, int64_t first, int64_t end, float* weights) const {
+    if (!all_finite(logits_[row] + first, end - first)) return kInfinity;
+    if (forced_[row] >= 0) return 0;
+    if (adjusted_[row]) adjust(row, first, end, weights);
+    return largest(scores(row, weights) + first, end - first);
+  }
+
+  void adjust(int64_t row, int64_t first, int64_t end, float* out) const {
+    const float penalty = repetition_penalty_[row];
+    const bool is_biased = adjusted_[row] == kAdjusted;
+    for (int64_t i = first; i < end; i += kLanes) {
+      Vec logit = load_first(logits_[row] + i, end - i);
+      if (is_biased) {
+        const Vec penalized = logit > 0 ? logit / penalty : logit * penalty;
+        logit = (bits_at(seen_[row], i) ? penalized : logit) + load_first(bias_[row] + i, end - i);
+      }
+      store_first(out + i, bits_at(allowed_[row], i) ? logit : splat(-kInfinity), end - i);
     }
+  }
+
+  void weigh(int64_t row, int64_t first, int64_t end, float peak, float* weights) const {
+    const float *logits = scores(row, weights), temperature = temperature_[row];
+    for (int64_t i = first; i < end; i += kLanes)
+      store_first(weights + i, exp((load_first(logits + i, end - i) - peak) / temperature),
+                  end - i);
+  }
+
+  void pick(int64_t row, float peak, float* weights) const {
+    const int64_t size = logits_.width;
+    tokens_[row] = max(forced_[row], 0);
+    sound_[row] = __builtin_isfinite(peak);
+    if (draws(row, peak)) {
+      tokens_[row] = draw(row, weights, weights + size);
+    } else if (sound_[row] && forced_[row] < 0) {
+      for_each_at_least(scores(row, weights), size, peak,
+                        [&](int64_t i) { return tokens_[row] = i, false; });
+    }
+  }
+
+  int32_t draw(int64_t row, const float* weights, float* spare) const {
+    const int64_t size = logits_.width;
     float floor = __FLT_MIN__;
     if (top_k_[row] > 0)
       floor = highest_floor(weights, size, floor, &Tally::count, top_k_[row], spare);
@@ -128,14 +200,7 @@ class Sample final : public Kernel {
       floor = highest_floor(weights, size, floor, &Tally::mass, target, spare);
     }
     floor = max(floor, min_p_[row]);
-
-    double rest = uniform(seed_[row], positions_[row]) * tally_at_least(weights, size, floor).mass;
-    int32_t token = 0;
-    for_each_at_least(weights, size, floor, [&](int64_t i) {
-      token = i;
-      return (rest -= weights[i]) >= 0;
-    });
-    return token;
+    return weighted_choice(weights, size, floor, uniform(seed_[row], positions_[row]), spare);
   }
 
   Matrix<float> logits_, bias_;

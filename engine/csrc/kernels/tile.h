@@ -22,15 +22,16 @@ NPU_INLINE void accumulate(Vec (&sums)[Rows][Vectors], const typename Format::In
                            const std::byte* const (&columns)[Vectors], const Meanwhile& meanwhile) {
   _Pragma("GCC unroll 4") for (int step = 0; step < Depth / Format::kLaneDepth; ++step) {
     meanwhile(step);
-    typename Format::Weights weights[Vectors];
-    NPU_UNROLL for (int v = 0; v < Vectors; ++v) {
-      weights[v] = Format::unpack(load<Bits>(columns[v] + step * Stride));
-    }
-    NPU_UNROLL for (int row = 0; row < Rows; ++row) {
-      const auto* input = inputs + row * Depth + step * Format::kLaneDepth;
-      NPU_UNROLL for (int v = 0; v < Vectors; ++v) {
-        sums[row][v] = Format::dot(sums[row][v], weights[v], input);
-      }
+    NPU_UNROLL for (int pass = 0; pass < Format::kPasses; ++pass) {
+      const auto* input = inputs + step * Format::kLaneDepth + pass;
+      const auto add = [&](int row, int v) NPU_ALWAYS {
+        const Vec weights = Format::weights(columns[v] + step * Stride, pass);
+        sums[row][v] = Format::dot(sums[row][v], weights, input + row * Depth);
+      };
+      // The tile's shorter side stays in registers while the longer one goes by.
+      NPU_UNROLL for (int i = 0; i < Rows * Vectors; ++i)
+        Rows < Vectors ? add(i % Rows, i / Rows) : add(i / Vectors, i % Vectors);
+      if constexpr (2 * Rows * Vectors > kRegisters) forget_memory();
     }
   }
 }
@@ -56,8 +57,8 @@ NPU_INLINE void with_height(int rows, const Body& body) {
 struct RowTiles {
   int64_t rows, count, height;
 
-  explicit RowTiles(int64_t rows)
-      : rows(rows), count(ceil_div(rows, kTileRows)), height(ceil_div(rows, count)) {}
+  explicit RowTiles(int64_t rows, int64_t highest = kTileRows)
+      : rows(rows), count(ceil_div(rows, highest)), height(ceil_div(rows, count)) {}
 
   int64_t first_row(int64_t tile) const { return tile * height; }
   int rows_in(int64_t tile) const { return static_cast<int>(min(height, rows - tile * height)); }

@@ -1,29 +1,26 @@
-// The vector layer that every kernel is written on. An instruction set's header provides:
+// The vector layer that every kernel is written on. An instruction set is a header from each of
+// three folders, as kernels.cmake combines them:
 //
-//   kTileRows       rows of a matrix product whose sums fit in registers, two vectors to a row
-//   fma, any        multiply-add; whether a comparison held in some lane
-//   *_pairs         each lane's two bfloat16 weights times two inputs, added to a float32 sum
-//   ByteProduct     each lane's four unsigned bytes times four signed inputs, added exactly. A sum
-//                   begins at `start`, given as the shares of the first two bytes and the last two
-//   SmallProduct    the same for bytes below 128, if each of those shares ends within 16 bits
-//   widen_float16, load_int8*   conversions
-//   look_up_bytes   a 16-entry table applied to every byte
+//   registers/  kTileRows      rows of a product whose sums fit in registers, two vectors to a row
+//               fma, any       multiply-add; whether a comparison held in some lane
+//               add_product    multiply-add onto one of a tile's sums
+//               widen_float16, load_int8*, store_int8   conversions
+//               look_up_bytes  a 16-entry table applied to every byte
+//   bytes/      ByteProduct    each lane's four unsigned bytes times four signed inputs, added
+//                              exactly. A sum begins at `start`, given as the shares of the first
+//                              two bytes and the last two
+//               SmallProduct   the same for bytes below 128, if each share ends within 16 bits
+//   pairs/      PairProduct    each lane's two bfloat16 weights times two inputs, added to a
+//                              float32 sum, in one pass or two
 //
 // The compiler may not fuse or reorder arithmetic (-ffp-contract=off), so a value is computed the
 // same way in every instantiation of a kernel.
 #pragma once
 
-#include <utility>
-
-#if NPU_LANES == 16 && defined(__AVX512BF16__)
-#include "simd/avx512.h"
-#elif NPU_LANES == 16
-#include "simd/avx512bw.h"
-#elif NPU_LANES == 8
-#include "simd/avx2.h"
-#else
-#include "simd/portable.h"
-#endif
+#include NPU_REGISTERS
+// These two build on it.
+#include NPU_BYTES
+#include NPU_PAIRS
 
 namespace npu::NPU_ISA {
 
@@ -43,19 +40,32 @@ NPU_INLINE constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a,
 
 NPU_INLINE Vec abs(Vec x) { return (Vec)((Bits)x & 0x7fffffff); }
 
+// Of two magnitudes. Compared as integers, a NaN is the largest, and so it reaches a scale.
+constexpr auto larger = [](Vec a, Vec b) NPU_ALWAYS { return (Vec)max((Ints)a, (Ints)b); };
+
 template <int Distance, class V, int... Lane>
 NPU_INLINE V swap_lanes(V value, std::integer_sequence<int, Lane...>) {
   return __builtin_shufflevector(value, value, (Lane ^ Distance)...);
 }
 
-// Combines all lanes, in a fixed order.
-template <int Distance = kLanes / 2, class V, class Combine>
-NPU_INLINE auto reduce(V value, Combine combine) {
-  value = combine(value, swap_lanes<Distance>(value, std::make_integer_sequence<int, kLanes>()));
-  if constexpr (Distance == 1)
-    return +value[0];
+// Each lane trades places with the one at that distance.
+template <int Distance, class V>
+NPU_INLINE V swap_lanes(V value) {
+  return swap_lanes<Distance>(value, std::make_integer_sequence<int, kLanes>());
+}
+
+// Combines the lanes that lie a multiple of `Stride` apart, in a fixed order. Each gets the result.
+template <int Stride, int Distance = kLanes / 2, class V, class Combine>
+NPU_INLINE V fold(V value, Combine combine) {
+  if constexpr (Distance < Stride)
+    return value;
   else
-    return reduce<Distance / 2>(value, combine);
+    return fold<Stride, Distance / 2>(combine(value, swap_lanes<Distance>(value)), combine);
+}
+
+template <class V, class Combine>
+NPU_INLINE auto reduce(V value, Combine combine) {
+  return +fold<1>(value, combine)[0];
 }
 
 template <class V>

@@ -4,8 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #define NPU_INLINE [[gnu::always_inline]] inline
+#define NPU_ALWAYS __attribute__((always_inline))  // The same, for a lambda.
 #define NPU_UNROLL _Pragma("GCC unroll 32")
 
 namespace npu::NPU_ISA {
@@ -30,6 +32,20 @@ NPU_INLINE void store(void* to, T value) {
 }
 
 NPU_INLINE Vec splat(float value) { return value - Vec{}; }
+NPU_INLINE Vec to_floats(Ints value) { return __builtin_convertvector(value, Vec); }
+
+// Calls `body.template operator()<index>()` for `Count` indices from `First`.
+template <int First, int Count, class Body>
+NPU_INLINE void unroll(const Body& body) {
+  if constexpr (Count > 0) {
+    body.template operator()<First>();
+    unroll<First + 1, Count - 1>(body);
+  }
+}
+
+// The compiler may carry nothing from memory across this. Left alone, it keeps values for reuse
+// that a full tile has no registers for, and spills the tile's sums.
+NPU_INLINE void forget_memory() { asm volatile("" ::: "memory"); }
 
 // A row's tail goes through the same vector arithmetic as the rest of it.
 NPU_INLINE Vec load_first(const float* from, int64_t count, float filler = 0) {

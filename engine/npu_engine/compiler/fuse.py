@@ -1,6 +1,7 @@
 """Turns linear layers, and the ops around them, into `project` instructions.
 
-Each fusion saves a pass over the activations and a hand-over between threads.
+Rotations likewise join the cache's write. Each fusion saves a pass over the activations and a
+hand-over between threads.
 """
 
 from collections import defaultdict
@@ -24,6 +25,8 @@ def fuse(
             _absorb_norm(graph, index)
             index = _absorb_activation(graph, index)
             _absorb_residual(graph, index)
+        elif instruction.op == "cache_update":
+            _absorb_rotations(graph, index)
     return [graph.instructions[index] for index in sorted(graph.instructions)]
 
 
@@ -132,3 +135,34 @@ def _absorb_residual(graph: _Graph, index: int) -> None:
     if others:
         add, project = graph.take(place), graph.take(index)
         graph.put(place, _changed(project, add.outputs, residual=Ref(others[0])))
+
+
+def _absorb_rotations(graph: _Graph, index: int) -> None:
+    """Those of the keys that it writes, and of the queries that will attend to them."""
+    update = graph.instructions[index]
+    (keys,) = update.reads("keys")
+    if keys not in graph.writer or graph.only_reader([keys], "cache_update") != index:
+        return
+    of_keys = graph.instructions[graph.writer[keys]]
+    if of_keys.op != "rotary" or keys in update.reads("values"):
+        return
+    (angles,) = of_keys.reads("angles")
+    for place in sorted(graph.readers[angles] - {graph.writer[keys]}):
+        other = graph.instructions[place]
+        readers = graph.readers[other.outputs[0]]
+        if place > index or other.op != "rotary" or min(readers, default=0) < index:
+            continue
+        sizes = {each.arguments["head_dim"] for each in (update, of_keys, other)}
+        if len(sizes) == 1 and _only_attends(graph, readers, update):
+            for each in (index, place, graph.writer[keys]):
+                graph.take(each)
+            inputs = {"queries": other.arguments["x"], "keys": of_keys.arguments["x"]}
+            arguments = update.arguments | inputs | {"angles": Ref(angles)}
+            graph.put(index, Instruction("rotary_cache_update", arguments, other.outputs))
+            return
+
+
+def _only_attends(graph: _Graph, readers: Collection[int], update: Instruction) -> bool:
+    """Whether they read that update's cache, so that their queries have whole groups of heads."""
+    cache = update.arguments["cache"]
+    return all(graph.instructions[each].arguments.get("cache") == cache for each in readers)

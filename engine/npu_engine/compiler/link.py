@@ -8,6 +8,8 @@ from npu_engine.compiler.trace import Sizes, TracedModule
 from npu_engine.device.arrays import CACHE_LINE, Buffer, round_up
 from npu_engine.device.program import Instruction, Program
 
+_PAUSES = ("project", "cache_update", "rotary_cache_update")
+
 
 def link(
     name: str, segments: Sequence[TracedModule], sizes: Sizes, pausable: bool = False
@@ -43,7 +45,7 @@ def link(
 def _cut(name: str, instructions: list[Instruction]) -> dict[str, list[Instruction]]:
     pieces: list[list[Instruction]] = []
     for instruction in instructions:
-        if not pieces or instruction.on_host or instruction.op in ("project", "cache_update"):
+        if not pieces or instruction.on_host or instruction.op in _PAUSES:
             pieces.append([])
         pieces[-1].append(instruction)
     return {f"{name}/{index}": piece for index, piece in enumerate(pieces)}

@@ -10,6 +10,8 @@ class Device:
     """One instruction set's kernels, and the threads that run them."""
 
     def __init__(self, isa: str, threads: int, /) -> None: ...
+    def time_tasks(self) -> list[list[float]]:
+        """From now on one thread runs and times every task. Gives their seconds so far, by job."""
 
 class Quantization:
     """The fields of a `QuantFormat`."""

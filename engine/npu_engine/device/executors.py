@@ -1,6 +1,5 @@
 """The two ways to run instructions: the C++ core, and the PyTorch definitions that check it."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial, reduce
 from itertools import groupby
@@ -12,6 +11,7 @@ from torch import Tensor
 from npu_engine.device import _core, host
 from npu_engine.device.arrays import Array, QuantizedArray, as_tensor
 from npu_engine.device.host_threads import HostThreads, store, use_torch_threads
+from npu_engine.device.isa import current_isa
 from npu_engine.device.ops import OPS
 from npu_engine.device.panels import pack, pack_strips
 from npu_engine.device.profiler import Profiler
@@ -51,7 +51,7 @@ def create_executor(
     if not 1 <= threads <= MAX_THREADS:
         raise LoadError(f"--threads must be from 1 to {MAX_THREADS}, not {threads}.")
     if name == "native":
-        return NativeExecutor(threads, os.environ.get("NPUSERVE_ISA"), profiler)
+        return NativeExecutor(threads, profiler)
     if name == "reference":
         return ReferenceExecutor(threads, profiler)
     raise LoadError(f"There is no executor {name!r}; choose native or reference.")
@@ -60,18 +60,10 @@ def create_executor(
 class NativeExecutor:
     name: ExecutorName = "native"
 
-    def __init__(
-        self, threads: int, isa: str | None = None, profiler: Profiler | None = None
-    ) -> None:
-        self.profiler = profiler
-        supported = _core.supported_isas()
-        isa = isa or supported[0]
-        if isa not in supported:
-            raise LoadError(
-                f"This CPU cannot run {isa!r}; set NPUSERVE_ISA to one of {', '.join(supported)}."
-            )
-        self.description = f"native ({isa}, {threads} threads)"
-        self._device = _core.Device(isa, threads)
+    def __init__(self, threads: int, profiler: Profiler | None = None) -> None:
+        self.profiler, self.isa = profiler, current_isa()
+        self.description = f"native ({self.isa}, {threads} threads)"
+        self.device = _core.Device(self.isa, threads)
         self._host = HostThreads(threads)
 
     def lay_out(self, matrix: Tensor) -> Tensor:
@@ -90,7 +82,7 @@ class NativeExecutor:
                     _bind_to_torch(each, arrays, self._host, self.profiler) for each in run
                 ]
                 continue
-            routine, names = _core.Routine(self._device), []
+            routine, names = _core.Routine(self.device), []
             for instruction in run:
                 routine.append(instruction.op, _flat_operands(instruction, arrays))
                 names.append(instruction.op)

@@ -61,6 +61,11 @@ class QuantFormat:
     def block_bytes(self) -> int:
         return sum(dtype.itemsize * count for dtype, count in self.fields.values())
 
+    @property
+    def fills_a_byte(self) -> bool:
+        """Whether its levels are too large for a group's products to be summed in 16 bits."""
+        return self.bits == 8 or any(not -16 <= level < 16 for level in self.table)
+
     def blocks_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return (*shape[:-1], -(-shape[-1] // self.block), self.block_bytes)
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from npu_engine.device.formats import QuantFormat, in_groups
+from npu_engine.device.isa import has_short_sums
 
 _WEIGHTS_AT_ONCE = 1 << 20  # So that decoding stays in the cache, and needs little memory.
 
@@ -149,7 +150,27 @@ def narrow(x: Tensor, weight: Tensor) -> Tensor:
     """`x` as it enters a product with `weight`: rounded to its float type, or to int8 by groups."""
     if not isinstance(weight, QuantizedTensor) or weight.format.is_float:
         return x.to(weight.dtype).float()
-    groups = in_groups(x)
-    peak = groups.abs().amax(-1, keepdim=True).clamp_min(1e-30)
-    levels = (groups * torch.tensor(127.0).div(peak)).round()
-    return (levels * (peak * (1 / 127))).flatten(-2)[..., : x.shape[-1]]
+    in_sets = weight.format.fills_a_byte and has_short_sums()
+    return (_round_sets if in_sets else _round_groups)(in_groups(x)).flatten(-2)[..., : x.shape[-1]]
+
+
+def round_to_int8(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Levels, and the scale that the last dimension shares."""
+    peak = x.abs().amax(-1, keepdim=True).clamp_min(1e-30)
+    return (x * torch.tensor(127.0).div(peak)).round(), peak * (1 / 127)
+
+
+def _round_groups(groups: Tensor) -> Tensor:
+    return torch.mul(*round_to_int8(groups))
+
+
+def _round_sets(groups: Tensor) -> Tensor:
+    """A scale for each eight inputs that share a 16-bit sum: see csrc/kernels/inputs.h."""
+    x = torch.unflatten(groups, -1, (2, 4, 2, 2))  # [..., half, quad, set, pair]
+    peak = torch.maximum(x.abs().amax(-1), x.sum(-1).abs()).amax(-2)
+    a, b, c, d = x.abs().sum(-1).unbind(-2)
+    ranges = torch.maximum(peak, ((a + c) + (b + d)) * (127 / 251))[..., None, :, None]
+    unit = ranges.amax((-4, -2), keepdim=True).clamp_min(1e-24) / 2**13
+    steps = (ranges / unit).round() + 1
+    levels = (x * torch.tensor(127.0).div(unit * steps)).round()
+    return (levels * steps * (unit * (1 / 127))).flatten(-4)

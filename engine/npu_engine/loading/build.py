@@ -16,6 +16,7 @@ from npu_engine.npu.kv_layout import KvLayout
 from npu_engine.npu.memory import adapter_memory, weight_memory
 from npu_engine.npu.profiles import PROGRAM_BYTES
 from npu_engine.pipelines.decoding.adapters import AdapterStore, slot_buffers
+from npu_engine.pipelines.decoding.drafters import Drafter
 from npu_engine.pipelines.served import ServedModel
 from npu_engine.runtime.job import Worker
 
@@ -30,6 +31,7 @@ class DeviceState:
     context: int  # The longest sequence that the pool holds.
     caches: Mapping[str, Array]
     adapters: AdapterStore | None
+    draft_model: Drafter | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -59,6 +61,13 @@ class Build:
     # Given an idle worker and the context, it raises LoadError unless the answers are right.
     check: Callable[["Build", Worker, int], None] | None = None
 
+    draft: "Build | None" = None  # Its speculative model.
+
+    @property
+    def lone_pool(self) -> int:
+        """The blocks that one sequence of full length needs."""
+        return max(self.kv.least_pool, self.kv.blocks_per_sequence) if self.kv else 0
+
     @cached_property
     def compiled(self) -> CompiledNetwork:
         source = self.source
@@ -79,10 +88,12 @@ class Build:
     def host_memory(self, num_blocks: int) -> Memory:
         """What the emulator needs, whichever device it emulates."""
         slots = slot_buffers(self.network, self.config) if self.network.takes_adapters else {}
+        draft = self.draft.host_memory(self.draft.lone_pool) if self.draft else {}
         return {
             "weights": self.compiled.weight_bytes,
             "adapter_slots": sum(each.nbytes for each in slots.values()),
             "programs": self.activation_bytes,
             "kv_blocks": self.kv.nbytes(num_blocks) if self.kv else 0,
             "working_kv": sum(each.nbytes for each in self.working_caches.values()),
+            "speculative_model": sum(draft.values()),
         }

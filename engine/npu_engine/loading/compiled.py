@@ -126,13 +126,14 @@ class CompiledNetwork:
             sources=sources,
         )
         report("compiling")
-        shapes = [self._config.compiled_settings, self._config.speculative_ngram]
+        shapes = [self._config.compiled_settings, self._config.speculates]
         self.programs, _ = cache.fetch(
             list[Program],
             lambda: (compile_programs(), NO_BYTES),
             settings=[checkpoint.settings_read, shapes, program_key],
         )
-        self._remember = partial(cache.fetch, settings=[origin, shapes], sources=sources)
+        checked = [origin, shapes, self._config.kv_format]
+        self._remember = partial(cache.fetch, settings=checked, sources=sources)
         cache.claim([origin, shapes])
         cache.tidy()
 

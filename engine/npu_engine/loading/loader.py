@@ -4,15 +4,18 @@ import logging
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 from npu_engine.config import ModelConfig
+from npu_engine.device import numa
 from npu_engine.device.executors import Executor
 from npu_engine.device.ledger import Ledger, format_bytes
 from npu_engine.device.runtime import LoadedProgram, ProgramStats
 from npu_engine.errors import DeviceError, LoadError, OutOfMemoryError
 from npu_engine.loading.build import Build, DeviceState
 from npu_engine.loading.builders import build_model
+from npu_engine.loading.builders.draft import check_tokenizers, create_draft_model
 from npu_engine.loading.planner import Plan, Planner
 from npu_engine.loading.source import ModelSource
 from npu_engine.npu.caches import allocate_caches
@@ -74,6 +77,20 @@ def reserve_memory(build: Build, num_blocks: int, ledger: Ledger) -> None:
 def load_model(
     build: Build, num_blocks: int, executor: Executor, ledger: Ledger, cache: CompileCache
 ) -> LoadedModel:
+    draft_model = None
+    if draft := build.draft:
+        check_tokenizers(build, draft)
+        # The ledger already holds its memory, under the large model's name.
+        _, state, programs = _load(draft, draft.lone_pool, executor, Ledger(sys.maxsize), cache)
+        draft_model = create_draft_model(build, draft, state, programs)
+    model, state, programs = _load(build, num_blocks, executor, ledger, cache)
+    worker = build.create_worker(build, replace(state, draft_model=draft_model), programs)
+    return LoadedModel(model, worker, programs)
+
+
+def _load(
+    build: Build, num_blocks: int, executor: Executor, ledger: Ledger, cache: CompileCache
+) -> tuple[ServedModel, DeviceState, dict[str, LoadedProgram]]:
     config, compiled, kv = build.config, build.compiled, build.kv
     with as_load_errors(config):
         adapters = None
@@ -89,9 +106,9 @@ def load_model(
         planned = compiled.weight_bytes
         compiled.find_formats()
         ledger.reserve(config.served_name, compiled.weight_bytes - planned, "its weights")
-        compiled.compile(
-            executor, cache, build.compile_programs, [build.context, build.program_key()]
-        )
+        with numa.interleaving():
+            program_key = [build.context, build.program_key()]
+            compiled.compile(executor, cache, build.compile_programs, program_key)
         arenas = sum(program.arena_bytes for program in compiled.programs)
         needed = sum((build.host_memory(num_blocks) | {"programs": arenas}).values())
         ledger.reserve(config.served_name, needed - ledger.held(config.served_name), "its programs")
@@ -109,14 +126,13 @@ def load_model(
             for program in programs.values():
                 program.stats = ProgramStats()
         logger.info(_summary(build, state))
-        return LoadedModel(model, build.create_worker(build, state, programs), programs)
+        return model, state, programs
 
 
 def start_once(config: ModelConfig, executor: Executor, cache: CompileCache) -> None:
     """This fills the cache, and shows that the model lacks nothing."""
     build = build_model(ModelSource(config))
-    num_blocks = max(build.kv.least_pool, build.kv.blocks_per_sequence) if build.kv else 0
-    load_model(build, num_blocks, executor, Ledger(sys.maxsize), cache)
+    load_model(build, build.lone_pool, executor, Ledger(sys.maxsize), cache)
 
 
 @contextmanager
@@ -134,9 +150,10 @@ def _summary(build: Build, state: DeviceState) -> str:
     if not build.kv:
         return f"{config.served_name}: {weights}, {build.inputs_summary}"
     device = "" if config.on_host else f" on {config.tensor_parallel_size} {config.npu}"
+    kind = "int8 KV" if config.kv_format == "int8" else "KV"
     limited = " (all that the KV pool holds)" if state.context < build.context else ""
     return (
         f"{config.served_name}{device}: {weights}, a context of {state.context} tokens{limited}, "
-        f"{state.num_blocks} KV blocks of {config.block_size} tokens "
+        f"{state.num_blocks} {kind} blocks of {config.block_size} tokens "
         f"(up to {format_bytes(build.kv.nbytes(state.num_blocks))})"
     )

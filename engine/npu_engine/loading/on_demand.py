@@ -54,8 +54,7 @@ class OnDemandLoader:
             alone, (build,) = planner.plan(0), planner.builds
         if alone.problem:
             raise LoadError(alone.problem)
-        if not source.artifact:
-            source.checkpoint.files.fetch_all()  # Other loads need not wait for a download.
+        source.fetch_all()  # Other loads need not wait for a download.
         least_context = min(alone.max_model_len, config.max_model_len or _LEAST_CONTEXT)
         pending = PendingModel(config, build, least_context)
         if not self._fits(pending, ()):

@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 Spec = TypeVar("Spec", bound=StackSpec)
 _ADAPTER_SETTINGS = ("enable_lora", "max_loras", "max_lora_rank")
+_DRAFT_SETTINGS = ("enable_prefix_caching", "kv_cache_dtype")  # Which a draft model inherits.
 # What an artifact means by leaving out a setting that came later.
 _FIRST_SETTINGS: dict[str, Any] = {"model_impl": "native"}
 
@@ -63,6 +64,13 @@ class ModelSource:
             self.config,
             model_impl="transformers" if self.pipeline == "generate_traced" else "native",
         )
+        self.draft = self._open_draft()
+
+    def fetch_all(self) -> None:
+        if not self.artifact:
+            self.checkpoint.files.fetch_all()
+        if self.draft:
+            self.draft.fetch_all()
 
     def changed(self, **settings: Any) -> Self:
         """The same model with other settings, which only a plan may give an artifact."""
@@ -111,6 +119,14 @@ class ModelSource:
             )
             options: dict[str, Any] = {} if for_audio else {"backend": "pil"}
             return kind.from_pretrained(self.checkpoint.folder, trust_remote_code=False, **options)
+
+    def _open_draft(self) -> "ModelSource | None":
+        config = self.config
+        if config.speculative_model is None or not self.pipeline.startswith("generate"):
+            return None
+        shared = {name: getattr(config, name) for name in _DRAFT_SETTINGS}
+        # It makes no n-grams, but that setting gives it programs for several rows.
+        return ModelSource(ModelConfig(config.speculative_model, speculative_ngram=True, **shared))
 
     def _context(self, *caps: int | None) -> int:
         return min(each for each in (self.family.context(self.model_config), *caps) if each)

@@ -26,9 +26,7 @@ from npu_engine.weights.cache import CompileCache
 
 def pull(model: ModelConfig) -> None:
     """Downloads all that serving it reads. An unsupported type is refused from its config."""
-    source = ModelSource(model)
-    if not source.artifact:
-        source.checkpoint.files.fetch_all()
+    ModelSource(model).fetch_all()
 
 
 def plan(*models: ModelConfig) -> list[Plan]:
@@ -44,7 +42,7 @@ def simulate(model: ModelConfig, traffic: Traffic, threads: int | None = None) -
     (build,), (share,) = planner.builds, planner.shares
     if not build.kv or build.kv.has_encoder:
         raise LoadError(f"Only decoders can be simulated, and {model.served_name} has an encoder.")
-    if model.speculative_ngram:
+    if model.speculates:
         raise LoadError("Speculation cannot be simulated, since its gain depends on the text.")
     if problem := planner.plan(0).problem:
         raise LoadError(problem)

@@ -8,7 +8,7 @@ HEAD_ROWS = 32  # Prompt logprobs are found in slices, so logits are never [prom
 
 def decode_buckets(config: ModelConfig) -> list[int]:
     """Powers of two, and the most rows that a step can have. A drafted token takes a row."""
-    most = max(config.max_num_seqs, 1 + MAX_DRAFT if config.speculative_ngram else 1)
+    most = max(config.max_num_seqs, 1 + MAX_DRAFT if config.speculates else 1)
     largest = most if config.on_host else 1 << (most - 1).bit_length()
     return [1 << power for power in range((most - 1).bit_length())] + [largest]
 

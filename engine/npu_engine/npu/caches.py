@@ -6,16 +6,19 @@ from torch import nn
 
 from npu_engine.config import ModelConfig
 from npu_engine.device import ops
-from npu_engine.device.arrays import Array, Buffer, allocate, dtype_name, round_up
+from npu_engine.device.arrays import Array, Buffer, allocate, round_up
 from npu_engine.models.attention import KvLayer
 from npu_engine.models.encoder import Encoder
 from npu_engine.models.spec import AttentionSpec
 
+_DTYPES = {"float32": "float32", "bfloat16": "uint16", "int8": "uint8"}
 
-def cache_buffer(spec: AttentionSpec, config: ModelConfig, blocks: int, positions: int) -> Buffer:
+
+def cache_buffer(spec: AttentionSpec, kv_format: str, blocks: int, positions: int) -> Buffer:
     """One layer's, for blocks of at least that many positions."""
-    shape = ops.cache_shape(blocks, spec.kv_heads, round_up(positions, ops.PAGE), spec.head_dim)
-    return Buffer(shape, dtype_name(config.float_dtype))
+    dtype = _DTYPES[kv_format]
+    sizes = (blocks, spec.kv_heads, round_up(positions, ops.PAGE), spec.head_dim)
+    return Buffer(ops.cache_shape(*sizes, is_int8=kv_format == "int8"), dtype)
 
 
 def caching_layers(module: nn.Module, prefix: str) -> dict[str, KvLayer]:
@@ -34,7 +37,9 @@ def encoder_caches(
 ) -> dict[str, Buffer]:
     """Working memory, which holds only the batch that is running."""
     layers = caching_layers(encoder, prefix).items()
-    return {name: cache_buffer(layer.spec, config, blocks, positions) for name, layer in layers}
+    return {
+        n: cache_buffer(each.spec, config.float_format, blocks, positions) for n, each in layers
+    }
 
 
 def allocate_caches(buffers: Mapping[str, Buffer]) -> dict[str, Array]:

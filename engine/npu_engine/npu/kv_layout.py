@@ -104,7 +104,7 @@ class KvLayout:
     def stored_blocks(self, num_blocks: int) -> dict[str, int]:
         """With those that no sequence can hold."""
         blocks = self.blocks(num_blocks)
-        if self._states and self._config.speculative_ngram:
+        if self._states and self._config.speculates:
             blocks[STATE_TABLE] += MAX_DRAFT
         return blocks
 
@@ -123,8 +123,9 @@ class KvLayout:
 
     def buffers(self, num_blocks: int) -> dict[str, Buffer]:
         blocks, sizes = self.stored_blocks(num_blocks), self._block_sizes
+        kv_format = self._config.kv_format
         buffers = {
-            name: cache_buffer(layer.spec, self._config, blocks[layer.table], sizes[layer.table])
+            name: cache_buffer(layer.spec, kv_format, blocks[layer.table], sizes[layer.table])
             for name, layer in self._layers.items()
         }
         for name, matrices in self._states.items():

@@ -68,7 +68,7 @@ def adapter_memory(network: Network, config: ModelConfig) -> int:
 def kv_token_bytes(spec: AttentionSpec, config: ModelConfig) -> int:
     """One token's K, or its V, in one layer."""
     heads = -(-spec.kv_heads // config.tensor_parallel_size)
-    return heads * round_up(spec.head_dim, LANES) * code_bits(config.float_format) // 8
+    return heads * round_up(spec.head_dim, LANES) * code_bits(config.kv_format) // 8
 
 
 def kv_layer_memory(spec: AttentionSpec, config: ModelConfig, tokens: int) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from npu_engine.config import ModelConfig
+from npu_engine.config import ModelConfig, flag
 from npu_engine.device.arrays import round_up
 from npu_engine.device.ops import PAGE
 from npu_engine.errors import LoadError
@@ -20,6 +20,10 @@ def apply_device_rules(config: ModelConfig, network: Network) -> ModelConfig:
                 "--tensor-parallel-size must be 1 on the host; add --npu atom or rebel."
             )
         return config
+    if isinstance(network, Decoder):
+        for setting in ("kv_cache_dtype", "speculative_model"):
+            if getattr(config, setting) not in (None, "auto"):
+                raise _broken(config, f"there is no {flag(setting)}; leave it out, or use the host")
     npu = NPUS[str(config.npu)]
     chunk = config.prefill_chunk_size if config.states("prefill_chunk_size") else npu.default_chunk
     config = replace(config, prefill_chunk_size=chunk)

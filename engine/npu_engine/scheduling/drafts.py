@@ -5,7 +5,7 @@ _NGRAM = 3
 _LONGEST_MATCH = 16
 
 
-class NgramDrafter:
+class NgramIndex:
     def __init__(self) -> None:
         # An n-gram -> the places just after its latest few occurrences.
         self._after: dict[tuple[int, ...], list[int]] = {}

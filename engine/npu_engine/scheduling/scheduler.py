@@ -57,6 +57,14 @@ class Scheduler(Generic[S]):
         self._queues.setdefault(_queue_key(sequence), []).append(sequence)
         self._may_admit = True
 
+    def start_now(self, sequence: S) -> bool:
+        """Admit a sequence ahead of any queue, if it fits beside those that run."""
+        prefix = self._common_prefix(sequence)
+        if fits := self._fits(sequence, prefix, []):
+            self.add(sequence)
+            self._admit(sequence, prefix)
+        return fits
+
     def remove(self, sequence: S) -> None:
         """Drop a sequence that has finished or was aborted."""
         if sequence in self.running:

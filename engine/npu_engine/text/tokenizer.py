@@ -158,6 +158,9 @@ class Tokenizer:
         data = self.token_bytes(token)
         return data if self.decode([token]).startswith(" ") else data.removeprefix(b" ")
 
+    def vocabulary(self) -> dict[str, int]:
+        return dict(self._backend.get_vocab())
+
     def token_id(self, piece: str) -> int | None:
         found: int | None = self._backend.token_to_id(piece)
         return found

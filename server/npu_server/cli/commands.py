@@ -108,7 +108,8 @@ def _parser() -> argparse.ArgumentParser:
     on_models("serve", "serve one or more models", Settings.model_fields.keys() - {"models"})
     chatting = command("chat", "talk to a model, or to a running server", "[MODEL] [flags]")
     chat.add_arguments(chatting)
-    on_models("pull", "download models, to serve them later or offline", ["revision", "config"])
+    pulled = ["revision", "speculative_model", "config"]
+    on_models("pull", "download models, to serve them later or offline", pulled)
     listing = command("list", "show what each model takes on disk", "[flags]")
     listing.add_argument("--json", action="store_true", help="print one JSON line a model")
     add_settings(listing, ["cache_dir", "config"])
@@ -126,7 +127,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     sizing = [
         *CompileSettings.model_fields,
-        "speculative_ngram",
+        *("kv_cache_dtype", "speculative_ngram", "speculative_model"),
         "max_request_memory_mib",
         "lora_modules",
         "lora_dir",

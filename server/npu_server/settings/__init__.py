@@ -97,8 +97,14 @@ class CompileSettings(BaseModel):
 
 class ModelSettings(CompileSettings):
     enable_prefix_caching: bool = Field(True, description="reuse the KV of shared prefixes")
+    kv_cache_dtype: Literal["auto", "int8"] = Field(
+        "auto", description="int8 halves the KV pool's bytes, at some cost in accuracy"
+    )
     speculative_ngram: bool = Field(
         False, description="draft tokens from earlier text; the output does not change"
+    )
+    speculative_model: Annotated[str | None, _NONE] = Field(
+        None, description="a small model that drafts tokens; the output does not change"
     )
     auto_truncate: bool = Field(False, description="cut an encoder's long inputs, not refuse them")
     allow_control_tokens: bool = Field(

@@ -7,7 +7,10 @@ import yaml
 
 MAX_BYTES = 1 << 20
 
-_PATHS = ("model", "path", "models_dir", "lora_dir", "cache_dir", "profile", "chat_template")
+_PATHS = (
+    *("model", "path", "models_dir", "lora_dir", "cache_dir", "profile", "chat_template"),
+    "speculative_model",
+)
 
 
 class _Loader(yaml.BaseLoader):

@@ -11,9 +11,14 @@ from tests.support.oracle import random_prompt
 
 PARAMS = SamplingParams(max_tokens=60, seed=-7, top_p=0.95, ignore_eos=True, logprobs=3)
 MODES = [{}, {"dtype": "float32"}, {"quantization": "int8"}, {"quantization": "int4"}]
+MODES += [{"kv_cache_dtype": "int8"}]
 
 
-@pytest.fixture(params=_core.supported_isas(), autouse=True)
+# The others mix these sets' parts, and tests/device shows that each of their kernels is invariant.
+ISAS = [isa for isa in _core.supported_isas() if isa not in ("avx512vnni", "avx512bw", "avxvnni")]
+
+
+@pytest.fixture(params=ISAS, autouse=True)
 def _every_instruction_set(request, monkeypatch):
     monkeypatch.setenv("NPUSERVE_ISA", request.param)
 

@@ -11,6 +11,7 @@ from npu_engine.device.ops.attention import (
     cache_update,
     rotary,
     rotary_angles,
+    rotary_cache_update,
 )
 from npu_engine.device.ops.experts import expert_linear, experts, route
 from npu_engine.device.ops.formula import formula
@@ -44,6 +45,7 @@ __all__ = [
     "project",
     "rotary",
     "rotary_angles",
+    "rotary_cache_update",
     "route",
     "sample",
     "sigmoid_gate",

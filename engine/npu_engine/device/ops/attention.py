@@ -18,14 +18,21 @@ from torch.nn.functional import pad
 
 from npu_engine.device.arrays import round_up
 from npu_engine.device.ops.registry import device_op, like_first, rows_of
+from npu_engine.device.quantized import round_to_int8
 
 PAGE = 16  # A block holds a multiple of this many positions.
 MAX_HEAD_DIM = 512
+_SCALE_BYTES = 4
 
 
-def cache_shape(blocks: int, kv_heads: int, block_size: int, head_dim: int) -> tuple[int, ...]:
-    """One layer's keys and values. The order within a block is each executor's own."""
-    return (blocks, kv_heads, 2, block_size, round_up(head_dim, 32))
+def cache_shape(
+    blocks: int, kv_heads: int, block_size: int, head_dim: int, is_int8: bool = False
+) -> tuple[int, ...]:
+    """One layer's keys and values. The order within a block is each executor's own.
+
+    An int8 cache is of bytes, and gives each head's key and value a float32 scale.
+    """
+    return (blocks, kv_heads, 2, block_size, round_up(head_dim, 32) + _SCALE_BYTES * is_int8)
 
 
 @device_op(
@@ -60,8 +67,31 @@ def cache_update(
     consecutive: bool = False,
 ) -> None:
     blocks, slots = _locate(cache, positions, block_table[: len(positions)], consecutive)
-    heads = [part.unflatten(-1, (-1, head_dim)) for part in (keys, values)]
-    cache[blocks, :, :, slots, :head_dim] = torch.stack(heads, dim=-2).to(cache.dtype)
+    heads = torch.stack([part.unflatten(-1, (-1, head_dim)) for part in (keys, values)], dim=-2)
+    if cache.dtype == torch.uint8:
+        levels, scales = round_to_int8(heads)
+        cache[blocks, :, :, slots, -_SCALE_BYTES:] = scales.view(torch.uint8)
+        heads = levels.to(torch.int8).view(torch.uint8)
+    cache[blocks, :, :, slots, :head_dim] = heads.to(cache.dtype)
+
+
+@device_op(like_first, shared=("block_table",), mutates=("cache",))
+def rotary_cache_update(
+    queries: Tensor,
+    angles: Tensor,
+    cache: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    positions: Tensor,
+    block_table: Tensor,
+    head_dim: int,
+    window: int,
+    consecutive: bool = False,
+) -> Tensor:
+    """Writes the keys rotated, and gives the queries rotated."""
+    where = (positions, block_table, head_dim, window, consecutive)
+    cache_update(cache, rotary(keys, angles, head_dim), values, *where)
+    return rotary(queries, angles, head_dim)
 
 
 @device_op(
@@ -197,8 +227,12 @@ def _score(
     """One sequence's scores [kv heads, group, tokens, seen] and values [seen, kv heads, dim]."""
     seen = torch.arange(max(0, int(at.min()) + 1 - window) if window else 0, int(end.max()) + 1)
     blocks, slots = _locate(cache, seen, table, consecutive)
-    keys, values = cache[blocks, :, :, slots, :head_dim].float().unbind(2)
-    grouped = query.to(cache.dtype).float().unflatten(-1, (keys.shape[1], -1, head_dim))
+    stored = cache[blocks, :, :, slots]
+    if cache.dtype == torch.uint8:
+        scales = stored[..., -_SCALE_BYTES:].contiguous().view(torch.float32)
+        stored = stored.view(torch.int8) * scales
+    keys, values = stored[..., :head_dim].float().unbind(2)
+    grouped = query.to(stored.dtype).float().unflatten(-1, (keys.shape[1], -1, head_dim))
     scores = torch.einsum("tkgd,skd->kgts", grouped, keys)
     distances = seen - at[:, None]
     scores = (scores + token_bias(distances).reshape(scores.shape)) * scale

@@ -1,9 +1,10 @@
 """A function for each pipeline, which says what a model of it needs: see `Build`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from npu_engine.loading.build import Build
-from npu_engine.loading.builders import encode, forecast, generate, transcribe
+from npu_engine.loading.builders import draft, encode, forecast, generate, transcribe
 from npu_engine.loading.source import ModelSource
 from npu_engine.models.family import Pipeline
 
@@ -31,4 +32,8 @@ _BUILDERS: dict[Pipeline, Callable[[ModelSource], Build]] = {
 
 def build_model(source: ModelSource) -> Build:
     with source.checkpoint.reading("config.json"):
-        return _BUILDERS[source.pipeline](source)
+        build = _BUILDERS[source.pipeline](source)
+    if source.draft is None:
+        return build
+    small = build_model(draft.draft_source(build, source.draft))
+    return replace(build, draft=draft.check_draft(build, small))

@@ -16,12 +16,14 @@ from npu_engine.npu.npu_kv_layout import NpuKvLayout
 from npu_engine.npu.rules import apply_device_rules
 from npu_engine.pipelines.decoding import programs as decoding
 from npu_engine.pipelines.decoding.cross_encoder import CrossEncoder
+from npu_engine.pipelines.decoding.drafters import NgramDrafter
 from npu_engine.pipelines.decoding.runner import InputWriter, Runner, write_tokens
 from npu_engine.pipelines.decoding.sampler import HeadIO, Sampler
 from npu_engine.pipelines.decoding.worker import DecodeWorker, EncoderStage
 from npu_engine.pipelines.encode.runner import BATCH_ROWS
 from npu_engine.pipelines.served import ServedModel
 from npu_engine.runtime.batching import BatchRunner, BatchWorker
+from npu_engine.scheduling.cache_groups import CacheGroup
 from npu_engine.scheduling.windows import StateCache
 
 Programs = Mapping[str, LoadedProgram]
@@ -79,16 +81,34 @@ def decode_worker(
 ) -> DecodeWorker:
     kv, config = build.kv, build.config
     assert kv is not None
-    scratch = rules.scratch_blocks if (rules := kv.call_rules(state.num_blocks)) else {}
-    groups = kv.cache_groups(state.num_blocks, state.caches)
-    states = next((each for each in groups if isinstance(each, StateCache)), None)
+    runner, groups = decode_runner(build, state, programs, write_inputs, head)
+    drafters = [NgramDrafter() if config.speculative_ngram else None, state.draft_model]
     return DecodeWorker(
-        Runner(programs, write_inputs, head or Sampler(), state.adapters, scratch, states),
+        runner,
         CrossEncoder(programs["encode"]).work_for if kv.has_encoder else stage,
         config,
         groups,
         adapter_slots=config.max_loras if state.adapters else 0,
+        drafters=[each for each in drafters if each],
     )
+
+
+def decode_runner(
+    build: Build,
+    state: DeviceState,
+    programs: Programs,
+    write_inputs: InputWriter = write_tokens,
+    head: HeadIO | None = None,
+) -> tuple[Runner, list[CacheGroup]]:
+    """With the groups of blocks that its sequences must be given."""
+    kv = build.kv
+    assert kv is not None
+    scratch = rules.scratch_blocks if (rules := kv.call_rules(state.num_blocks)) else {}
+    groups = kv.cache_groups(state.num_blocks, state.caches)
+    states = next((each for each in groups if isinstance(each, StateCache)), None)
+    return Runner(
+        programs, write_inputs, head or Sampler(), state.adapters, scratch, states
+    ), groups
 
 
 def encoder_build(

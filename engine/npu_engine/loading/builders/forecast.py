@@ -69,7 +69,7 @@ def build_quantile_forecaster(source: ModelSource) -> Build:
         context=horizon,
         inputs_summary=f"up to {horizon} steps from the last {spec.history} values",
         working_caches={
-            name: cache_buffer(layer.spec, config, 1, layer.kv_context)
+            name: cache_buffer(layer.spec, config.float_format, 1, layer.kv_context)
             for name, layer in caching_layers(network, "").items()
         },
         compile_programs=partial(compile_programs, network, spec),

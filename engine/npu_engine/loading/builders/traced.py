@@ -66,7 +66,8 @@ def _check(build: Build, worker: Worker, context: int) -> None:
         actual = forced_logits(worker, tokens, _PROMPT_TOKENS)
         # The median, since rounding may send one token to another expert.
         error = median(map(_distance, actual, expected[-len(actual) :]))
-        if not error <= _TOLERANCES.get(build.compiled.usual_format, _QUANTIZED_TOLERANCE):
+        formats = (build.compiled.usual_format, build.config.kv_format)
+        if not error <= max(_TOLERANCES.get(each, _QUANTIZED_TOLERANCE) for each in formats):
             raise UntraceableError(f"its logits differ from transformers' by {error:.1%}")
 
 

@@ -50,6 +50,11 @@ class Policy(ABC):
         """Given, in order, the samples at positions whose next token is known."""
         raise NotImplementedError
 
-    def propose_draft(self, tokens: list[int], limit: int) -> list[int]:
-        """A guess at the next tokens, which one step can check together."""
-        return []
+    @property
+    def max_draft(self) -> int:
+        """How many of its next tokens may be guessed, for one step to check together."""
+        return 0
+
+    def check_draft(self, draft: list[int]) -> list[int]:
+        """The leading tokens of a guess that it could take."""
+        return draft

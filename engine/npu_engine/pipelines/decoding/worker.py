@@ -1,11 +1,13 @@
 """A decoder's share of the engine's loop. A step is: schedule, encode, run, record."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from npu_engine.config import ModelConfig
 from npu_engine.pipelines.decoding.adapters import ADAPTER_SLOTS
+from npu_engine.pipelines.decoding.drafters import Drafter
 from npu_engine.pipelines.decoding.policy import Continue, Finish, Restart, Sample
 from npu_engine.pipelines.decoding.runner import Runner
 from npu_engine.pipelines.decoding.sequence import DecodeJob, DecodeSequence, DecodeSpan
@@ -28,9 +30,11 @@ class DecodeWorker:
         config: ModelConfig,
         caches: list[CacheGroup],
         adapter_slots: int,
+        drafters: list[Drafter],
     ) -> None:
+        """A sequence takes its draft from the first of the `drafters` that has one."""
         self._runner, self._encoder_stage = runner, encoder_stage
-        self._speculates = config.speculative_ngram
+        self._drafters = drafters
         self._paged = [cache for cache in caches if isinstance(cache, PagedCache)]
         self._adapter_slots = adapter_slots
         self._scheduler: Scheduler[DecodeSequence[Any]] = Scheduler(
@@ -91,6 +95,7 @@ class DecodeWorker:
         return []
 
     def _run(self, spans: list[DecodeSpan]) -> list[Update]:
+        began = time.perf_counter()
         try:
             if all(span.sequence.is_decoding for span in spans):
                 spans = self._with_drafts(spans)
@@ -109,21 +114,27 @@ class DecodeWorker:
                         updates += self._report(job)
                 except Exception as error:
                     updates += self._fail([job], error)
+        for drafter in self._drafters:
+            drafter.settle(spans, time.perf_counter() - began)
         return updates
 
     def _with_drafts(self, spans: list[DecodeSpan]) -> list[DecodeSpan]:
         """Extra rows are nearly free only while the step waits on memory, so they are few."""
         spare_rows = 1 + MAX_DRAFT - len(spans)
-        if not self._speculates or spare_rows <= 0:
+        if not self._drafters or spare_rows <= 0:
             return spans
-        longer = []
-        for sequence, start, end in spans:
-            draft = sequence.policy.propose_draft(sequence.tokens, spare_rows) if spare_rows else []
-            sequence.draft = draft if self._scheduler.reserve(sequence, end + len(draft)) else []
-            spare_rows -= len(sequence.draft)
-            self._drafted += len(sequence.draft)
-            longer.append(Span(sequence, start, end + len(sequence.draft)))
-        return longer
+        self._runner.before_running()  # The last tokens need not wait for a draft model.
+        for span in spans:
+            span.sequence.draft = []
+        for drafter in self._drafters:
+            undrafted = [s for s, _, _ in spans if not s.draft and s.policy.max_draft > 0]
+            for sequence, guess in drafter.propose(undrafted, spare_rows).items():
+                draft = sequence.policy.check_draft(guess)
+                if self._scheduler.reserve(sequence, len(sequence.tokens) + len(draft)):
+                    sequence.draft = draft
+                    spare_rows -= len(draft)
+                    self._drafted += len(draft)
+        return [Span(each, start, end + len(each.draft)) for each, start, end in spans]
 
     def _record(self, span: DecodeSpan, samples: list[Sample]) -> bool:
         """Give a span's samples to its policy. True if that led to a decision."""

@@ -13,7 +13,6 @@ from npu_engine.pipelines.decoding.sampler import SamplingPolicy
 from npu_engine.pipelines.generate.adjustments import Adjustments, needs_adjustments
 from npu_engine.pipelines.generate.output import OutputProcessor
 from npu_engine.pipelines.results import FinishReason, TokenLogprob
-from npu_engine.scheduling.drafts import NgramDrafter
 from npu_engine.text.grammars.matcher import GrammarMatcher, TimeBudget
 
 
@@ -42,7 +41,6 @@ class GenerationPolicy(SamplingPolicy):
         self.seed = int.from_bytes(digest[:8], "little", signed=True)
         self._prompt, self._stop_tokens, self._vocab_size = prompt, stop_tokens, vocab_size
         self._shared_matcher, self.grammar_time = matcher, TimeBudget()
-        self._drafter = NgramDrafter()
         self._tokens_left = max_tokens
 
     def first_sampled(self, num_tokens: int) -> int:
@@ -59,11 +57,12 @@ class GenerationPolicy(SamplingPolicy):
             inputs["allowed"] = self._matcher.allowed(num_drafted, inputs.get("allowed"))
         return inputs
 
-    def propose_draft(self, tokens: list[int], limit: int) -> list[int]:
+    @property
+    def max_draft(self) -> int:
         # Penalties change with each token, so a later row's would be stale.
-        if self.adjustment == ADJUSTED or self._tokens_left == 1:
-            return []
-        draft = self._drafter.propose(tokens, min(limit, self._tokens_left - 1))
+        return 0 if self.adjustment == ADJUSTED else self._tokens_left - 1
+
+    def check_draft(self, draft: list[int]) -> list[int]:
         return self._matcher.look_ahead(draft) if self._matcher and draft else draft
 
     def decide(self, sample: Sample) -> Decision:

@@ -1,4 +1,4 @@
-// What the two AVX-512 sets share. Zeroing masks avoid GCC 12's warnings of undefined vectors.
+// Thirty-two registers of 512 bits. Zeroing masks avoid GCC 12's warnings of undefined vectors.
 #pragma once
 
 #include <immintrin.h>
@@ -7,9 +7,10 @@
 
 namespace npu::NPU_ISA {
 
-constexpr int kTileRows = 8;
+constexpr int kRegisters = 32, kTileRows = 8;
 
 NPU_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+NPU_INLINE Vec add_product(Vec sum, Vec a, Vec b) { return fma(a, b, sum); }
 NPU_INLINE bool any(Ints mask) { return _mm512_movepi32_mask((__m512i)mask) != 0; }
 
 NPU_INLINE Vec widen_float16(Halves halves) {
