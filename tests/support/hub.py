@@ -29,6 +29,7 @@ class Hub(ThreadingHTTPServer):
         self.refs = {}  # By repository, and then by name.
         self.pull_requests = {}  # The authors of each repository's.
         self.gated = set()
+        self.announced = None  # If set, the commit that it names, whichever it serves.
         self.status = None  # If set, the answer to every request.
         self.downloads = []
 
@@ -66,7 +67,7 @@ class _Handler(BaseHTTPRequestHandler):
             entries = [{"path": n, "size": len(b), "oid": _sha1(b)} for n, b in files.items()]
             return self.send_json([{"type": "file"} | entry for entry in entries])
         if action != "resolve":
-            return self.send_json({"id": repo, "sha": commit})
+            return self.send_json({"id": repo, "sha": hub.announced or commit})
         if repo in hub.gated:
             return self.send(401, X_Error_Code="GatedRepo")
         if (name := unquote(route["file"])) not in files:

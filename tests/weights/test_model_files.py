@@ -66,6 +66,12 @@ def test_an_unsupported_model_is_refused_before_its_weights_are_pulled(hub, tiny
     assert hub.downloads == ["config.json"]
 
 
+def test_a_mirror_that_names_a_commit_it_lacks_gives_the_one_it_has(hub):
+    hub.push(REPO, MODEL)
+    hub.announced = "f" * 40
+    assert weights() == [b"first"]
+
+
 def test_revisions(hub):
     first = hub.push(REPO, MODEL)
     hub.push(REPO, SMALL | {"model.safetensors": b"second"})

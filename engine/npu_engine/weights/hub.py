@@ -11,10 +11,11 @@ import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from huggingface_hub import HfApi, RepoFile, constants, get_cached_repo_tree
+from huggingface_hub import HfApi, RepoFile, constants, get_cached_repo_tree, hf_hub_url
 from huggingface_hub.errors import (
     CachedRepoTreeNotFoundError,
     GatedRepoError,
@@ -52,8 +53,7 @@ class Repository:
         with self._explaining():
             self._home = hub_cache() / repo_folder_name(repo_id=repo, repo_type="model")
             try:
-                self.commit = self._current_commit()
-                self._files = self._cached_listing(self.commit) or self._listing()
+                self.commit, self._files = self._current_files()
             except RevisionNotFoundError:
                 raise
             except Exception as error:
@@ -133,15 +133,24 @@ class Repository:
     def _pickles(self) -> dict[str, _File]:
         return {name: file for name, file in self._files.items() if fnmatchcase(name, _PICKLES)}
 
-    def _current_commit(self) -> str:
+    def _current_files(self) -> tuple[str, dict[str, _File]]:
         timeout = constants.HF_HUB_ETAG_TIMEOUT
         info = self._api.model_info(self.repo, revision=self._revision, timeout=timeout)
-        if not _COMMIT.fullmatch(commit := str(info.sha)):
-            raise ValueError("its answer names no commit")
-        return commit
+        try:
+            return self._listing(str(info.sha))
+        except HfHubHTTPError as error:
+            if error.response.status_code != HTTPStatus.NOT_FOUND:
+                raise
+        # A mirror may name a commit before it has copied it. A file says which one it serves.
+        url = hf_hub_url(self.repo, "config.json", revision=self._revision)
+        return self._listing(str(self._api.get_hf_file_metadata(url=url).commit_hash))
 
-    def _listing(self) -> dict[str, _File]:
-        return _files(self._api.list_repo_tree(self.repo, recursive=True, revision=self.commit))
+    def _listing(self, commit: str) -> tuple[str, dict[str, _File]]:
+        if not _COMMIT.fullmatch(commit):
+            raise ValueError("its answer names no commit")
+        return commit, self._cached_listing(commit) or _files(
+            self._api.list_repo_tree(self.repo, recursive=True, revision=commit)
+        )
 
     def _cached_listing(self, commit: str) -> dict[str, _File]:
         try:
