@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
-import kernels
+import products
 
 from npu_engine.device import executors
 from tests.arm import remote_core
@@ -40,9 +40,9 @@ def ours(driver: str, isa: str, name: str, rows: int, log: Path) -> int:
     with (
         remote_core.Driver(driver, "max", tracing(log)) as remote_core.driver,
         patch.multiple(executors, _core=remote_core, current_isa=lambda: isa),
-        patch.object(kernels, "WEIGHT_BYTES", 1),
+        patch.object(products, "WEIGHT_BYTES", 1),
     ):
-        kernels.products(executors.NativeExecutor(1), name, rows, COLUMNS, DEPTH)()
+        products.products(executors.NativeExecutor(1), name, rows, COLUMNS, DEPTH)()
     return count(log, "multiply")
 
 

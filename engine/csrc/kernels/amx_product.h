@@ -57,15 +57,22 @@ template <class Group>
   NPU_UNROLL for (int row = 0; row < tmm::kRows; ++row)
     totals[row] = row < rows ? load(&sums[row][column]) : Vec{};
   const int parts = count * kParts;
+  const auto load_part = [&]<int Turn>(int part) NPU_ALWAYS {
+    constexpr int kDepth = Turn % kParts * kGroup / kParts;
+    const auto* own = inputs + part / kParts * rows;
+    tmm::load<tmm::kInputs + Turn % 2>(own->values + kDepth, sizeof *inputs);
+    tmm::load<tmm::kWeights + Turn % 2>(&groups[part / kParts].quads[kDepth / 4][column],
+                                        kStepBytes);
+    NPU_UNROLL for (size_t i = 0; i < tmm::kRows * sizeof *own; i += kCacheLine)
+      __builtin_prefetch(reinterpret_cast<const std::byte*>(own + 3 * rows) + i);
+  };
+  load_part.template operator()<0>(0);
   for (int first = 0; first < parts + kAhead + 1; first += 4) {
     unroll<0, 4>([&]<int Turn>() NPU_ALWAYS {
-      constexpr int kInputs = tmm::kInputs + Turn % 2, kWeights = tmm::kWeights + Turn % 2;
       if (const int part = first + Turn; part < parts) {
-        constexpr int kDepth = Turn % kParts * kGroup / kParts;
         tmm::clear<Turn>();
-        tmm::load<kInputs>(inputs[part / kParts * rows].values + kDepth, sizeof *inputs);
-        tmm::load<kWeights>(&groups[part / kParts].quads[kDepth / 4][column], kStepBytes);
-        tmm::add_bytes<Turn, kInputs, kWeights>();
+        tmm::add_bytes<Turn, tmm::kInputs + Turn % 2, tmm::kWeights + Turn % 2>();
+        if (part + 1 < parts) load_part.template operator()<Turn + 1>(part + 1);
         fetch_ahead();
       }
       if (const unsigned part = first + Turn - 1; part < unsigned(parts))
@@ -92,7 +99,7 @@ template <class Format>
 void unpack_and_multiply_on_amx(const Panels& weight, const std::byte* panel, const Band& band,
                                 PanelRow* sums) {
   using Group = UnpackedGroup<typename Format::Inputs, 0, Format::kParts, Format::kHasMinimum>;
-  constexpr int64_t kSlab = 16;
+  constexpr int64_t kSlab = 32;
   Group slab[kSlab];
   const tmm::Tiles tiles(tmm::kRows, kGroup / Format::kParts);
   const int64_t calls = band.count * kPanel / kLanes * Format::kParts;  // For each group.

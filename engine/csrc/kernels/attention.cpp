@@ -24,13 +24,13 @@ struct QueryTile {
 
 // Over one partition or several, for each query of a tile.
 struct Partial {
-  SoftmaxState* states;  // [kTileRows]
-  float* sums;           // [kTileRows, padded_dim]
+  SoftmaxState* states;  // [kProductRows]
+  float* sums;           // [kProductRows, padded_dim]
 };
 
 struct LocalPartial {
-  SoftmaxState states[kTileRows];
-  alignas(kCacheLine) float sums[kTileRows * kMaxHeadDim];
+  SoftmaxState states[kProductRows];
+  alignas(kCacheLine) float sums[kProductRows * kMaxHeadDim];
 
   operator Partial() { return {states, sums}; }
 };
@@ -56,8 +56,8 @@ class Attention final : public Kernel {
     cache_.check(step.rows);
     token_bias_.check(cache_, step.rows);
     QueryTile* tiles = step.allocate<QueryTile>(step.rows * group_ * cache_.heads);
-    const int64_t count = cut_tiles(step.rows, tiles);
     cache_.with_format([&]<class Format>() {
+      const int64_t count = cut_tiles(step.rows, kQueryRows<Format>, tiles);
       const bool has_long_context =
           tiles[count - 1].first_task + tiles[count - 1].partitions() > count;
       if (has_long_context && count < 4 * step.pool.size())
@@ -79,11 +79,11 @@ class Attention final : public Kernel {
     return table == previous || std::memcmp(table, previous, bytes) == 0;
   }
 
-  int64_t cut_tiles(int64_t rows, QueryTile* tiles) const {
+  int64_t cut_tiles(int64_t rows, int height, QueryTile* tiles) const {
     int64_t count = 0, tasks = 0;
     for (int64_t first = 0, end = 1; first < rows; first = end++) {
       while (end < rows && continues(end)) ++end;
-      const RowTiles cut((end - first) * group_);
+      const RowTiles cut((end - first) * group_, height);
       for (int64_t head = 0; head < cache_.heads; ++head) {
         for (int64_t i = 0; i < cut.count; ++i) {
           const int64_t query = first * group_ + cut.first_row(i);
@@ -100,7 +100,7 @@ class Attention final : public Kernel {
   template <class Format>
   void run_tile(const QueryTile* at, const QueryTile* end) const {
     const QueryTile& tile = *at;
-    alignas(kCacheLine) FloatInputs<Format> queries[kMaxHeadDim / kGroup * kTileRows];
+    alignas(kCacheLine) FloatInputs<Format> queries[kMaxHeadDim / kGroup * kProductRows];
     narrow_queries(tile, queries);
     LocalPartial total, partial;
     for (int partition = 0; partition < tile.partitions(); ++partition) {
@@ -115,16 +115,16 @@ class Attention final : public Kernel {
   template <class Format>
   void run_by_partition(const Step& step, const QueryTile* tiles, int64_t count) const {
     const int64_t tasks = tiles[count - 1].first_task + tiles[count - 1].partitions();
-    const int64_t sums_size = kTileRows * cache_.padded_dim;
-    SoftmaxState* states = step.allocate<SoftmaxState>(tasks * kTileRows);
+    const int64_t sums_size = kProductRows * cache_.padded_dim;
+    SoftmaxState* states = step.allocate<SoftmaxState>(tasks * kProductRows);
     float* sums = step.allocate<float>(tasks * sums_size);
     const auto partial = [&](int64_t task) {
-      return Partial{states + task * kTileRows, sums + task * sums_size};
+      return Partial{states + task * kProductRows, sums + task * sums_size};
     };
     step.parallel(tasks, [&](int64_t task, int) {
       const QueryTile* tile = tiles + count - 1;
       while (tile->first_task > task) --tile;
-      alignas(kCacheLine) FloatInputs<Format> queries[kMaxHeadDim / kGroup * kTileRows];
+      alignas(kCacheLine) FloatInputs<Format> queries[kMaxHeadDim / kGroup * kProductRows];
       narrow_queries(*tile, queries);
       const int partition = task - tile->first_task;
       attend<Format>(*tile, queries, partition, pages_after(tile, tiles + count, partition),
@@ -177,10 +177,8 @@ class Attention final : public Kernel {
     const Pages pages = pages_of(tile, partition);
     alignas(kCacheLine) Scores scores;
     alignas(kCacheLine)
-        typename Format::Input weights[kPartition * kTileRows];  // [page][row][kPage]
-    with_height(tile.rows, [&]<int Rows>() {
-      score<Format, Rows>(cache_, queries, pages, tile.cold, scores);
-    });
+        typename Format::Input weights[kPartition * kProductRows];  // [page][row][kPage]
+    score<Format>(cache_, tile.rows, queries, pages, tile.cold, scores);
     for (int row = 0; row < tile.rows; ++row) {
       const int length = pages.count * kPage;
       const int64_t token = (tile.first_query + row) / group_;
@@ -202,9 +200,7 @@ class Attention final : public Kernel {
           cache_, pages, scores[row], cache_.first_visible(token) - pages.start,
           kv_end + 1 - pages.start, scale * kLog2E, weights + row * kPage, tile.rows * kPage);
     }
-    with_height(tile.rows, [&]<int Rows>() {
-      sum_values<Format, Rows>(cache_, weights, pages, upcoming, out.sums);
-    });
+    sum_values<Format>(cache_, tile.rows, weights, pages, upcoming, out.sums);
   }
 
   void merge(const QueryTile& tile, Partial total, Partial next) const {

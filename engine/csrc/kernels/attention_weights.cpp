@@ -55,8 +55,8 @@ class AttentionWeights final : public Kernel {
     const int32_t end = cache_.kv_end(row) + 1;
     for (int32_t start = 0; start < end; start += kPartition) {
       alignas(kCacheLine) Scores scores;
-      score<Format, 1>(cache_, query, Pages(cache_, cache_.table(row), head / group_, start, end),
-                       false, scores);
+      score<Format>(cache_, 1, query, Pages(cache_, cache_.table(row), head / group_, start, end),
+                    false, scores);
       std::memcpy(out + start, scores[0], min(kPartition, end - start) * sizeof *out);
     }
     if (token_bias_) token_bias_.add(cache_, row, head, out, 0, end);

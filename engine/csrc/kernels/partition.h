@@ -2,15 +2,16 @@
 #pragma once
 
 #include "kernels/paged_cache.h"
-#ifdef NPU_AMX
-#include "simd/amx.h"
-#endif
 
 namespace npu::NPU_ISA {
 
 constexpr int kPartition = 256;
 
-using Scores = float[kTileRows][kPartition];
+// In a tile of queries.
+template <class Format>
+constexpr int kQueryRows = kOnAmx<Format> ? kProductRows : kTileRows;
+
+using Scores = float[kProductRows][kPartition];
 
 struct Pages {
   int32_t start = 0;  // The first page's first position.
@@ -37,9 +38,8 @@ constexpr int kWideVectors = 2 * Rows <= kTileRows ? 4 : 2;
 
 // scores = queries · keys. Meanwhile the values are fetched, if they are `cold`.
 template <class Format, int Rows>
-  requires(!kOnAmx<Format>)
-[[gnu::noinline]] void score(const PagedCache& cache, const FloatInputs<Format>* queries,
-                             const Pages& pages, bool cold, Scores& scores) {
+[[gnu::noinline]] void score_tile(const PagedCache& cache, const FloatInputs<Format>* queries,
+                                  const Pages& pages, bool cold, Scores& scores) {
   constexpr int kVectors = kWideVectors<Rows>, kColumns = kVectors * kLanes;
   constexpr int kGroupBytes = kGroup / Format::kLaneDepth * kPageStepBytes;
   const int64_t groups = cache.padded_dim / kGroup, values_offset = cache.values_offset();
@@ -154,9 +154,8 @@ NPU_INLINE void sum_value_dims(const PagedCache& cache, int first_dim,
 
 // out = weights · values. Meanwhile the `upcoming` keys are fetched.
 template <class Format, int Rows>
-  requires(!kOnAmx<Format>)
-[[gnu::noinline]] void sum_values(const PagedCache& cache, const typename Format::Input* weights,
-                                  const Pages& pages, const Pages& upcoming, float* out) {
+[[gnu::noinline]] void sum_tile(const PagedCache& cache, const typename Format::Input* weights,
+                                const Pages& pages, const Pages& upcoming, float* out) {
   constexpr int kWide = kWideVectors<Rows>;
   int dim = 0;
   for (; dim + kWide * kLanes <= cache.padded_dim; dim += kWide * kLanes) {
@@ -168,47 +167,23 @@ template <class Format, int Rows>
   }
 }
 
-#ifdef NPU_AMX
-
-// The same two products on the matrix unit, for which a page is already a tile of weights.
-template <class Format, int Rows>
-  requires kOnAmx<Format>
-void score(const PagedCache& cache, const FloatInputs<Format>* queries, const Pages& pages,
-           bool cold, Scores& scores) {
-  constexpr int kBytes = kPage * sizeof *queries;
-  const tmm::Tiles tiles(Rows, sizeof *queries);
-  const int64_t values_offset = cache.values_offset();
-  for (int first = 0; first < pages.count; first += 4) {
-    const auto keys = [&](int64_t group, int page) NPU_ALWAYS {
-      const std::byte* tile = pages.keys[min(first + page, pages.count - 1)] + group * kBytes;
-      if (cold) Prefetcher{tile + values_offset, kBytes / kCacheLine}();
-      return tile;
-    };
-    tmm::multiply<4>(queries->values, Rows, kGroup, cache.padded_dim / kGroup, keys, kPageStepBytes,
-                     &scores[0][first * kPage], kPartition);
-  }
+// For a tile of any height. amx_partition.h specializes these two.
+template <class Format>
+void score(const PagedCache& cache, int rows, const FloatInputs<Format>* queries,
+           const Pages& pages, bool cold, Scores& scores) {
+  with_height(rows,
+              [&]<int Rows>() { score_tile<Format, Rows>(cache, queries, pages, cold, scores); });
 }
 
-template <class Format, int Rows>
-  requires kOnAmx<Format>
-void sum_values(const PagedCache& cache, const typename Format::Input* weights, const Pages& pages,
-                const Pages& upcoming, float* out) {
-  constexpr int kBytes = kPage * kPage * sizeof *weights;
-  const tmm::Tiles tiles(Rows, kPage * sizeof *weights);
-  const int64_t values_offset = cache.values_offset(), width = cache.padded_dim;
-  for (int64_t dim = 0; dim < width; dim += 4 * kPage) {
-    const auto values = [&](int64_t page, int run) NPU_ALWAYS {
-      const int64_t offset = (dim / kPage + run) * kBytes;
-      if (page < upcoming.count) Prefetcher{upcoming.keys[page] + offset, kBytes / kCacheLine}();
-      return pages.keys[page] + values_offset + offset;
-    };
-    if (dim + 4 * kPage <= width)
-      tmm::multiply<4>(weights, Rows, kPage, pages.count, values, kPageStepBytes, out + dim, width);
-    else
-      tmm::multiply<2>(weights, Rows, kPage, pages.count, values, kPageStepBytes, out + dim, width);
-  }
+template <class Format>
+void sum_values(const PagedCache& cache, int rows, const typename Format::Input* weights,
+                const Pages& pages, const Pages& upcoming, float* out) {
+  with_height(rows,
+              [&]<int Rows>() { sum_tile<Format, Rows>(cache, weights, pages, upcoming, out); });
 }
-
-#endif
 
 }  // namespace npu::NPU_ISA
+
+#ifdef NPU_AMX
+#include "kernels/amx_partition.h"
+#endif

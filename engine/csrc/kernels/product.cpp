@@ -118,7 +118,7 @@ void multiply_groups(const Band& band, const Weights& weights, int64_t first_gro
 template <class Format>
 void unpack_and_multiply(const Panels& weight, const std::byte* panel, const Band& band,
                          PanelRow* sums) {
-  constexpr int64_t kSlab = Format::kCodes == Codes::e4m3 ? 4 : 8;
+  constexpr int64_t kSlab = Format::kCodes == Codes::e4m3 ? 4 : 16;
   Unpacked<Format> slab[kSlab];
   for (int64_t first = 0; first < weight.groups; first += kSlab) {
     const int64_t groups = min(kSlab, weight.groups - first);
@@ -134,6 +134,11 @@ void unpack_and_multiply(const Panels& weight, const std::byte* panel, const Ban
       pass(UnpackedWeights<Unpacked<Format>>{slab});
   }
 }
+
+// More rows than this repay unpacking the weights. Plain bytes have little to unpack.
+template <class Format>
+constexpr int kMostPackedRows =
+    Format::kCodes == Codes::uniform && Format::kBits == 8 ? 16 : kTileRows;
 
 // One pass fetches just ahead of itself. Several share out the next panel, which comes next.
 void multiply_in_place(const auto& weights, const Panels& layout, const Band& band,
@@ -180,7 +185,7 @@ void multiply_band(const Panels& weight, int64_t number, const Band& band, Panel
     std::memset(sums, 0, band.rows() * sizeof *sums);
     if constexpr (!kQuantized<Format>)
       multiply_in_place(FloatWeights<Format>{panel}, weight, band, sums);
-    else if (band.rows() <= kTileRows)
+    else if (band.rows() <= kMostPackedRows<Format>)
       multiply_in_place(PackedWeights<Format>{weight.layout, panel}, weight, band, sums);
 #ifdef NPU_AMX
     else if constexpr (Format::kCodes != Codes::e4m3)

@@ -7,12 +7,6 @@
 
 namespace npu::NPU_ISA {
 
-#ifdef NPU_AMX
-constexpr int kProductRows = 16;  // In a tile of narrowed rows.
-#else
-constexpr int kProductRows = kTileRows;
-#endif
-
 // Writes one row of a tile that is `height` rows high, laid out [group][row]. `to` is the row's
 // first group, and `read(i)` its vector at depth `i`.
 template <class Inputs, class Read>

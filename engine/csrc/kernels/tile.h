@@ -11,6 +11,9 @@ namespace npu::NPU_ISA {
 // Columns in a tile.
 constexpr int kPanel = 32;
 
+// Rows that are narrowed side by side. The matrix unit takes more than the vector registers do.
+constexpr int kProductRows = kOnAmx<BFloat16> ? 16 : kTileRows;
+
 // Vectors of a panel that are summed in one pass. Low tiles take more, to hide latency.
 template <int Rows>
 constexpr int kPassVectors = min(kPanel / kLanes, Rows <= 2 ? 4 : 2);

@@ -1,7 +1,7 @@
 """Each weight format's matrix product, as a share of this machine's measured peak.
 
-    python benchmarks/kernels.py
-    python benchmarks/kernels.py --rows 1 --formats int8 Q4_K
+    python benchmarks/products.py
+    python benchmarks/products.py --rows 1 --formats int8 Q4_K
 
 It times the whole instruction, with the rounding of its inputs, on weights that outgrow the caches.
 """
