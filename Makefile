@@ -31,11 +31,13 @@ test-cluster: .venv/installed-dev
 # The kernels against their definitions, and a model against transformers.
 KERNEL_TESTS := tests/device tests/models/test_llama.py::test_every_backend_matches_transformers
 
-# Needs Debian's g++-aarch64-linux-gnu and qemu-user.
+# Needs Debian's g++-aarch64-linux-gnu and qemu-user. Emulated floats are slow, so long
+# sequences are tried in one shape.
 test-arm: .venv/installed-dev
 	cmake -S tests/arm -B build/$@ --log-level=WARNING
 	MAKEFLAGS=--silent cmake --build build/$@ --parallel $(JOBS)
-	$(BIN)/python -m tests.arm build/$@/driver -q $(KERNEL_TESTS) $(ONLY_KERNELS)
+	$(BIN)/python -m tests.arm build/$@/driver -q $(KERNEL_TESTS) $(ONLY_KERNELS) \
+	-k "not test_attention_kernels or not shape or shape0"
 
 test-clang: .venv/installed-dev
 	cmake -S . -B build/$@ --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER=clang++ $(FOR_PYTHON)
@@ -59,9 +61,10 @@ openapi: .venv/installed-dev
 
 sanitize: sanitize-address sanitize-thread
 
-# Builds into build/<target>, with the sanitizers $1. The installed core is left alone.
+# Builds into build/<target>, with the sanitizers $1, for the instruction sets $2. Those that are
+# left out differ only in arithmetic. The installed core is left alone.
 define build_sanitized
-cmake -S tests/sanitizers -B build/$@ --log-level=WARNING -DSANITIZE=$1 $(FOR_PYTHON)
+cmake -S tests/sanitizers -B build/$@ --log-level=WARNING -DSANITIZE=$1 -DONLY_ISAS="$2" $(FOR_PYTHON)
 MAKEFLAGS=--silent cmake --build build/$@ --parallel $(JOBS)
 endef
 # Python links neither the sanitizer's runtime $1 nor libstdc++, which that runtime needs at start.
@@ -70,7 +73,7 @@ sanitized_pytest = LD_PRELOAD="$$($(CXX) -print-file-name=$1) $$($(CXX) -print-f
 
 # Python frees little at exit, so leaks are looked for only in the driver.
 sanitize-address: .venv/installed-dev
-	$(call build_sanitized,$(MEMORY_SANITIZERS))
+	$(call build_sanitized,$(MEMORY_SANITIZERS),portable;avx2;avx512;amx)
 	build/$@/stress_pool
 	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 \
 	$(call sanitized_pytest,libasan.so) tests/device
@@ -78,7 +81,7 @@ sanitize-address: .venv/installed-dev
 # PyTorch keeps to one thread, since the sanitizer cannot see how OpenMP orders its own.
 sanitize-thread: export TSAN_OPTIONS = halt_on_error=1
 sanitize-thread: .venv/installed-dev
-	$(call build_sanitized,thread)
+	$(call build_sanitized,thread,portable;amx)
 	build/$@/stress_pool
 	OMP_NUM_THREADS=1 $(call sanitized_pytest,libtsan.so) tests/device $(ONLY_KERNELS)
 

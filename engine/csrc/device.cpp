@@ -24,9 +24,10 @@
 
 namespace npu {
 
-#define NPU_DECLARE(isa, runs) \
-  namespace isa {              \
-  KernelFactory make_kernel;   \
+// Weak, since a build may leave sets out.
+#define NPU_DECLARE(isa, runs)             \
+  namespace isa {                          \
+  [[gnu::weak]] KernelFactory make_kernel; \
   }
 NPU_ISAS(NPU_DECLARE)
 
@@ -41,7 +42,7 @@ std::vector<Isa> detect_isas() {
   [[maybe_unused]] static const CpuFeatures cpu = detect_cpu();
   std::vector<Isa> found;
 #define NPU_DETECT(isa, runs) \
-  if (runs) found.push_back({#isa, isa::make_kernel});
+  if (isa::make_kernel && (runs)) found.push_back({#isa, isa::make_kernel});
   NPU_ISAS(NPU_DETECT)
   return found;
 }

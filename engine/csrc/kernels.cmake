@@ -2,6 +2,9 @@
 # the set's flags, and device.cpp calls into them only on a CPU that has it. `registers`, `bytes`
 # and `pairs` name a header in each of the folders of simd/.
 function(add_isa target name lanes registers bytes pairs)
+  if(ONLY_ISAS AND NOT name IN_LIST ONLY_ISAS)  # For builds that must be quick.
+    return()
+  endif()
   file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernels/*.cpp)
   add_library(${name} OBJECT ${sources})
   target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR})

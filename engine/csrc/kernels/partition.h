@@ -64,8 +64,8 @@ template <class Format, int Rows>
     }
     if constexpr (kScaled<Format>) {
       NPU_UNROLL for (int v = 0; v < kVectors; ++v) {
-        const std::byte* scales =
-            columns[v] + v * kLanes % kPage * 3;  // They take four bytes each.
+        // The columns now point into the scales, but those take four bytes each.
+        const std::byte* scales = columns[v] + (first + v * kLanes) % kPage * 3;
         if (cold) prefetch(scales + values_offset);
         NPU_UNROLL for (int row = 0; row < Rows; ++row)
           sums[row][v] *= load(scales);
@@ -103,7 +103,8 @@ NPU_INLINE SoftmaxState softmax(const PagedCache& cache, const Pages& pages, flo
   const int64_t scales_offset = cache.values_offset() + cache.scales_offset();
   const auto hide = [&](int i) {
     const Ints place = lane_numbers() + i;
-    store(scores + i, (place >= first) & (place < end) ? load(scores + i) : splat(-kInfinity));
+    const Ints is_visible = (place >= first) & (place < end);
+    store(scores + i, is_visible ? load(scores + i) : splat(-kInfinity));
   };
   for (int i = 0; i < min(first, length); i += kLanes) hide(i);
   for (int i = max(end, 0) / kLanes * kLanes; i < length; i += kLanes) hide(i);
