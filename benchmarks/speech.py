@@ -70,6 +70,7 @@ def main() -> None:
     parser.add_argument("--flags", default="")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--memory", action="store_true", help="also transcribe an hour")
     options = parser.parse_args()
 
     peer = load_peer(options.model, options.threads)
@@ -93,6 +94,8 @@ def main() -> None:
                 rate(seconds, theirs),
             )
             report(name, *sides, options.repeats, "s of audio a second")
+    if not options.memory:
+        return
     with running(command) as server:
         report_memory(server, looped(options.long, 3600))
 

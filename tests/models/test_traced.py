@@ -1,6 +1,7 @@
 """Decoders that are compiled from transformers' own modules. `make census` tries every type."""
 
 from dataclasses import replace
+from pydoc_data.topics import topics
 
 import peft
 import pytest
@@ -201,4 +202,6 @@ def test_real_granite():
     with Engine(ModelConfig(model, max_model_len=256, max_num_seqs=1)) as engine:
         prompt = engine.model().encode_chat([{"role": "user", "content": "Name France's capital."}])
         assert "Paris" in engine.generate(prompt, SamplingParams(max_tokens=9, temperature=0)).text
-        assert max(logprob_errors(engine, load_oracle(model), prompt, 8)) < 0.05
+        # Over few tokens, the mean error depends on which way a handful of values were rounded.
+        prompt = engine.model().encode_chat([{"role": "user", "content": topics["truth"]}])[:200]
+        assert max(logprob_errors(engine, load_oracle(model), prompt, 32)) < 0.03
