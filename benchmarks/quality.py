@@ -43,7 +43,7 @@ def served_logprobs(engine: Engine, window: list[int]) -> torch.Tensor:
 
     with patch.object(LoadedProgram, "run", run_and_keep):
         engine.generate(window, SamplingParams(max_tokens=0, prompt_logprobs=0))
-    return torch.cat(logits).log_softmax(-1)
+    return torch.cat(logits)[: len(window) - 1].log_softmax(-1)
 
 
 def compare(
