@@ -8,7 +8,8 @@ import pytest
 import torch
 from gguf import GGMLQuantizationType
 from peft import LoraConfig, get_peft_model
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import AttentionInterface, LlamaConfig, LlamaForCausalLM
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from npu_engine import Engine, ModelConfig, SamplingParams, compile_model, plan
 from npu_engine.device.panels import pack
@@ -75,10 +76,21 @@ def write_quantized(converted, path):
     return rewrite(source, path, keys, tensors)
 
 
+def rounded(x):
+    return x.bfloat16().float()
+
+
+def attend_as_cached(module, query, key, value, *rest, **options):
+    return sdpa_attention_forward(module, *map(rounded, (query, key, value)), *rest, **options)
+
+
 def dequantized(path, rounds_inputs=False):
     checkpoint = open_gguf(path)
     model = LlamaForCausalLM(LlamaConfig(**checkpoint.raw_config)).eval()
     model.load_state_dict({name: widen(checkpoint.load(name)) for name in checkpoint.tensor_files})
+    if rounds_inputs:
+        AttentionInterface.register("as_cached", attend_as_cached)
+        model.set_attn_implementation("as_cached")
     for name, layer in model.named_modules() if rounds_inputs else ():
         if isinstance(layer, torch.nn.Linear):
             weight = checkpoint.load(f"{name}.weight")
@@ -104,7 +116,10 @@ def test_it_is_served_with_adapters_planned_and_compiled(quantized, tmp_path, ca
         lora = LoraConfig(r=4, target_modules="all-linear", init_lora_weights=False)
         adapted = get_peft_model(oracle, lora)
         for matrix in (each for each in adapted.parameters() if each.requires_grad):
-            matrix.data = matrix.data.bfloat16().float()  # As its slots hold them.
+            matrix.data = rounded(matrix.data)  # As its slots hold them.
+        for name, layer in adapted.named_modules():
+            if name.endswith(("lora_A.default", "lora_B.default")):
+                layer.register_forward_pre_hook(lambda _, x: rounded(x[0]))
         adapted.save_pretrained(tmp_path / "adapter")
         engine.load_adapter("a", tmp_path / "adapter")
         assert max(logprob_errors(engine, adapted, prompt, model="a")) < 0.02
