@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from npu_engine import Engine, LoadError, ModelConfig, SamplingParams, compile_model
+from npu_engine.device.isa import has_short_sums
 from npu_engine.loading import compiled
 from npu_engine.pipelines.decoding import programs
 from npu_engine.weights import artifact as format_module
@@ -224,8 +225,10 @@ def test_nothing_but_an_artifact_is_replaced(tiny, artifact, tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("executor", ["native", "reference"])
-def test_a_format_1_artifact_opens(tmp_path, executor):
+def test_a_format_1_artifact_opens(tmp_path, executor, monkeypatch):
     """Never regenerate it: it stands for what users have stored."""
+    if has_short_sums():  # Those sets round a product's inputs in another way than was recorded.
+        monkeypatch.setenv("NPUSERVE_ISA", "portable")
     fixtures = Path(__file__).parent / "fixtures"
     folder = shutil.copytree(fixtures / "format-1", tmp_path / "artifact")
     expected = json.loads((fixtures / "format-1.json").read_text())
