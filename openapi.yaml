@@ -1,7 +1,8 @@
 openapi: 3.1.0
 info:
   title: npuserve
-  summary: The OpenAI API, served from an emulated NPU.
+  summary: The APIs of OpenAI, Anthropic, Ollama and TEI, served from an emulated
+    NPU.
   description: With `--api-key`, all but /health and /metrics need it as a bearer
     token.
   version: 0.1.0
@@ -287,7 +288,12 @@ paths:
           content:
             application/json:
               schema:
-                $ref: '#/components/schemas/RerankReply'
+                anyOf:
+                - $ref: '#/components/schemas/RerankReply'
+                - items:
+                    $ref: '#/components/schemas/RankedText'
+                  type: array
+                title: Response Rerank V1
         4XX:
           description: The request was refused.
           content:
@@ -317,7 +323,12 @@ paths:
           content:
             application/json:
               schema:
-                $ref: '#/components/schemas/RerankReply'
+                anyOf:
+                - $ref: '#/components/schemas/RerankReply'
+                - items:
+                    $ref: '#/components/schemas/RankedText'
+                  type: array
+                title: Response Rerank
         4XX:
           description: The request was refused.
           content:
@@ -348,7 +359,12 @@ paths:
           content:
             application/json:
               schema:
-                $ref: '#/components/schemas/RerankReply'
+                anyOf:
+                - $ref: '#/components/schemas/RerankReply'
+                - items:
+                    $ref: '#/components/schemas/RankedText'
+                  type: array
+                title: Response Rerank V2
         4XX:
           description: The request was refused.
           content:
@@ -623,6 +639,433 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/ErrorBody'
+  /infill:
+    post:
+      summary: Infill
+      description: Write what lies between two texts.
+      operationId: infill
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/InfillBody'
+        required: true
+      responses:
+        '200':
+          description: The answer or, with `stream`, server-sent events.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/InfillReply'
+            text/event-stream:
+              schema:
+                properties:
+                  data:
+                    type: string
+                type: object
+                required:
+                - data
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /v1/messages:
+    post:
+      summary: Create Message
+      description: Answer a conversation, or continue its last message if that is
+        the assistant's.
+      operationId: create_message
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/MessagesBody'
+        required: true
+      responses:
+        '200':
+          description: The answer or, with `stream`, server-sent events.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/MessageReply'
+            text/event-stream:
+              schema:
+                properties:
+                  data:
+                    type: string
+                type: object
+                required:
+                - data
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+  /v1/messages/count_tokens:
+    post:
+      summary: Count Message Tokens
+      description: The tokens in a conversation's prompt.
+      operationId: count_message_tokens
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/CountTokensBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/TokenCount'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/AnthropicError'
+  /api/chat:
+    post:
+      summary: Ollama Chat
+      description: Answer a conversation. With no messages, load or unload the model.
+      operationId: ollama_chat
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/OllamaChatBody'
+        required: true
+      responses:
+        '200':
+          description: Lines of JSON or, without `stream`, one.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaReply'
+            application/x-ndjson: {}
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+  /api/generate:
+    post:
+      summary: Ollama Generate
+      description: Answer a prompt. With none, load or unload the model.
+      operationId: ollama_generate
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/OllamaGenerateBody'
+        required: true
+      responses:
+        '200':
+          description: Lines of JSON or, without `stream`, one.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaReply'
+            application/x-ndjson: {}
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+  /api/embed:
+    post:
+      summary: Ollama Embed
+      description: A unit vector for each input. With none, it only loads the model.
+      operationId: ollama_embed
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/OllamaEmbedBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaEmbedReply'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+  /api/embeddings:
+    post:
+      summary: Ollama Embeddings
+      description: One text's vector, as the model gives it. A long text is cut.
+      operationId: ollama_embeddings
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/OllamaEmbeddingsBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaEmbeddingsReply'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+  /api/tags:
+    get:
+      summary: Ollama Tags
+      description: The models and adapters that can chat or embed, loaded or not.
+      operationId: ollama_tags
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/TagList'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+  /api/ps:
+    get:
+      summary: Ollama Ps
+      description: The models that are loaded.
+      operationId: ollama_ps
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/RunningList'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+  /api/show:
+    post:
+      summary: Ollama Show
+      description: A model's context and capabilities. `thinking` and `insert` are
+        known once it is loaded.
+      operationId: ollama_show
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ShowBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/Shown'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+  /api/version:
+    get:
+      summary: Ollama Version
+      description: The version of Ollama's API that is followed, and the server's
+        own.
+      operationId: ollama_version
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                additionalProperties:
+                  type: string
+                type: object
+                title: Response Ollama Version
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/OllamaError'
+  /embed:
+    post:
+      summary: Tei Embed
+      description: A vector for each input.
+      operationId: tei_embed
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/TeiEmbedBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                items:
+                  items:
+                    type: number
+                  type: array
+                type: array
+                title: Response Tei Embed
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/TeiError'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/TeiError'
+  /info:
+    get:
+      summary: Tei Info
+      description: The model that /embed uses or, if there is none, the first reranker
+        or classifier.
+      operationId: tei_info
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/TeiInfo'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/TeiError'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/TeiError'
+  /v2/embed:
+    post:
+      summary: Cohere Embed
+      description: A vector for each text or image, in each of the encodings asked
+        for.
+      operationId: cohere_embed
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/CohereEmbedBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/CohereEmbedReply'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/CohereError'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/CohereError'
   /health:
     get:
       summary: Health
@@ -766,8 +1209,12 @@ components:
           title: Mode
         tools:
           items:
-            $ref: '#/components/schemas/FunctionTool'
+            oneOf:
+            - $ref: '#/components/schemas/FunctionTool'
+            - $ref: '#/components/schemas/CustomTool'
+            - $ref: '#/components/schemas/HostedTool'
           type: array
+          maxItems: 256
           title: Tools
       type: object
       required:
@@ -788,8 +1235,13 @@ components:
           title: Mode
         tools:
           items:
-            $ref: '#/components/schemas/FlatTool'
+            oneOf:
+            - $ref: '#/components/schemas/FlatFunction'
+            - $ref: '#/components/schemas/FlatCustom'
+            - $ref: '#/components/schemas/Namespace'
+            - $ref: '#/components/schemas/FlatHosted'
           type: array
+          maxItems: 256
           title: Tools
       type: object
       required:
@@ -810,6 +1262,63 @@ components:
       - type
       - allowed_tools
       title: AllowedTools
+    AnthropicError:
+      properties:
+        type:
+          type: string
+          const: error
+          title: Type
+        error:
+          $ref: '#/components/schemas/AnthropicErrorDetail'
+      type: object
+      required:
+      - type
+      - error
+      title: AnthropicError
+    AnthropicErrorDetail:
+      properties:
+        type:
+          type: string
+          title: Type
+        message:
+          type: string
+          title: Message
+      type: object
+      required:
+      - type
+      - message
+      title: AnthropicErrorDetail
+    AnthropicTool:
+      properties:
+        type:
+          anyOf:
+          - type: string
+            pattern: ^[A-Za-z0-9_.-]{1,64}$
+          - type: 'null'
+          title: Type
+        name:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Name
+        description:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Description
+        input_schema:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Input Schema
+        strict:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Strict
+      type: object
+      title: AnthropicTool
     AssistantMessage:
       properties:
         role:
@@ -827,9 +1336,14 @@ components:
         reasoning_content:
           type: string
           title: Reasoning Content
+        reasoning:
+          type: string
+          title: Reasoning
         tool_calls:
           items:
-            $ref: '#/components/schemas/Call'
+            anyOf:
+            - $ref: '#/components/schemas/Call'
+            - $ref: '#/components/schemas/CustomCall'
           type: array
           title: Tool Calls
       type: object
@@ -992,12 +1506,30 @@ components:
         call_id:
           type: string
           title: Call Id
+        namespace:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Namespace
       type: object
       required:
       - name
       - type
       - call_id
       title: CallItem
+    CalledCustom:
+      properties:
+        name:
+          type: string
+          title: Name
+        input:
+          type: string
+          title: Input
+      type: object
+      required:
+      - name
+      - input
+      title: CalledCustom
     CalledFunction:
       properties:
         name:
@@ -1036,8 +1568,12 @@ components:
         tools:
           anyOf:
           - items:
-              $ref: '#/components/schemas/FunctionTool'
+              oneOf:
+              - $ref: '#/components/schemas/FunctionTool'
+              - $ref: '#/components/schemas/CustomTool'
+              - $ref: '#/components/schemas/HostedTool'
             type: array
+            maxItems: 256
           - type: 'null'
           title: Tools
         tool_choice:
@@ -1047,8 +1583,11 @@ components:
             - none
             - auto
             - required
-          - $ref: '#/components/schemas/FunctionTool'
           - $ref: '#/components/schemas/AllowedTools'
+          - oneOf:
+            - $ref: '#/components/schemas/FunctionTool'
+            - $ref: '#/components/schemas/CustomTool'
+            - $ref: '#/components/schemas/HostedTool'
           - type: 'null'
           title: Tool Choice
         parallel_tool_calls:
@@ -1445,6 +1984,35 @@ components:
           - type: 'null'
           title: Truncate
           description: Cut what is too long, not refuse it.
+        truncate_prompt_tokens:
+          anyOf:
+          - type: integer
+            minimum: -1.0
+          - type: 'null'
+          title: Truncate Prompt Tokens
+          description: Cut each input to so many tokens; -1 is the model's context.
+        truncation_side:
+          anyOf:
+          - type: string
+            enum:
+            - left
+            - right
+            - Left
+            - Right
+          - type: 'null'
+          title: Truncation Side
+          description: The end that is cut.
+        truncation_direction:
+          anyOf:
+          - type: string
+            enum:
+            - left
+            - right
+            - Left
+            - Right
+          - type: 'null'
+          title: Truncation Direction
+          description: TEI's name for that.
         input:
           anyOf:
           - type: string
@@ -1493,6 +2061,136 @@ components:
       - usage
       - data
       title: ClassifyReply
+    CohereEmbedBody:
+      properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
+        texts:
+          anyOf:
+          - items:
+              type: string
+            type: array
+          - type: 'null'
+          title: Texts
+        images:
+          anyOf:
+          - items:
+              type: string
+            type: array
+          - type: 'null'
+          title: Images
+          description: 'As data: URLs, for a model such as CLIP.'
+        input_type:
+          anyOf:
+          - type: string
+            enum:
+            - search_document
+            - search_query
+            - classification
+            - clustering
+            - image
+          - type: 'null'
+          title: Input Type
+          description: Picks the model's prompt for that use, if it has one.
+        embedding_types:
+          anyOf:
+          - items:
+              type: string
+              enum:
+              - float
+              - base64
+              - binary
+              - ubinary
+            type: array
+            maxItems: 4
+          - type: 'null'
+          title: Embedding Types
+        output_dimension:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Output Dimension
+        max_tokens:
+          anyOf:
+          - type: integer
+            minimum: 1.0
+          - type: 'null'
+          title: Max Tokens
+          description: Longer texts are cut.
+        truncate:
+          anyOf:
+          - type: string
+            enum:
+            - NONE
+            - START
+            - END
+          - type: 'null'
+          title: Truncate
+          description: END by default.
+      type: object
+      title: CohereEmbedBody
+    CohereEmbedReply:
+      properties:
+        id:
+          type: string
+          title: Id
+        response_type:
+          type: string
+          const: embeddings_by_type
+          title: Response Type
+        embeddings:
+          additionalProperties:
+            items:
+              anyOf:
+              - items:
+                  type: number
+                type: array
+              - type: string
+            type: array
+          type: object
+          title: Embeddings
+        texts:
+          items:
+            type: string
+          type: array
+          title: Texts
+        meta:
+          additionalProperties: true
+          type: object
+          title: Meta
+      type: object
+      required:
+      - id
+      - response_type
+      - embeddings
+      - texts
+      - meta
+      title: CohereEmbedReply
+    CohereError:
+      properties:
+        message:
+          type: string
+          title: Message
+      type: object
+      required:
+      - message
+      title: CohereError
     CompletionBody:
       properties:
         structured_outputs:
@@ -1687,6 +2385,12 @@ components:
               type: array
             type: array
           title: Prompt
+        suffix:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Suffix
+          description: The text that follows the answer.
         echo:
           anyOf:
           - type: boolean
@@ -1850,6 +2554,230 @@ components:
       required:
       - type
       title: ContentPart
+    CountTokensBody:
+      properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
+        messages:
+          items:
+            $ref: '#/components/schemas/Turn'
+          type: array
+          maxItems: 10000
+          minItems: 1
+          title: Messages
+        system:
+          anyOf:
+          - items:
+              $ref: '#/components/schemas/TextBlock'
+            type: array
+          - type: string
+          - type: 'null'
+          title: System
+        tools:
+          anyOf:
+          - items:
+              $ref: '#/components/schemas/AnthropicTool'
+            type: array
+            maxItems: 256
+          - type: 'null'
+          title: Tools
+        tool_choice:
+          anyOf:
+          - $ref: '#/components/schemas/ToolChoice'
+          - type: 'null'
+        thinking:
+          anyOf:
+          - $ref: '#/components/schemas/Thinking'
+          - type: 'null'
+        output_config:
+          anyOf:
+          - $ref: '#/components/schemas/OutputConfig'
+          - type: 'null'
+        output_format:
+          anyOf:
+          - $ref: '#/components/schemas/OutputFormat'
+          - type: 'null'
+          description: The older `output_config.format`.
+      type: object
+      required:
+      - messages
+      title: CountTokensBody
+    Custom:
+      properties:
+        name:
+          type: string
+          title: Name
+        description:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Description
+        format:
+          anyOf:
+          - $ref: '#/components/schemas/CustomFormat'
+          - type: 'null'
+      type: object
+      required:
+      - name
+      title: Custom
+      description: A tool that takes free text. To the model it is a function of one
+        string.
+    CustomCall:
+      properties:
+        id:
+          type: string
+          title: Id
+        type:
+          type: string
+          const: custom
+          title: Type
+        custom:
+          $ref: '#/components/schemas/CustomInput'
+      type: object
+      required:
+      - id
+      - type
+      - custom
+      title: CustomCall
+    CustomCallItem:
+      properties:
+        name:
+          type: string
+          title: Name
+        input:
+          type: string
+          title: Input
+        type:
+          type: string
+          const: custom_tool_call
+          title: Type
+        call_id:
+          type: string
+          title: Call Id
+        namespace:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Namespace
+      type: object
+      required:
+      - name
+      - input
+      - type
+      - call_id
+      title: CustomCallItem
+    CustomFormat:
+      properties:
+        syntax:
+          anyOf:
+          - type: string
+            enum:
+            - lark
+            - regex
+          - type: 'null'
+          title: Syntax
+        definition:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Definition
+        grammar:
+          anyOf:
+          - $ref: '#/components/schemas/CustomGrammar'
+          - type: 'null'
+      type: object
+      title: CustomFormat
+      description: Chat nests the grammar, and the Responses API does not.
+    CustomGrammar:
+      properties:
+        syntax:
+          anyOf:
+          - type: string
+            enum:
+            - lark
+            - regex
+          - type: 'null'
+          title: Syntax
+        definition:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Definition
+      type: object
+      title: CustomGrammar
+    CustomInput:
+      properties:
+        name:
+          type: string
+          title: Name
+        input:
+          type: string
+          title: Input
+      type: object
+      required:
+      - name
+      - input
+      title: CustomInput
+    CustomTool:
+      properties:
+        type:
+          type: string
+          const: custom
+          title: Type
+          default: custom
+        custom:
+          $ref: '#/components/schemas/Custom'
+      type: object
+      required:
+      - custom
+      title: CustomTool
+    Details:
+      properties:
+        parent_model:
+          type: string
+          title: Parent Model
+        format:
+          type: string
+          title: Format
+        family:
+          type: string
+          title: Family
+        families:
+          items:
+            type: string
+          type: array
+          title: Families
+        parameter_size:
+          type: string
+          title: Parameter Size
+        quantization_level:
+          type: string
+          title: Quantization Level
+      type: object
+      required:
+      - parent_model
+      - format
+      - family
+      - families
+      - parameter_size
+      - quantization_level
+      title: Details
     DetokenizeBody:
       properties:
         model:
@@ -1884,6 +2812,29 @@ components:
       required:
       - text
       title: Document
+    DocumentBlock:
+      properties:
+        type:
+          type: string
+          const: document
+          title: Type
+        source:
+          $ref: '#/components/schemas/Source'
+        title:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Title
+        context:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Context
+      type: object
+      required:
+      - type
+      - source
+      title: DocumentBlock
     DurationUsage:
       properties:
         type:
@@ -1947,6 +2898,35 @@ components:
           - type: 'null'
           title: Truncate
           description: Cut what is too long, not refuse it.
+        truncate_prompt_tokens:
+          anyOf:
+          - type: integer
+            minimum: -1.0
+          - type: 'null'
+          title: Truncate Prompt Tokens
+          description: Cut each input to so many tokens; -1 is the model's context.
+        truncation_side:
+          anyOf:
+          - type: string
+            enum:
+            - left
+            - right
+            - Left
+            - Right
+          - type: 'null'
+          title: Truncation Side
+          description: The end that is cut.
+        truncation_direction:
+          anyOf:
+          - type: string
+            enum:
+            - left
+            - right
+            - Left
+            - Right
+          - type: 'null'
+          title: Truncation Direction
+          description: TEI's name for that.
         input:
           anyOf:
           - type: string
@@ -1976,6 +2956,12 @@ components:
             - base64
           - type: 'null'
           title: Encoding Format
+        normalize:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Normalize
+          description: By default, as the model says.
         dimensions:
           anyOf:
           - type: integer
@@ -2054,7 +3040,49 @@ components:
       - param
       - code
       title: ErrorDetail
-    FlatTool:
+    ExtraFile:
+      properties:
+        filename:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Filename
+        text:
+          type: string
+          title: Text
+      type: object
+      required:
+      - text
+      title: ExtraFile
+    FlatCustom:
+      properties:
+        name:
+          type: string
+          title: Name
+        description:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Description
+        format:
+          anyOf:
+          - $ref: '#/components/schemas/CustomFormat'
+          - type: 'null'
+        type:
+          type: string
+          const: custom
+          title: Type
+        namespace:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Namespace
+      type: object
+      required:
+      - name
+      - type
+      title: FlatCustom
+    FlatFunction:
       properties:
         name:
           type: string
@@ -2079,11 +3107,27 @@ components:
           type: string
           const: function
           title: Type
+        namespace:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Namespace
       type: object
       required:
       - name
       - type
-      title: FlatTool
+      title: FlatFunction
+    FlatHosted:
+      properties:
+        type:
+          type: string
+          pattern: ^[A-Za-z0-9_.-]{1,64}$
+          title: Type
+      additionalProperties: true
+      type: object
+      required:
+      - type
+      title: FlatHosted
     ForecastBody:
       properties:
         model:
@@ -2304,6 +3348,31 @@ components:
       required:
       - function
       title: FunctionTool
+    HostedTool:
+      properties:
+        type:
+          type: string
+          pattern: ^[A-Za-z0-9_.-]{1,64}$
+          title: Type
+      type: object
+      required:
+      - type
+      title: HostedTool
+      description: One that a vendor runs, such as web_search. The model is not told
+        of it.
+    ImageBlock:
+      properties:
+        type:
+          type: string
+          const: image
+          title: Type
+        source:
+          $ref: '#/components/schemas/Source'
+      type: object
+      required:
+      - type
+      - source
+      title: ImageBlock
     ImageUrl:
       properties:
         url:
@@ -2323,6 +3392,284 @@ components:
       required:
       - url
       title: ImageUrl
+    InfillBody:
+      properties:
+        structured_outputs:
+          anyOf:
+          - $ref: '#/components/schemas/StructuredFields'
+          - type: 'null'
+        grammar:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Grammar
+          description: In GBNF, as in llama.cpp.
+        json_schema:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Json Schema
+          description: As in llama.cpp.
+        response_format:
+          anyOf:
+          - $ref: '#/components/schemas/ResponseFormat'
+          - type: 'null'
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+          description: By default, the first model served.
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
+        n_predict:
+          anyOf:
+          - type: integer
+            minimum: -2.0
+          - type: 'null'
+          title: N Predict
+          description: Replaces `max_tokens`; -1 is no limit.
+        repeat_penalty:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Repeat Penalty
+          description: Means `repetition_penalty`.
+        min_tokens:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Min Tokens
+        temperature:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Temperature
+        top_p:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Top P
+        top_k:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Top K
+        min_p:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Min P
+        presence_penalty:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Presence Penalty
+        frequency_penalty:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Frequency Penalty
+        repetition_penalty:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Repetition Penalty
+        repeat_last_n:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Repeat Last N
+        logit_bias:
+          anyOf:
+          - additionalProperties:
+              type: number
+            type: object
+          - type: 'null'
+          title: Logit Bias
+        seed:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Seed
+        stop:
+          anyOf:
+          - type: string
+          - items:
+              type: string
+            type: array
+          - type: 'null'
+          title: Stop
+        stop_token_ids:
+          anyOf:
+          - items:
+              type: integer
+            type: array
+          - type: 'null'
+          title: Stop Token Ids
+        ignore_eos:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Ignore Eos
+        include_stop_str_in_output:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Include Stop Str In Output
+        skip_special_tokens:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Skip Special Tokens
+        cache_salt:
+          anyOf:
+          - type: string
+            maxLength: 256
+          - type: 'null'
+          title: Cache Salt
+        max_tokens:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Max Tokens
+        n:
+          anyOf:
+          - type: integer
+            minimum: 1.0
+          - type: 'null'
+          title: N
+        best_of:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Best Of
+          description: Only 1 or `n`, which change nothing.
+        stream:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Stream
+        stream_options:
+          anyOf:
+          - $ref: '#/components/schemas/StreamOptions'
+          - type: 'null'
+        return_token_ids:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Return Token Ids
+        input_prefix:
+          type: string
+          title: Input Prefix
+        input_suffix:
+          type: string
+          title: Input Suffix
+        input_extra:
+          anyOf:
+          - items:
+              $ref: '#/components/schemas/ExtraFile'
+            type: array
+          - type: 'null'
+          title: Input Extra
+        prompt:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Prompt
+          description: 'The end of the prefix: the cursor''s line.'
+        n_indent:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: N Indent
+          description: Stop at a line that is indented by less.
+        t_max_predict_ms:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: T Max Predict Ms
+          description: After this long, stop at a new line.
+        samplers:
+          anyOf:
+          - items:
+              type: string
+            type: array
+            maxItems: 32
+          - type: 'null'
+          title: Samplers
+          description: Editors send it. It is not followed, and `x-unenforced` says
+            so.
+      type: object
+      required:
+      - input_prefix
+      - input_suffix
+      title: InfillBody
+    InfillReply:
+      properties:
+        content:
+          type: string
+          title: Content
+        stop:
+          type: boolean
+          const: true
+          title: Stop
+        model:
+          type: string
+          title: Model
+        stop_type:
+          type: string
+          enum:
+          - eos
+          - limit
+          - word
+          title: Stop Type
+        stopping_word:
+          type: string
+          title: Stopping Word
+        truncated:
+          type: boolean
+          const: false
+          title: Truncated
+        tokens_evaluated:
+          type: integer
+          title: Tokens Evaluated
+        tokens_cached:
+          type: integer
+          title: Tokens Cached
+        tokens_predicted:
+          type: integer
+          title: Tokens Predicted
+        timings:
+          additionalProperties:
+            type: number
+          type: object
+          title: Timings
+      type: object
+      required:
+      - content
+      - stop
+      - model
+      - stop_type
+      - stopping_word
+      - truncated
+      - tokens_evaluated
+      - tokens_cached
+      - tokens_predicted
+      - timings
+      title: InfillReply
     InputUsage:
       properties:
         prompt_tokens:
@@ -2562,6 +3909,186 @@ components:
       - role
       - content
       title: MessageItem
+    MessageReply:
+      properties:
+        stop_reason:
+          anyOf:
+          - type: string
+            enum:
+            - end_turn
+            - tool_use
+            - stop_sequence
+            - max_tokens
+            - model_context_window_exceeded
+          - type: 'null'
+          title: Stop Reason
+        stop_sequence:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Stop Sequence
+        id:
+          type: string
+          title: Id
+        type:
+          type: string
+          const: message
+          title: Type
+        role:
+          type: string
+          const: assistant
+          title: Role
+        model:
+          type: string
+          title: Model
+        content:
+          items:
+            additionalProperties: true
+            type: object
+          type: array
+          title: Content
+        usage:
+          $ref: '#/components/schemas/MessageUsage'
+      type: object
+      required:
+      - stop_reason
+      - stop_sequence
+      - id
+      - type
+      - role
+      - model
+      - content
+      - usage
+      title: MessageReply
+    MessageUsage:
+      properties:
+        input_tokens:
+          type: integer
+          title: Input Tokens
+        cache_read_input_tokens:
+          type: integer
+          title: Cache Read Input Tokens
+        cache_creation_input_tokens:
+          type: integer
+          title: Cache Creation Input Tokens
+        output_tokens:
+          type: integer
+          title: Output Tokens
+      type: object
+      required:
+      - input_tokens
+      - cache_read_input_tokens
+      - cache_creation_input_tokens
+      - output_tokens
+      title: MessageUsage
+    MessagesBody:
+      properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
+        messages:
+          items:
+            $ref: '#/components/schemas/Turn'
+          type: array
+          maxItems: 10000
+          minItems: 1
+          title: Messages
+        system:
+          anyOf:
+          - items:
+              $ref: '#/components/schemas/TextBlock'
+            type: array
+          - type: string
+          - type: 'null'
+          title: System
+        tools:
+          anyOf:
+          - items:
+              $ref: '#/components/schemas/AnthropicTool'
+            type: array
+            maxItems: 256
+          - type: 'null'
+          title: Tools
+        tool_choice:
+          anyOf:
+          - $ref: '#/components/schemas/ToolChoice'
+          - type: 'null'
+        thinking:
+          anyOf:
+          - $ref: '#/components/schemas/Thinking'
+          - type: 'null'
+        output_config:
+          anyOf:
+          - $ref: '#/components/schemas/OutputConfig'
+          - type: 'null'
+        output_format:
+          anyOf:
+          - $ref: '#/components/schemas/OutputFormat'
+          - type: 'null'
+          description: The older `output_config.format`.
+        max_tokens:
+          type: integer
+          minimum: 0.0
+          title: Max Tokens
+          description: It is cut to what fits the context.
+        stop_sequences:
+          anyOf:
+          - items:
+              type: string
+            type: array
+          - type: 'null'
+          title: Stop Sequences
+        stream:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Stream
+        temperature:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Temperature
+        top_k:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Top K
+        top_p:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Top P
+        seed:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Seed
+        cache_salt:
+          anyOf:
+          - type: string
+            maxLength: 256
+          - type: 'null'
+          title: Cache Salt
+      type: object
+      required:
+      - messages
+      - max_tokens
+      title: MessagesBody
     ModelCard:
       properties:
         id:
@@ -2638,8 +4165,595 @@ components:
             type: object
           - type: 'null'
           title: Schema
+        strict:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Strict
+          description: Refuse a keyword that cannot be enforced.
       type: object
       title: NamedSchema
+    Namespace:
+      properties:
+        type:
+          type: string
+          const: namespace
+          title: Type
+        name:
+          type: string
+          title: Name
+        description:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Description
+        tools:
+          items:
+            oneOf:
+            - $ref: '#/components/schemas/FlatFunction'
+            - $ref: '#/components/schemas/FlatCustom'
+            discriminator:
+              propertyName: type
+              mapping:
+                custom: '#/components/schemas/FlatCustom'
+                function: '#/components/schemas/FlatFunction'
+          type: array
+          maxItems: 256
+          title: Tools
+      type: object
+      required:
+      - type
+      - name
+      - tools
+      title: Namespace
+    OllamaCall:
+      properties:
+        id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Id
+        function:
+          $ref: '#/components/schemas/CalledFunction'
+      type: object
+      required:
+      - function
+      title: OllamaCall
+    OllamaChatBody:
+      properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
+        keep_alive:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          title: Keep Alive
+          description: How long the model then stays loaded; below 0, for good.
+        stream:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Stream
+          description: True by default.
+        options:
+          anyOf:
+          - $ref: '#/components/schemas/Options'
+          - type: 'null'
+        format:
+          anyOf:
+          - type: string
+            enum:
+            - ''
+            - json
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Format
+        think:
+          anyOf:
+          - type: boolean
+          - type: string
+            maxLength: 32
+          - type: 'null'
+          title: Think
+        logprobs:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Logprobs
+        top_logprobs:
+          anyOf:
+          - type: integer
+            maximum: 20.0
+            minimum: 0.0
+          - type: 'null'
+          title: Top Logprobs
+        truncate:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Truncate
+          description: Drop the oldest turns that do not fit.
+        messages:
+          anyOf:
+          - items:
+              $ref: '#/components/schemas/OllamaMessage'
+            type: array
+            maxItems: 10000
+          - type: 'null'
+          title: Messages
+        tools:
+          anyOf:
+          - items:
+              oneOf:
+              - $ref: '#/components/schemas/FunctionTool'
+              - $ref: '#/components/schemas/CustomTool'
+              - $ref: '#/components/schemas/HostedTool'
+            type: array
+            maxItems: 256
+          - type: 'null'
+          title: Tools
+      type: object
+      title: OllamaChatBody
+    OllamaEmbedBody:
+      properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
+        keep_alive:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          title: Keep Alive
+          description: How long the model then stays loaded; below 0, for good.
+        input:
+          anyOf:
+          - type: string
+          - items:
+              type: string
+            type: array
+          - type: 'null'
+          title: Input
+        truncate:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Truncate
+          description: True by default.
+        dimensions:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Dimensions
+      type: object
+      title: OllamaEmbedBody
+    OllamaEmbedReply:
+      properties:
+        model:
+          type: string
+          title: Model
+        embeddings:
+          items:
+            items:
+              type: number
+            type: array
+          type: array
+          title: Embeddings
+        total_duration:
+          type: integer
+          title: Total Duration
+        load_duration:
+          type: integer
+          title: Load Duration
+        prompt_eval_count:
+          type: integer
+          title: Prompt Eval Count
+      type: object
+      required:
+      - model
+      - embeddings
+      title: OllamaEmbedReply
+    OllamaEmbeddingsBody:
+      properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
+        keep_alive:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          title: Keep Alive
+          description: How long the model then stays loaded; below 0, for good.
+        prompt:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Prompt
+      type: object
+      title: OllamaEmbeddingsBody
+    OllamaEmbeddingsReply:
+      properties:
+        embedding:
+          items:
+            type: number
+          type: array
+          title: Embedding
+      type: object
+      required:
+      - embedding
+      title: OllamaEmbeddingsReply
+    OllamaError:
+      properties:
+        error:
+          type: string
+          title: Error
+      type: object
+      required:
+      - error
+      title: OllamaError
+    OllamaGenerateBody:
+      properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
+        keep_alive:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          title: Keep Alive
+          description: How long the model then stays loaded; below 0, for good.
+        stream:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Stream
+          description: True by default.
+        options:
+          anyOf:
+          - $ref: '#/components/schemas/Options'
+          - type: 'null'
+        format:
+          anyOf:
+          - type: string
+            enum:
+            - ''
+            - json
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Format
+        think:
+          anyOf:
+          - type: boolean
+          - type: string
+            maxLength: 32
+          - type: 'null'
+          title: Think
+        logprobs:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Logprobs
+        top_logprobs:
+          anyOf:
+          - type: integer
+            maximum: 20.0
+            minimum: 0.0
+          - type: 'null'
+          title: Top Logprobs
+        truncate:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Truncate
+          description: Drop the oldest turns that do not fit.
+        prompt:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Prompt
+        suffix:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Suffix
+        system:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: System
+        images:
+          anyOf:
+          - items:
+              type: string
+            type: array
+          - type: 'null'
+          title: Images
+          description: In base64.
+        raw:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Raw
+          description: Use no chat template.
+      type: object
+      title: OllamaGenerateBody
+    OllamaMessage:
+      properties:
+        role:
+          type: string
+          enum:
+          - system
+          - developer
+          - user
+          - assistant
+          - tool
+          title: Role
+        content:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Content
+        thinking:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Thinking
+        images:
+          anyOf:
+          - items:
+              type: string
+            type: array
+          - type: 'null'
+          title: Images
+          description: In base64.
+        tool_calls:
+          anyOf:
+          - items:
+              $ref: '#/components/schemas/OllamaCall'
+            type: array
+            maxItems: 1024
+          - type: 'null'
+          title: Tool Calls
+        tool_name:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Tool Name
+        tool_call_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Tool Call Id
+      type: object
+      required:
+      - role
+      title: OllamaMessage
+    OllamaReply:
+      properties:
+        model:
+          type: string
+          title: Model
+        created_at:
+          type: string
+          title: Created At
+        message:
+          additionalProperties: true
+          type: object
+          title: Message
+        response:
+          type: string
+          title: Response
+        thinking:
+          type: string
+          title: Thinking
+        logprobs:
+          items:
+            $ref: '#/components/schemas/ChatTokenLogprob'
+          type: array
+          title: Logprobs
+        done:
+          type: boolean
+          title: Done
+        done_reason:
+          type: string
+          enum:
+          - stop
+          - length
+          - load
+          - unload
+          title: Done Reason
+        total_duration:
+          type: integer
+          title: Total Duration
+        load_duration:
+          type: integer
+          title: Load Duration
+        prompt_eval_count:
+          type: integer
+          title: Prompt Eval Count
+        prompt_eval_duration:
+          type: integer
+          title: Prompt Eval Duration
+        eval_count:
+          type: integer
+          title: Eval Count
+        eval_duration:
+          type: integer
+          title: Eval Duration
+      type: object
+      required:
+      - model
+      - created_at
+      - done
+      title: OllamaReply
+      description: Durations are in nanoseconds.
+    Options:
+      properties:
+        num_predict:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Num Predict
+          description: It is cut to what fits; -1 is no limit.
+        seed:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Seed
+        stop:
+          anyOf:
+          - type: string
+          - items:
+              type: string
+            type: array
+          - type: 'null'
+          title: Stop
+        temperature:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Temperature
+        top_k:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Top K
+        top_p:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Top P
+        min_p:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Min P
+        repeat_penalty:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Repeat Penalty
+        repeat_last_n:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Repeat Last N
+        presence_penalty:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Presence Penalty
+        frequency_penalty:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Frequency Penalty
+      type: object
+      title: Options
+      description: Those that only say how to load a model, such as `num_ctx`, are
+        the server's to set.
+    OutputConfig:
+      properties:
+        effort:
+          anyOf:
+          - type: string
+            maxLength: 32
+          - type: 'null'
+          title: Effort
+        format:
+          anyOf:
+          - $ref: '#/components/schemas/OutputFormat'
+          - type: 'null'
+      type: object
+      title: OutputConfig
+    OutputFormat:
+      properties:
+        schema:
+          anyOf:
+          - additionalProperties: true
+            type: object
+          - type: 'null'
+          title: Schema
+        strict:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Strict
+          description: Refuse a keyword that cannot be enforced.
+        type:
+          type: string
+          const: json_schema
+          title: Type
+      type: object
+      required:
+      - type
+      title: OutputFormat
     PastCall:
       properties:
         id:
@@ -2648,15 +4762,22 @@ components:
         type:
           anyOf:
           - type: string
-            const: function
+            enum:
+            - function
+            - custom
           - type: 'null'
           title: Type
         function:
-          $ref: '#/components/schemas/CalledFunction'
+          anyOf:
+          - $ref: '#/components/schemas/CalledFunction'
+          - type: 'null'
+        custom:
+          anyOf:
+          - $ref: '#/components/schemas/CalledCustom'
+          - type: 'null'
       type: object
       required:
       - id
-      - function
       title: PastCall
     Pooled:
       properties:
@@ -2742,6 +4863,35 @@ components:
           - type: 'null'
           title: Truncate
           description: Cut what is too long, not refuse it.
+        truncate_prompt_tokens:
+          anyOf:
+          - type: integer
+            minimum: -1.0
+          - type: 'null'
+          title: Truncate Prompt Tokens
+          description: Cut each input to so many tokens; -1 is the model's context.
+        truncation_side:
+          anyOf:
+          - type: string
+            enum:
+            - left
+            - right
+            - Left
+            - Right
+          - type: 'null'
+          title: Truncation Side
+          description: The end that is cut.
+        truncation_direction:
+          anyOf:
+          - type: string
+            enum:
+            - left
+            - right
+            - Left
+            - Right
+          - type: 'null'
+          title: Truncation Direction
+          description: TEI's name for that.
         input:
           anyOf:
           - type: string
@@ -2846,6 +4996,22 @@ components:
       - index
       - relevance_score
       title: Ranked
+    RankedText:
+      properties:
+        index:
+          type: integer
+          title: Index
+        score:
+          type: number
+          title: Score
+        text:
+          type: string
+          title: Text
+      type: object
+      required:
+      - index
+      - score
+      title: RankedText
     ReasoningItem:
       properties:
         type:
@@ -2900,16 +5066,61 @@ components:
           - type: 'null'
           title: Truncate
           description: Cut what is too long, not refuse it.
+        truncate_prompt_tokens:
+          anyOf:
+          - type: integer
+            minimum: -1.0
+          - type: 'null'
+          title: Truncate Prompt Tokens
+          description: Cut each input to so many tokens; -1 is the model's context.
+        truncation_side:
+          anyOf:
+          - type: string
+            enum:
+            - left
+            - right
+            - Left
+            - Right
+          - type: 'null'
+          title: Truncation Side
+          description: The end that is cut.
+        truncation_direction:
+          anyOf:
+          - type: string
+            enum:
+            - left
+            - right
+            - Left
+            - Right
+          - type: 'null'
+          title: Truncation Direction
+          description: TEI's name for that.
         query:
           type: string
           title: Query
         documents:
-          items:
-            anyOf:
-            - type: string
-            - $ref: '#/components/schemas/Document'
-          type: array
+          anyOf:
+          - items:
+              anyOf:
+              - type: string
+              - $ref: '#/components/schemas/Document'
+            type: array
+          - type: 'null'
           title: Documents
+        texts:
+          anyOf:
+          - items:
+              type: string
+            type: array
+          - type: 'null'
+          title: Texts
+          description: TEI's name for `documents`, for its reply.
+        return_text:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Return Text
+          description: With `texts`; false by default.
         top_n:
           anyOf:
           - type: integer
@@ -2939,7 +5150,6 @@ components:
       type: object
       required:
       - query
-      - documents
       title: RerankBody
     RerankReply:
       properties:
@@ -2985,7 +5195,6 @@ components:
           anyOf:
           - $ref: '#/components/schemas/NamedSchema'
           - type: 'null'
-          description: It is enforced, `strict` or not.
         schema:
           anyOf:
           - additionalProperties: true
@@ -3018,12 +5227,10 @@ components:
           type: boolean
           title: Parallel Tool Calls
         previous_response_id:
-          type: 'null'
+          anyOf:
+          - type: string
+          - type: 'null'
           title: Previous Response Id
-        store:
-          type: boolean
-          const: false
-          title: Store
         temperature:
           type: number
           title: Temperature
@@ -3046,6 +5253,9 @@ components:
         top_p:
           type: number
           title: Top P
+        truncation:
+          type: string
+          title: Truncation
         id:
           type: string
           title: Id
@@ -3067,6 +5277,9 @@ components:
           - incomplete
           - failed
           title: Status
+        store:
+          type: boolean
+          title: Store
         error:
           anyOf:
           - additionalProperties: true
@@ -3096,17 +5309,18 @@ components:
       - metadata
       - parallel_tool_calls
       - previous_response_id
-      - store
       - temperature
       - text
       - tool_choice
       - tools
       - top_p
+      - truncation
       - id
       - object
       - created_at
       - model
       - status
+      - store
       - error
       - incomplete_details
       - output
@@ -3291,6 +5505,7 @@ components:
             - $ref: '#/components/schemas/MessageItem'
             - $ref: '#/components/schemas/CallItem'
             - $ref: '#/components/schemas/ResultItem'
+            - $ref: '#/components/schemas/CustomCallItem'
             - $ref: '#/components/schemas/ReasoningItem'
           type: array
           maxItems: 9999
@@ -3320,8 +5535,13 @@ components:
         tools:
           anyOf:
           - items:
-              $ref: '#/components/schemas/FlatTool'
+              oneOf:
+              - $ref: '#/components/schemas/FlatFunction'
+              - $ref: '#/components/schemas/FlatCustom'
+              - $ref: '#/components/schemas/Namespace'
+              - $ref: '#/components/schemas/FlatHosted'
             type: array
+            maxItems: 256
           - type: 'null'
           title: Tools
         tool_choice:
@@ -3331,8 +5551,12 @@ components:
             - none
             - auto
             - required
-          - $ref: '#/components/schemas/FlatTool'
           - $ref: '#/components/schemas/AllowedFlatTools'
+          - oneOf:
+            - $ref: '#/components/schemas/FlatFunction'
+            - $ref: '#/components/schemas/FlatCustom'
+            - $ref: '#/components/schemas/Namespace'
+            - $ref: '#/components/schemas/FlatHosted'
           - type: 'null'
           title: Tool Choice
         parallel_tool_calls:
@@ -3350,6 +5574,26 @@ components:
             type: object
           - type: 'null'
           title: Chat Template Kwargs
+        previous_response_id:
+          anyOf:
+          - type: string
+            maxLength: 128
+          - type: 'null'
+          title: Previous Response Id
+        store:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Store
+          description: Keep it for `previous_response_id`; by default, yes.
+        truncation:
+          anyOf:
+          - type: string
+            enum:
+            - auto
+            - disabled
+          - type: 'null'
+          title: Truncation
         include:
           anyOf:
           - items:
@@ -3373,7 +5617,9 @@ components:
       properties:
         type:
           type: string
-          const: function_call_output
+          enum:
+          - function_call_output
+          - custom_tool_call_output
           title: Type
         call_id:
           type: string
@@ -3391,6 +5637,134 @@ components:
       - call_id
       - output
       title: ResultItem
+    Running:
+      properties:
+        name:
+          type: string
+          title: Name
+        model:
+          type: string
+          title: Model
+        modified_at:
+          type: string
+          title: Modified At
+        size:
+          type: integer
+          title: Size
+        digest:
+          type: string
+          title: Digest
+        details:
+          $ref: '#/components/schemas/Details'
+        expires_at:
+          type: string
+          title: Expires At
+        size_vram:
+          type: integer
+          title: Size Vram
+        context_length:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Context Length
+      type: object
+      required:
+      - name
+      - model
+      - modified_at
+      - size
+      - digest
+      - details
+      - expires_at
+      - size_vram
+      - context_length
+      title: Running
+    RunningList:
+      properties:
+        models:
+          items:
+            $ref: '#/components/schemas/Running'
+          type: array
+          title: Models
+      type: object
+      required:
+      - models
+      title: RunningList
+    ShowBody:
+      properties:
+        model:
+          type: string
+          title: Model
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
+        keep_alive:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          title: Keep Alive
+          description: How long the model then stays loaded; below 0, for good.
+      type: object
+      required:
+      - model
+      title: ShowBody
+    Shown:
+      properties:
+        modified_at:
+          type: string
+          title: Modified At
+        details:
+          $ref: '#/components/schemas/Details'
+        model_info:
+          additionalProperties: true
+          type: object
+          title: Model Info
+        capabilities:
+          items:
+            type: string
+          type: array
+          title: Capabilities
+      type: object
+      required:
+      - modified_at
+      - details
+      - model_info
+      - capabilities
+      title: Shown
+    Source:
+      properties:
+        type:
+          type: string
+          enum:
+          - base64
+          - url
+          - text
+          title: Type
+        data:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Data
+        url:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Url
+      type: object
+      required:
+      - type
+      title: Source
     Stats:
       properties:
         models:
@@ -3453,6 +5827,197 @@ components:
       required:
       - success
       title: Success
+    TagList:
+      properties:
+        models:
+          items:
+            $ref: '#/components/schemas/Tagged'
+          type: array
+          title: Models
+      type: object
+      required:
+      - models
+      title: TagList
+    Tagged:
+      properties:
+        name:
+          type: string
+          title: Name
+        model:
+          type: string
+          title: Model
+        modified_at:
+          type: string
+          title: Modified At
+        size:
+          type: integer
+          title: Size
+        digest:
+          type: string
+          title: Digest
+        details:
+          $ref: '#/components/schemas/Details'
+      type: object
+      required:
+      - name
+      - model
+      - modified_at
+      - size
+      - digest
+      - details
+      title: Tagged
+    TeiEmbedBody:
+      properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+          description: By default, the first that can do it.
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
+        truncate:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Truncate
+          description: Cut what is too long, not refuse it.
+        truncate_prompt_tokens:
+          anyOf:
+          - type: integer
+            minimum: -1.0
+          - type: 'null'
+          title: Truncate Prompt Tokens
+          description: Cut each input to so many tokens; -1 is the model's context.
+        truncation_side:
+          anyOf:
+          - type: string
+            enum:
+            - left
+            - right
+            - Left
+            - Right
+          - type: 'null'
+          title: Truncation Side
+          description: The end that is cut.
+        truncation_direction:
+          anyOf:
+          - type: string
+            enum:
+            - left
+            - right
+            - Left
+            - Right
+          - type: 'null'
+          title: Truncation Direction
+          description: TEI's name for that.
+        inputs:
+          anyOf:
+          - type: string
+          - items:
+              type: string
+            type: array
+          - items:
+              type: integer
+            type: array
+          - items:
+              items:
+                type: integer
+              type: array
+            type: array
+          title: Inputs
+        normalize:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Normalize
+          description: True by default.
+        dimensions:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Dimensions
+        prompt_name:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Prompt Name
+      type: object
+      required:
+      - inputs
+      title: TeiEmbedBody
+    TeiError:
+      properties:
+        error:
+          type: string
+          title: Error
+        error_type:
+          type: string
+          title: Error Type
+      type: object
+      required:
+      - error
+      - error_type
+      title: TeiError
+    TeiInfo:
+      properties:
+        model_id:
+          type: string
+          title: Model Id
+        model_type:
+          additionalProperties:
+            additionalProperties: true
+            type: object
+          type: object
+          title: Model Type
+        max_input_length:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Max Input Length
+        max_client_batch_size:
+          type: integer
+          title: Max Client Batch Size
+        max_concurrent_requests:
+          type: integer
+          title: Max Concurrent Requests
+        version:
+          type: string
+          title: Version
+      type: object
+      required:
+      - model_id
+      - model_type
+      - max_input_length
+      - max_client_batch_size
+      - max_concurrent_requests
+      - version
+      title: TeiInfo
+    TextBlock:
+      properties:
+        type:
+          type: string
+          const: text
+          title: Type
+        text:
+          type: string
+          title: Text
+      type: object
+      required:
+      - type
+      - text
+      title: TextBlock
     TextFormat:
       properties:
         schema:
@@ -3461,6 +6026,12 @@ components:
             type: object
           - type: 'null'
           title: Schema
+        strict:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Strict
+          description: Refuse a keyword that cannot be enforced.
         type:
           type: string
           enum:
@@ -3473,12 +6044,6 @@ components:
           - type: string
           - type: 'null'
           title: Name
-        strict:
-          anyOf:
-          - type: boolean
-          - type: 'null'
-          title: Strict
-          description: A schema is enforced either way.
       type: object
       required:
       - type
@@ -3489,8 +6054,63 @@ components:
           anyOf:
           - $ref: '#/components/schemas/TextFormat'
           - type: 'null'
+        verbosity:
+          anyOf:
+          - type: string
+            enum:
+            - low
+            - medium
+            - high
+          - type: 'null'
+          title: Verbosity
+          description: Only a hint.
       type: object
       title: TextOptions
+    Thinking:
+      properties:
+        type:
+          type: string
+          enum:
+          - enabled
+          - adaptive
+          - between_tools
+          - disabled
+          title: Type
+        budget_tokens:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Budget Tokens
+          description: A hint, which picks a reasoning effort.
+        display:
+          anyOf:
+          - type: string
+            enum:
+            - summarized
+            - omitted
+          - type: 'null'
+          title: Display
+      type: object
+      required:
+      - type
+      title: Thinking
+    ThinkingBlock:
+      properties:
+        type:
+          type: string
+          enum:
+          - thinking
+          - redacted_thinking
+          title: Type
+        thinking:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Thinking
+      type: object
+      required:
+      - type
+      title: ThinkingBlock
     TimedSegment:
       properties:
         id:
@@ -3558,6 +6178,15 @@ components:
       - start
       - end
       title: TimedWord
+    TokenCount:
+      properties:
+        input_tokens:
+          type: integer
+          title: Input Tokens
+      type: object
+      required:
+      - input_tokens
+      title: TokenCount
     TokenLabel:
       properties:
         token:
@@ -3594,8 +6223,12 @@ components:
         tools:
           anyOf:
           - items:
-              $ref: '#/components/schemas/FunctionTool'
+              oneOf:
+              - $ref: '#/components/schemas/FunctionTool'
+              - $ref: '#/components/schemas/CustomTool'
+              - $ref: '#/components/schemas/HostedTool'
             type: array
+            maxItems: 256
           - type: 'null'
           title: Tools
         tool_choice:
@@ -3605,8 +6238,11 @@ components:
             - none
             - auto
             - required
-          - $ref: '#/components/schemas/FunctionTool'
           - $ref: '#/components/schemas/AllowedTools'
+          - oneOf:
+            - $ref: '#/components/schemas/FunctionTool'
+            - $ref: '#/components/schemas/CustomTool'
+            - $ref: '#/components/schemas/HostedTool'
           - type: 'null'
           title: Tool Choice
         parallel_tool_calls:
@@ -3689,6 +6325,105 @@ components:
       - tokens
       - token_strs
       title: TokenizeReply
+    ToolChoice:
+      properties:
+        type:
+          type: string
+          enum:
+          - auto
+          - any
+          - tool
+          - none
+          title: Type
+        name:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Name
+        disable_parallel_tool_use:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Disable Parallel Tool Use
+      type: object
+      required:
+      - type
+      title: ToolChoice
+    ToolReferenceBlock:
+      properties:
+        type:
+          type: string
+          const: tool_reference
+          title: Type
+        tool_name:
+          type: string
+          title: Tool Name
+      type: object
+      required:
+      - type
+      - tool_name
+      title: ToolReferenceBlock
+    ToolResultBlock:
+      properties:
+        type:
+          type: string
+          const: tool_result
+          title: Type
+        tool_use_id:
+          type: string
+          title: Tool Use Id
+        content:
+          anyOf:
+          - items:
+              oneOf:
+              - $ref: '#/components/schemas/TextBlock'
+              - $ref: '#/components/schemas/ImageBlock'
+              - $ref: '#/components/schemas/DocumentBlock'
+              - $ref: '#/components/schemas/ToolReferenceBlock'
+              discriminator:
+                propertyName: type
+                mapping:
+                  document: '#/components/schemas/DocumentBlock'
+                  image: '#/components/schemas/ImageBlock'
+                  text: '#/components/schemas/TextBlock'
+                  tool_reference: '#/components/schemas/ToolReferenceBlock'
+            type: array
+          - type: string
+          - type: 'null'
+          title: Content
+        is_error:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Is Error
+      type: object
+      required:
+      - type
+      - tool_use_id
+      title: ToolResultBlock
+    ToolUseBlock:
+      properties:
+        type:
+          type: string
+          const: tool_use
+          title: Type
+        id:
+          type: string
+          title: Id
+        name:
+          type: string
+          title: Name
+        input:
+          additionalProperties: true
+          type: object
+          title: Input
+      type: object
+      required:
+      - type
+      - id
+      - name
+      - input
+      title: ToolUseBlock
     TopLogprob:
       properties:
         token:
@@ -3742,6 +6477,45 @@ components:
       - text
       - usage
       title: TranscriptionReply
+    Turn:
+      properties:
+        role:
+          type: string
+          enum:
+          - user
+          - assistant
+          - system
+          title: Role
+        content:
+          anyOf:
+          - items:
+              oneOf:
+              - $ref: '#/components/schemas/TextBlock'
+              - $ref: '#/components/schemas/ImageBlock'
+              - $ref: '#/components/schemas/DocumentBlock'
+              - $ref: '#/components/schemas/ToolReferenceBlock'
+              - $ref: '#/components/schemas/ToolUseBlock'
+              - $ref: '#/components/schemas/ToolResultBlock'
+              - $ref: '#/components/schemas/ThinkingBlock'
+              discriminator:
+                propertyName: type
+                mapping:
+                  document: '#/components/schemas/DocumentBlock'
+                  image: '#/components/schemas/ImageBlock'
+                  redacted_thinking: '#/components/schemas/ThinkingBlock'
+                  text: '#/components/schemas/TextBlock'
+                  thinking: '#/components/schemas/ThinkingBlock'
+                  tool_reference: '#/components/schemas/ToolReferenceBlock'
+                  tool_result: '#/components/schemas/ToolResultBlock'
+                  tool_use: '#/components/schemas/ToolUseBlock'
+            type: array
+          - type: string
+          title: Content
+      type: object
+      required:
+      - role
+      - content
+      title: Turn
     UnloadAdapterBody:
       properties:
         lora_name:

@@ -1,5 +1,6 @@
 """How one model is compiled and served."""
 
+import math
 import os
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, get_args
@@ -58,6 +59,8 @@ class ModelConfig:
     num_kv_blocks: int | None = None
     prefill_chunk_size: int = Default(128)
     enable_prefix_caching: bool = True
+    prefix_cache_dir: str | os.PathLike[str] | None = None  # Keep the prefix cache on disk too.
+    max_prefix_cache_gib: float = 10
     kv_cache_dtype: KvCacheDtype = "auto"  # auto: as `dtype`.
     speculative_ngram: bool = False
     speculative_model: str | os.PathLike[str] | None = None  # A small one, to draft tokens.
@@ -86,6 +89,8 @@ class ModelConfig:
             raise LoadError(f"--block-size must be a multiple of {PAGE}, not {self.block_size}.")
         if (idle := self.idle_unload_seconds) is not None and not idle > 0:
             raise LoadError(f"--idle-unload-seconds must be positive, not {idle}.")
+        if not 0 < (gib := self.max_prefix_cache_gib) < math.inf:
+            raise LoadError(f"--max-prefix-cache-gib must be positive, not {gib}.")
         choices = {
             "model_impl": get_args(ModelImpl),
             "dtype": get_args(Dtype),

@@ -25,6 +25,7 @@ from npu_engine.loading.on_demand import OnDemandLoader
 from npu_engine.loading.planner import Plan
 from npu_engine.loading.residency import Lease, Residency, Slot
 from npu_engine.pipelines.decoding.params import SamplingParams
+from npu_engine.pipelines.decoding.stored_prefixes import wait_for_writes
 from npu_engine.pipelines.encode.media import MediaEncoder
 from npu_engine.pipelines.encode.model import EncoderModel
 from npu_engine.pipelines.forecast.model import ForecastModel, Prediction
@@ -133,13 +134,22 @@ class Engine:
         """One of `offered`. Unlike `any_model`, it loads nothing."""
         return self._directory.statuses()[self._directory.resolve(model, ServedModel, None)[0]]
 
-    def lease(self, model: str | None = None, ability: Ability | None = None) -> Lease:
+    def lease(
+        self,
+        model: str | None = None,
+        ability: Ability | None = None,
+        *,
+        keep_alive: float | None = None,
+    ) -> Lease:
         """Load a model if need be, and keep it loaded. This does not wait: `with` the lease does.
 
         With no name it is the first with that ability, or else the first that takes text.
+        `keep_alive` takes the place of `idle_unload_seconds` until the model is next unloaded.
         """
         kind = ServedModel if model is not None or ability else TokenModel
-        return self._residency.lease(*self._directory.resolve(model, kind, ability))
+        lease = self._residency.lease(*self._directory.resolve(model, kind, ability))
+        lease.keep_alive = keep_alive
+        return lease
 
     def unload(self, model: str) -> Future[None]:
         """Give its memory back once its leases and requests have ended. It is still offered."""
@@ -318,6 +328,7 @@ class Engine:
         """
         self._residency.close()
         self._loop.close()
+        wait_for_writes()
 
     def __enter__(self) -> Self:
         return self

@@ -20,6 +20,7 @@ from npu_engine.loading.workflow import compile_model, plan, pull, simulate
 from npu_engine.media.images import read_image
 from npu_engine.npu.simulation import Estimate, Forecast, Traffic
 from npu_engine.pipelines.decoding.params import SamplingParams
+from npu_engine.pipelines.encode.inputs import Truncation
 from npu_engine.pipelines.encode.labels import Classification, MaskFill, TokenLabel
 from npu_engine.pipelines.encode.media import MediaEncoder
 from npu_engine.pipelines.encode.model import EncoderJob, EncoderModel, TokenStates
@@ -90,6 +91,7 @@ __all__ = [
     "Transcript",
     "Transcription",
     "TranscriptionParams",
+    "Truncation",
     "UnknownModelError",
     "Word",
     "compile_model",

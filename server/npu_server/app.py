@@ -10,7 +10,13 @@ from starlette.middleware.cors import CORSMiddleware
 
 from npu_engine import Engine
 from npu_server.api import operations
+from npu_server.api.anthropic import routes as anthropic
 from npu_server.api.bridge import Bridge
+from npu_server.api.cohere import routes as cohere
+from npu_server.api.ollama import embeddings as ollama_embeddings
+from npu_server.api.ollama import generation as ollama_generation
+from npu_server.api.ollama import models as ollama_models
+from npu_server.api.openai.replies import OMITTED_HEADER, UNENFORCED_HEADER
 from npu_server.api.openai.routes import (
     adapters,
     audio,
@@ -19,14 +25,17 @@ from npu_server.api.openai.routes import (
     completions,
     embeddings,
     forecast,
+    infill,
     models,
     rerank,
     responses,
     tokens,
 )
+from npu_server.api.tei import routes as tei
 from npu_server.console import routes as console
 from npu_server.http import errors
 from npu_server.http.admission import Admission
+from npu_server.http.dialects import OPENAI
 from npu_server.http.metrics import http_counter
 from npu_server.http.middleware.access_log import AccessLog
 from npu_server.http.middleware.keys import RequireKey
@@ -45,6 +54,13 @@ _MODEL_ROUTES = (
     forecast,
     models,
     tokens,
+    infill,
+    anthropic,
+    ollama_generation,
+    ollama_embeddings,
+    ollama_models,
+    tei,
+    cohere,
 )
 _NEEDS_NO_KEY = {"/health", "/metrics", *console.PATHS}
 
@@ -82,7 +98,14 @@ def guard(app: FastAPI, settings: AppSettings, registry: CollectorRegistry) -> N
             allow_origins=settings.allowed_origins,
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
-            expose_headers=["x-request-id", "retry-after", "x-should-retry"],
+            expose_headers=[
+                "x-request-id",
+                "retry-after",
+                "x-should-retry",
+                "request-id",
+                UNENFORCED_HEADER,
+                OMITTED_HEADER,
+            ],
         )
 
 
@@ -91,9 +114,9 @@ def describe_app(adapter_routes: bool = True) -> FastAPI:
     app = FastAPI(
         title="npuserve",
         version=version("npuserve"),
-        summary="The OpenAI API, served from an emulated NPU.",
+        summary="The APIs of OpenAI, Anthropic, Ollama and TEI, served from an emulated NPU.",
         description="With `--api-key`, all but /health and /metrics need it as a bearer token.",
-        responses=errors.DOCUMENTED,
+        responses=OPENAI.documented_errors,
         generate_unique_id_function=lambda route: route.name,
         # These pages load scripts from other hosts.
         docs_url=None,
@@ -103,7 +126,7 @@ def describe_app(adapter_routes: bool = True) -> FastAPI:
         app.include_router(routes.router)
     if adapter_routes:
         app.include_router(adapters.router)
-    errors.install(app)
+    errors.install(app, {route.path for route in model_routes()})
     return app
 
 

@@ -91,7 +91,7 @@ def test_a_failure_in_the_stream_raises(server, script):
 @pytest.mark.parametrize(
     ("fields", "param", "cause"),
     [
-        ({"previous_response_id": "resp_1"}, "previous_response_id", "stores nothing"),
+        ({"previous_response_id": "resp_1"}, "previous_response_id", "not found"),
         ({"background": True}, "background", "not supported"),
         ({"input": "é" * 3000}, "input", "context"),
         (
@@ -99,7 +99,9 @@ def test_a_failure_in_the_stream_raises(server, script):
             "text.format",
             "type",
         ),
-        ({"tools": [{"type": "web_search"}]}, "tools", "tools"),
+        ({"tools": [{"type": "function"}]}, "tools", "name"),
+        ({"tools": [{"type": "web_search"}], "tool_choice": "required"}, "tool_choice", "hosted"),
+        ({"tool_choice": {"type": "web_search"}}, "tool_choice", "hosted"),
         ({"metadata": {"a": "\ud800"}}, "metadata", "surrogate"),
         ({"max_tokens": 5}, "max_tokens", "not supported"),
         (

@@ -25,8 +25,9 @@ class Pet(BaseModel):
     legs: list[bool] = Field(max_length=2)
 
 
-def schema_format(schema):
-    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+def schema_format(schema, strict=None):
+    named = {"name": "answer", "schema": schema, "strict": strict}
+    return {"type": "json_schema", "json_schema": named}
 
 
 def post(server, model="plain", **fields):
@@ -178,7 +179,7 @@ def chain(links):
     ],
 )
 def test_a_bad_schema_is_named(server, schema, cause):
-    reply = post(server, response_format=schema_format(schema))
+    reply = post(server, response_format=schema_format(schema, strict=True))
     assert reply.status_code == 400, reply.text
     assert cause in reply.json()["error"]["message"]
     assert reply.json()["error"]["param"] == "response_format"

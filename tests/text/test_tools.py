@@ -166,7 +166,12 @@ def test_template_settings_pass_through(server):
     )
     assert off.endswith("<think></think>")
     assert prompt_of(server, "hermes", messages=HELLO, reasoning_effort="none") == off
-    assert "Reasoning: low" in prompt_of(server, "harmony", messages=HELLO, reasoning_effort="low")
+    for asked, given in {"low": "low", "none": "low", "xhigh": "high"}.items():
+        prompt = prompt_of(server, "harmony", messages=HELLO, reasoning_effort=asked)
+        assert f"Reasoning: {given}<" in prompt
+    for family in ("plain", "hermes"):
+        prompt = prompt_of(server, family, messages=HELLO, reasoning_effort="high")
+        assert prompt == prompt_of(server, family, messages=HELLO)
 
 
 def tool(**function):
@@ -181,12 +186,11 @@ def tool(**function):
         ({"tools": [tool(name=f"f{n}") for n in range(129)]}, "128"),
         ({"tools": [tool(parameters={"type": "array"})]}, "object"),
         ({"tools": [tool(parameters={"required": 1})], "tool_choice": "required"}, "$.required"),
-        ({"tools": [{"type": "custom", "custom": {}}]}, "function"),
+        ({"tools": [{"type": "custom", "custom": {}}]}, "name"),
         ({"tools": TOOLS, "tool_choice": tool()}, "not in tools"),
         ({"tool_choice": "required"}, "needs a tool"),
         ({"messages": [{"role": "tool", "tool_call_id": "x", "content": ""}]}, "no earlier call"),
         ({"chat_template_kwargs": {"chat_template": "{{ 1 }}"}}, "cannot set"),
-        ({"reasoning_effort": "high"}, "reasoning_effort"),
     ],
 )
 def test_bad_tools_are_named(server, fields, cause):

@@ -185,7 +185,7 @@ def test_the_cache_is_rebuilt(artifact, tmp_path, monkeypatch):
         entry.chmod(0o644)
         flip(entry, entry.stat().st_size - 5)
     assert answer(artifact) == expected
-    monkeypatch.setattr(cache_module, "_release", lambda: ["next"])
+    monkeypatch.setattr(cache_module, "release", lambda: ["next"])
     assert answer(artifact) == expected
     assert len(list((artifact / "cache").iterdir())) == 2
 

@@ -35,7 +35,7 @@ def fetch(directory, settings="a", sources=1, size=4096, max_mib=100):
 
 def test_new_sources_or_code_replace_an_entry_and_new_settings_add_one(tmp_path, monkeypatch):
     assert [fetch(tmp_path), fetch(tmp_path), fetch(tmp_path, sources=2)] == [True, False, True]
-    monkeypatch.setattr(cache_module, "_release", lambda: ["next"])
+    monkeypatch.setattr(cache_module, "release", lambda: ["next"])
     assert fetch(tmp_path, sources=2)
     assert len(list(tmp_path.iterdir())) == 1
     assert [fetch(tmp_path, "b"), fetch(tmp_path, sources=2)] == [True, False]

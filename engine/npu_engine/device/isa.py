@@ -1,6 +1,8 @@
 """Which of the CPU's instruction sets the kernels use."""
 
+import hashlib
 import os
+from pathlib import Path
 
 from npu_engine.device import _core
 from npu_engine.errors import LoadError
@@ -22,3 +24,8 @@ def current_isa() -> str:
 
 def has_short_sums() -> bool:
     return current_isa() in _WITH_SHORT_SUMS
+
+
+def kernels_digest() -> str:
+    """Another build of the core may round differently."""
+    return hashlib.sha256(Path(_core.__file__).read_bytes()).hexdigest()

@@ -19,6 +19,7 @@ from npu_engine.pipelines.decoding.adapters import AdapterStore, slot_buffers
 from npu_engine.pipelines.decoding.drafters import Drafter
 from npu_engine.pipelines.served import ServedModel
 from npu_engine.runtime.job import Worker
+from npu_engine.weights.block_files import BlockFiles
 
 Memory = dict[str, int]  # Bytes by purpose.
 
@@ -32,6 +33,7 @@ class DeviceState:
     caches: Mapping[str, Array]
     adapters: AdapterStore | None
     draft_model: Drafter | None = None
+    block_files: BlockFiles | None = None  # Where its prefix cache outlives the process.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

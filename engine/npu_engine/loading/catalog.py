@@ -30,10 +30,13 @@ class Offer:
     abilities: frozenset[Ability] = frozenset()
     max_model_len: int | None = None
     error: str | None = None  # Why its config cannot be read. Nothing else is then known.
+    model_type: str = ""
 
 
 def offer_of(config: ModelConfig, loaded: ServedModel) -> Offer:
-    return Offer(config, type(loaded), loaded.abilities, loaded.max_model_len)
+    return Offer(
+        config, type(loaded), loaded.abilities, loaded.max_model_len, model_type=loaded.model_type
+    )
 
 
 def describe(config: ModelConfig) -> Offer:
@@ -41,7 +44,9 @@ def describe(config: ModelConfig) -> Offer:
     source = ModelSource(config)
 
     def offer(kind: type[ServedModel], *abilities: Ability, context: int | None = None) -> Offer:
-        return Offer(config, kind, frozenset(abilities), context)
+        return Offer(
+            config, kind, frozenset(abilities), context, model_type=source.model_config.model_type
+        )
 
     with source.checkpoint.reading("config.json"):
         match source.pipeline:

@@ -1,5 +1,7 @@
 """A network's weights and programs on their way to the device, whatever its task."""
 
+import hashlib
+import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -8,6 +10,7 @@ from math import prod
 from typing import get_args
 
 import torch
+import xxhash
 from torch import Tensor
 
 from npu_engine.config import ModelConfig
@@ -15,6 +18,7 @@ from npu_engine.device.arrays import Array, Buffer, as_array, with_format
 from npu_engine.device.call_rules import CallRules
 from npu_engine.device.executors import Executor
 from npu_engine.device.formats import QUANT_FORMATS, WeightFormat
+from npu_engine.device.isa import current_isa, kernels_digest
 from npu_engine.device.ledger import format_bytes
 from npu_engine.device.program import Program
 from npu_engine.device.runtime import Estimator, LoadedProgram
@@ -24,7 +28,7 @@ from npu_engine.models.parameters import ParameterReader, StoredFormat
 from npu_engine.models.precision import expected_formats, matrix_formats
 from npu_engine.progress import report
 from npu_engine.weights.artifact import CACHE
-from npu_engine.weights.cache import NO_BYTES, CompileCache
+from npu_engine.weights.cache import NO_BYTES, CompileCache, release
 from npu_engine.weights.convert import Weight, convert_weights
 
 logger = logging.getLogger(__name__)
@@ -136,6 +140,18 @@ class CompiledNetwork:
         self._remember = partial(cache.fetch, settings=checked, sources=sources)
         cache.claim([origin, shapes])
         cache.tidy()
+
+    def identity(self, context: int) -> bytes:
+        """Once it is compiled: a digest of all that the bits of its caches depend on."""
+        config = self._config
+        facts = [
+            xxhash.xxh3_128_hexdigest(self._slab.data),
+            self.formats,
+            self._source.checkpoint.raw_config,
+            [config.float_format, config.kv_format, config.block_size, config.model_impl, context],
+            [self._executor.name, current_isa(), kernels_digest(), release()],
+        ]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).digest()
 
     def check_once(self, check: Callable[[], object]) -> None:
         """A check that these weights and programs have passed before is not run again."""

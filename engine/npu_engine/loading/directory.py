@@ -1,5 +1,6 @@
 """What each name stands for: a model that is offered, one that is loaded, or an adapter of one."""
 
+import math
 from dataclasses import dataclass, replace
 
 from npu_engine.config import ModelConfig
@@ -26,6 +27,8 @@ class ModelStatus:
     memory_bytes: int = 0  # Reserved for it on the host, its whole KV pool included.
     waiting: int = 0  # Leases that wait for it to be loaded.
     error: str | None = None  # Why its last load failed, or its config cannot be read.
+    model_type: str = ""  # As in its config.json.
+    unloads_at: float = math.inf  # If no request comes first, by `time.monotonic`.
 
 
 class Directory:
@@ -105,4 +108,6 @@ class Directory:
             memory_bytes=self._ledger.held(name),
             waiting=len(slot.waiting) if slot else 0,
             error=None if slot else offer.error or self._residency.errors.get(name),
+            model_type=offer.model_type,
+            unloads_at=slot.last_used + slot.idle_limit if slot else math.inf,
         )

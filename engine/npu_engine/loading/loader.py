@@ -25,6 +25,7 @@ from npu_engine.pipelines.decoding.adapters import AdapterStore
 from npu_engine.pipelines.served import ServedModel
 from npu_engine.progress import ProgressListener, report, reporting
 from npu_engine.runtime.job import Worker
+from npu_engine.weights.block_files import BlockFiles
 from npu_engine.weights.cache import CompileCache
 
 logger = logging.getLogger(__name__)
@@ -84,8 +85,21 @@ def load_model(
         _, state, programs = _load(draft, draft.lone_pool, executor, Ledger(sys.maxsize), cache)
         draft_model = create_draft_model(build, draft, state, programs)
     model, state, programs = _load(build, num_blocks, executor, ledger, cache)
-    worker = build.create_worker(build, replace(state, draft_model=draft_model), programs)
-    return LoadedModel(model, worker, programs)
+    state = replace(state, draft_model=draft_model, block_files=_block_files(build))
+    return LoadedModel(model, build.create_worker(build, state, programs), programs)
+
+
+def _block_files(build: Build) -> BlockFiles | None:
+    config = build.config
+    if config.prefix_cache_dir is None or not build.source.pipeline.startswith("generate"):
+        return None
+    if not (config.on_host and config.enable_prefix_caching):
+        raise LoadError(
+            f"--prefix-cache-dir needs --npu host and prefix caching, which {config.served_name} "
+            "does not have."
+        )
+    identity = build.compiled.identity(build.context)
+    return BlockFiles(config.prefix_cache_dir, config.max_prefix_cache_gib, identity)
 
 
 def _load(
@@ -102,6 +116,7 @@ def _load(
         )
         # First, so that a bad tokenizer or processor is found before the long work.
         model = build.create_model(build, state)
+        model.model_type = build.source.model_config.model_type
 
         planned = compiled.weight_bytes
         compiled.find_formats()

@@ -5,6 +5,7 @@ Each load has a thread of its own, and one more thread unloads. Nothing slow is 
 
 import atexit
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -46,6 +47,7 @@ class Lease:
     ) -> None:
         self.name = name  # Of the model or adapter that was chosen.
         self.ready = _pending()  # It ends when the model is loaded, or with the reason why not.
+        self.keep_alive: float | None = None  # In seconds from its release.
         self._release, self._wait = release, wait
 
     def release(self) -> None:
@@ -74,6 +76,13 @@ class Slot:
     waiting: set[Lease] = field(default_factory=set)  # For this load or, if it is loaded, the next.
     unloaded: Future[None] | None = None  # Set once an unload has been asked for.
     last_used: float = field(default_factory=time.monotonic)
+    keep_alive: float | None = None  # Of the last lease that had one.
+
+    @property
+    def idle_limit(self) -> float:
+        """The seconds for which it stays loaded with no request."""
+        stated = self.config.idle_unload_seconds if self.keep_alive is None else self.keep_alive
+        return math.inf if stated is None else stated
 
     @property
     def state(self) -> State:
@@ -167,6 +176,9 @@ class Residency:
                 slot.holders.discard(lease)
                 slot.waiting.discard(lease)
                 slot.last_used = self._last_used = time.monotonic()
+                if lease.keep_alive is not None:
+                    slot.keep_alive = lease.keep_alive
+                    self._lock.notify_all()
             if not lease.ready.done():
                 lease.ready.set_exception(InvalidRequestError("The lease was released."))
 
@@ -276,7 +288,7 @@ class Residency:
                     self._has_garbage = False
                     return True
                 is_due = self._has_garbage or any(
-                    each.unloaded or each.config.idle_unload_seconds for each in self.slots.values()
+                    each.unloaded or each.idle_limit < math.inf for each in self.slots.values()
                 )
                 self._lock.wait(_POLL_SECONDS if is_due else None)
         return False
@@ -287,8 +299,8 @@ class Residency:
             return None
         if slot.unloaded:
             return "as asked"
-        limit = slot.config.idle_unload_seconds
-        return f"after {limit:g} s idle" if limit and time.monotonic() - since > limit else None
+        limit = slot.idle_limit
+        return f"after {limit:g} s idle" if time.monotonic() - since > limit else None
 
     def _is_quiet(self) -> bool:
         start = time.monotonic() - _QUIET_SECONDS

@@ -172,6 +172,11 @@ class KvLayout:
                 groups.append(self._global_cache(blocks, reuse, caches.values()))
         return groups
 
+    def arrays_of(self, table: str, caches: Mapping[str, Array]) -> list[Array]:
+        """Those of the `caches` in which that table's blocks lie."""
+        names = [name for name, layer in self._layers.items() if layer.table == table]
+        return [caches[name] for name in [*names, *(self._states if table == STATE_TABLE else ())]]
+
     @property
     def _caches_prefixes(self) -> bool:
         # Behind an encoder, a prefix is a token or two. An NPU has no room for what is forgotten.

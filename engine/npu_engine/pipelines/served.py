@@ -17,6 +17,8 @@ Ability = Literal[
 class ServedModel:
     """Any thread may use it. Whatever can be refused is refused here, before the queue."""
 
+    model_type = ""  # As in its config.json.
+
     def __init__(self, name: str, max_model_len: int, abilities: Collection[Ability]) -> None:
         self.name = self.base_name = name
         self.max_model_len = max_model_len

@@ -49,4 +49,4 @@ class BigBlockCache(PagedCache):
         if self._prefix_caching:
             for index in range(start // chunk, end // chunk):
                 block = sequence.block_tables[self.name][index * chunk // self._block_size]
-                self.pool.publish(block, self._hash(sequence, index))
+                self.pool.publish(block, self.block_hash(sequence, index))

@@ -1,6 +1,6 @@
 """Reference-counted KV blocks. A freed block keeps its hash: the free list is the cache."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterable
 
 
@@ -9,6 +9,8 @@ class BlockPool:
 
     def __init__(self, size: int) -> None:
         self.size = size
+        # How often each block was handed out. While that stands, a published block's bytes do too.
+        self.generations = Counter[int]()
         self._holders: dict[int, int] = {}
         self._blank: list[int] = []
         self._untouched = 0  # This block and all above it, whose memory is not yet resident.
@@ -39,6 +41,7 @@ class BlockPool:
             for block_hash in self._hashes_of.pop(block):
                 del self._block_of[block_hash]
         self._holders[block] = 1
+        self.generations[block] += 1
         return block
 
     def find(self, block_hash: bytes) -> int | None:

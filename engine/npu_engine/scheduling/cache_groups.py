@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from array import array
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from npu_engine.scheduling.blocks import BlockPool
 from npu_engine.scheduling.sequence import Sequence
@@ -26,6 +26,10 @@ class CacheGroup(ABC):
         self, sequence: Sequence, prefix: int, num_staying: int, leaving: Iterable[Sequence]
     ) -> bool:
         """Whether it would fit, once the running sequences in `leaving` were released."""
+
+    def restore(self, sequence: Sequence) -> bool:
+        """Spend a turn on caching more of a sequence that fits. False if there is no more."""
+        return False
 
     @abstractmethod
     def admit(self, sequence: Sequence, prefix: int) -> None:
@@ -62,14 +66,31 @@ class PagedCache(CacheGroup):
         self._spare_blocks = 1
 
     def cached_prefix(self, sequence: Sequence, limit: int) -> int:
-        return len(self._cached_blocks(sequence, limit)) * self._block_size
+        return self.longest_prefix(
+            limit, lambda index: self._find(sequence, self.end_of(index)) is not None
+        )
+
+    def longest_prefix(self, limit: int, has_block: Callable[[int], bool]) -> int:
+        """The same, if it had the blocks at those indices of the sequence."""
+        count = limit // self._block_size
+        return next((i for i in range(count) if not has_block(i)), count) * self._block_size
+
+    def blocks_needed(self, prefix: int) -> range:
+        """The indices of the blocks from which a sequence goes on after that prefix."""
+        return self.blocks_filled(0, prefix)
+
+    def blocks_filled(self, start: int, end: int) -> range:
+        return range(start // self._block_size, end // self._block_size)
+
+    def end_of(self, index: int) -> int:
+        return (index + 1) * self._block_size
 
     def will_cache(self, other: Sequence, sequence: Sequence, prefix: int) -> bool:
         index, end = prefix // self._tokens_per_hash, prefix + self._tokens_per_hash
         return (
             self._prefix_caching
             and other.num_computed < end <= min(len(other.tokens), sequence.num_skippable)
-            and self._hash(other, index) == self._hash(sequence, index)
+            and self.block_hash(other, index) == self.block_hash(sequence, index)
         )
 
     def can_admit(
@@ -98,8 +119,8 @@ class PagedCache(CacheGroup):
 
     def commit(self, sequence: Sequence, start: int, end: int) -> None:
         if self._prefix_caching:
-            for index in range(start // self._block_size, end // self._block_size):
-                if self.pool.find(block_hash := self._hash(sequence, index)) is None:
+            for index in self.blocks_filled(start, end):
+                if self.pool.find(block_hash := self.block_hash(sequence, index)) is None:
                     self.pool.publish(self._block(sequence, index), block_hash)
 
     def release(self, sequence: Sequence) -> None:
@@ -124,9 +145,9 @@ class PagedCache(CacheGroup):
     def _find(self, sequence: Sequence, end: int) -> int | None:
         """A block that holds the last of the sequence's first `end` tokens."""
         index = end // self._tokens_per_hash - 1
-        return self.pool.find(self._hash(sequence, index)) if self._prefix_caching else None
+        return self.pool.find(self.block_hash(sequence, index)) if self._prefix_caching else None
 
-    def _hash(self, sequence: Sequence, index: int) -> bytes:
+    def block_hash(self, sequence: Sequence, index: int) -> bytes:
         """Covers one run of tokens, all that came before them, and the sequence's keys."""
         hashes = sequence.block_hashes.setdefault(size := self._tokens_per_hash, [])
         while len(hashes) <= index:
@@ -138,6 +159,17 @@ class PagedCache(CacheGroup):
             )
             hashes.append(_digest(parent + tokens + keys.encode()))
         return hashes[index]
+
+
+def common_prefix(sequence: Sequence, groups: list[Callable[[int], int]]) -> int:
+    """Each gives its longest prefix up to a limit.
+
+    A group that forgets may lack a shorter prefix, so all are asked until they agree.
+    """
+    prefix = sequence.num_skippable
+    while (least := min(longest(prefix) for longest in groups)) < prefix:
+        prefix = least
+    return prefix
 
 
 def _digest(data: bytes) -> bytes:

@@ -8,9 +8,10 @@ and ends as long as it fits the pool by itself, which callers ensure.
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
-from npu_engine.scheduling.cache_groups import CacheGroup
+from npu_engine.scheduling.cache_groups import CacheGroup, common_prefix
 from npu_engine.scheduling.sequence import Sequence
 
 S = TypeVar("S", bound=Sequence)
@@ -81,7 +82,7 @@ class Scheduler(Generic[S]):
             self._admit(sequence, 0)
 
     def schedule(self, is_ready: Callable[[Span[S]], bool] = lambda _: True) -> list[Span[S]]:
-        """The next step's work. It is empty only when there are no sequences.
+        """The next step's work. It is empty only if no sequence runs, or is ready to.
 
         A prompt's span that is not ready, as it waits for an encoder, takes none of the rows.
         """
@@ -137,27 +138,25 @@ class Scheduler(Generic[S]):
         return spans
 
     def _admit_waiting(self) -> None:
-        eligible, admitted = set(self._queues), set()
+        eligible, admitted = set(self._queues), set[QueueKey]()
         while keys := [key for key in self._queues if key in eligible]:
             key = min(keys, key=self._rank)
             sequence = self._queues[key][0]
             prefix = self._common_prefix(sequence)
             if self._is_being_computed(sequence, prefix):
                 eligible.remove(key)
-            elif self._make_room(sequence, prefix):
-                self._admit(sequence, prefix)
-                admitted.add(key)
-            else:
+            elif not self._make_room(sequence, prefix):
                 # It blocks the line, or it might starve. Only owners just admitted may add more.
                 eligible &= admitted - {key}
+            elif any(cache.restore(sequence) for cache in self._caches):
+                return  # Those that run take a step, and then it is looked at again.
+            else:
+                self._admit(sequence, prefix)
+                admitted.add(key)
         self._may_admit = False
 
     def _common_prefix(self, sequence: S) -> int:
-        """A group that forgets may lack a shorter prefix, so all are asked until they agree."""
-        prefix = sequence.num_skippable
-        while (least := min(c.cached_prefix(sequence, prefix) for c in self._caches)) < prefix:
-            prefix = least
-        return prefix
+        return common_prefix(sequence, [partial(c.cached_prefix, sequence) for c in self._caches])
 
     def _is_being_computed(self, sequence: S, prefix: int) -> bool:
         """Whether a running prompt will soon cache more of it, so that it should wait for that."""

@@ -28,13 +28,16 @@ class WindowCache(PagedCache):
         # Entries in all tables. A shared block counts for each holder, who will need its own.
         self._claimed = 0
 
-    def cached_prefix(self, sequence: Sequence, limit: int) -> int:
+    def longest_prefix(self, limit: int, has_block: Callable[[int], bool]) -> int:
         end = count = limit // self._block_size if self._prefix_caching else 0
         while count > self._num_forgotten(end * self._block_size):
-            if self._find(sequence, count * self._block_size) is None:
+            if not has_block(count - 1):
                 end = count - 1
             count -= 1
         return end * self._block_size
+
+    def blocks_needed(self, prefix: int) -> range:
+        return range(self._num_forgotten(prefix), prefix // self._block_size)
 
     def can_admit(
         self, sequence: Sequence, prefix: int, num_staying: int, leaving: Iterable[Sequence]
@@ -44,7 +47,7 @@ class WindowCache(PagedCache):
 
     def admit(self, sequence: Sequence, prefix: int) -> None:
         cached = {}
-        for index in range(self._num_forgotten(prefix), prefix // self._block_size):
+        for index in self.blocks_needed(prefix):
             block = self._find(sequence, (index + 1) * self._block_size)
             assert block is not None
             self.pool.share(block)

@@ -6,11 +6,15 @@ from collections.abc import Sequence
 
 class TextStream:
     def __init__(self, stops: Sequence[str], include_stop: bool = False) -> None:
-        self.stopped = False
+        self.stop_string: str | None = None  # The one that was met.
         self._stops = stops
         self._include_stop = include_stop
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""  # It may yet turn out to begin a stop string.
+
+    @property
+    def stopped(self) -> bool:
+        return self.stop_string is not None
 
     def push(self, data: bytes, may_stop: bool = True) -> str:
         """The text that `data` releases."""
@@ -18,7 +22,7 @@ class TextStream:
         text = self._held + self._decoder.decode(data)
         if may_stop and (match := self._first_match(text, old)):
             end, start = match
-            self.stopped, self._held = True, ""
+            self.stop_string, self._held = text[start:end], ""
             return text[: end if self._include_stop else start]
         safe = min((_start_of_overlap(text, stop) for stop in self._stops), default=len(text))
         self._held = text[safe:]

@@ -64,7 +64,7 @@ class Tokenizer:
         self._byte_level = decoder is not None and b'"ByteLevel"' in decoder.__getstate__()
         self._bytes = {id_: self.added_tokens[id_].encode() for id_ in self.special_tokens}
         self._template: str | None = None  # In place of its own.
-        self._template_source = json.dumps(self._templates.chat_template, ensure_ascii=False)
+        self.template_source = json.dumps(self._templates.chat_template, ensure_ascii=False)
         self._unmarking = cache(self._build_unmarking)
 
     def encode(self, text: str, add_special_tokens: bool = True) -> tokenizers.Encoding:
@@ -110,15 +110,19 @@ class Tokenizer:
     def with_template(self, template: str) -> Self:
         """The same tokenizer, with another chat template."""
         other = copy.copy(self)
-        other._template, other._template_source = template, template
+        other._template, other.template_source = template, template
         return other
 
+    @property
+    def has_template(self) -> bool:
+        return self._template is not None or self._templates.chat_template is not None
+
     def template_mentions(self, text: str) -> bool:
-        return text in self._template_source
+        return text in self.template_source
 
     def render_chat(self, messages: Sequence[Message], **options: Any) -> str:
         """`options` are those of transformers' `apply_chat_template`, and the template's own."""
-        if self._template is None and self._templates.chat_template is None:
+        if not self.has_template:
             raise InvalidRequestError(
                 "This model has no chat template; send it a plain prompt instead, or serve it "
                 "with --chat-template.",

@@ -80,7 +80,7 @@ class CompileCache:
         """
         adapter = TypeAdapter(kind, config={"ser_json_inf_nan": "constants"})
         paths = self.claim(settings)
-        key = _digest(to_json([settings, sources, _release()]))
+        key = _digest(to_json([settings, sources, release()]))
         for path in paths:
             if (entry := _read(path, key)) is not None:
                 with suppress(ValidationError):
@@ -161,7 +161,7 @@ def _digest(data: bytes) -> str:
 
 
 @cache
-def _release() -> list[str]:
+def release() -> list[str]:
     """The engine's own code, which changes more often than its version, and what it builds on."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
     code = _digest(b"".join(file.read_bytes() for file in files))

@@ -20,6 +20,7 @@ from npu_engine import (
     Job,
     OverloadedError,
 )
+from npu_server.api.response_store import ResponseStore
 from npu_server.http import logs
 from npu_server.http.admission import Admission, Claim, current_claim
 from npu_server.http.errors import DeadlineError, SlowReaderError
@@ -91,17 +92,26 @@ class Bridge:
             lambda: Quota(lambda: self.limits.max_queued_requests, admission.clients)
         )
         self._file_gates = WeakValueDictionary[Hashable, Gate]()
+        self.responses = ResponseStore(
+            self.limits.max_stored_responses_mib * 2**20, admission.clients
+        )
         self.loading_adapter = asyncio.Lock()
         self._unfinished: dict[Job, _Choice] = {}
         self._scan: asyncio.Task[object] | None = None
 
     @asynccontextmanager
     async def leasing(
-        self, model: str | None, ability: Ability | None, queueing: QueueOptions
+        self,
+        model: str | None,
+        ability: Ability | None,
+        queueing: QueueOptions,
+        keep_alive: float | None = None,
     ) -> AsyncIterator[str]:
         """Waits until the model is loaded, keeps it so, and gives its name."""
         async with until_deadline(queueing):
-            lease = await self.finding(lambda: self.engine.lease(model, ability))
+            lease = await self.finding(
+                lambda: self.engine.lease(model, ability, keep_alive=keep_alive)
+            )
         try:
             if not lease.ready.done():
                 async with until_deadline(queueing):

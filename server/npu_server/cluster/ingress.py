@@ -15,12 +15,13 @@ from npu_server.api.openai.routes import adapters, models
 from npu_server.api.operations import Stats
 from npu_server.app import describe_app, guard, model_routes
 from npu_server.cluster.messages import AdapterTable, Call, ReplyChunk
-from npu_server.cluster.prefixes import GENERATING_PATHS, prefix_keys
+from npu_server.cluster.prefixes import GENERATING_PATHS, prefix_keys, previous_response_id
 from npu_server.cluster.relay import REPLICA_FAULTS, Relay, read_call, replica_lost
 from npu_server.cluster.totals import ReplicaMetrics, total_stats
 from npu_server.console import routes as console
 from npu_server.http import errors
 from npu_server.http.admission import Admission, current_claim
+from npu_server.http.dialects import dialect_of
 from npu_server.http.middleware.limits import EnforceLimits
 from npu_server.settings import Settings
 
@@ -53,7 +54,7 @@ class Ingress:
         app.add_api_route("/metrics", self._metrics)
         app.add_api_route("/stats", self._stats)
         app.include_router(console.router)
-        errors.install(app)
+        errors.install(app, {route.path for route in model_routes()})
         app.add_middleware(EnforceLimits, Admission(self._settings))
         guard(app, self._settings, self._registry)
         return app
@@ -65,12 +66,27 @@ class Ingress:
     async def _forward(self, request: Request) -> Response:
         path, table = request.scope["path"], await self._table()
         call = await read_call(request, table, is_upload=path.startswith("/v1/audio/"))
+        if path == "/v1/responses":
+            call = replace(call, previous=await self._previous_response(call))
         prefixes: list[int] = []
         if path in GENERATING_PATHS:
-            read = partial(prefix_keys, cast(bytes, call.body[0]), table.sources)
+            earlier = call.previous[1] if call.previous else b""
+            read = partial(prefix_keys, cast(bytes, call.body[0]), table.sources, earlier)
             prefixes = await current_claim.get().run(read)
         start = partial(self._streaming.remote, call, prefixes=prefixes)
-        return Relay(start, self._settings, self._relays)
+        return Relay(start, dialect_of(path), self._settings, self._relays)
+
+    async def _previous_response(self, call: Call) -> tuple[str, bytes] | None:
+        """One replica has stored it, and any may get the call."""
+        claim = current_claim.get()
+        response_id = await claim.run(partial(previous_response_id, cast(bytes, call.body[0])))
+        if response_id is None:
+            return None
+        found = await self._ask_all("stored_response", call.client, response_id)
+        if (chat := next(filter(None, found), None)) is None:
+            return None
+        claim.hold("history", len(chat))
+        return response_id, chat
 
     async def _forward_to_all(self, request: Request) -> Response:
         """The reply is a success only if each replica's is."""

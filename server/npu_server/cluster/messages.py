@@ -45,6 +45,7 @@ class Call:
     adapters: AdapterTable
     client: int  # Which key it gave.
     arrival: float  # By `time.time`, since machines share no other clock.
+    previous: tuple[str, bytes] | None = None  # A response that it continues, and that one's chat.
 
 
 @dataclass

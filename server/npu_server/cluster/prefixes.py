@@ -10,29 +10,51 @@ import xxhash
 
 from npu_server.http.json_bodies import parse_json
 
-GENERATING_PATHS = ("/v1/chat/completions", "/v1/completions", "/v1/responses")
+GENERATING_PATHS = (
+    "/v1/chat/completions",
+    "/v1/completions",
+    "/v1/responses",
+    "/infill",
+    "/v1/messages",
+    "/api/chat",
+    "/api/generate",
+)
 
+# Not "system", which one agent begins differently in each request.
+_OPENING = ("tools", "instructions", "input_extra")
+_REST = ("messages", "input", "input_prefix", "prompt")
 _SPAN, _MAX_SPANS = 256, 256  # In characters of JSON. Past them, prompts count as the same.
 _REMEMBERED = 100_000
 
 Replica = TypeVar("Replica", bound=Hashable)
 
 
-def prefix_keys(body: bytes, adapters: Collection[str]) -> list[int]:
-    """A key for each longer prefix. A request to an adapter shares the empty one with others."""
+def prefix_keys(body: bytes, adapters: Collection[str], earlier: bytes = b"") -> list[int]:
+    """A key for each longer prefix. A request to an adapter shares the empty one with others.
+
+    `earlier` is the stored chat that it continues.
+    """
     # The replica will say what is wrong.
     with suppress(ValueError, AttributeError, TypeError, RecursionError):
         fields = parse_json(body.decode("utf-8-sig"))
         model = fields.get("model")
         keys = [xxhash.xxh3_64_intdigest(json.dumps(model).encode())] if model in adapters else []
-        names = ("tools", "instructions", "messages", "input", "prompt")
-        text = json.dumps([fields.get(name) for name in names]).encode()
+        opening, rest = (json.dumps(list(map(fields.get, names))) for names in (_OPENING, _REST))
+        text = opening.encode() + earlier + rest.encode()
         hasher = xxhash.xxh3_64(json.dumps([model, fields.get("cache_salt")]).encode())
         for end in range(_SPAN, len(text), _SPAN)[:_MAX_SPANS]:
             hasher.update(text[end - _SPAN : end])
             keys.append(hasher.intdigest())
         return keys
     return []
+
+
+def previous_response_id(body: bytes) -> str | None:
+    with suppress(ValueError, RecursionError):
+        match parse_json(body.decode("utf-8-sig")):
+            case {"previous_response_id": str(response_id)}:
+                return response_id
+    return None
 
 
 class PrefixIndex(Generic[Replica]):

@@ -17,9 +17,10 @@ from npu_engine import EngineError, EngineStoppedError
 from npu_server.cluster.messages import AdapterTable, Call, ReplyChunk
 from npu_server.http import logs
 from npu_server.http.connections import ARRIVAL
+from npu_server.http.dialects import Dialect
 from npu_server.http.errors import DeadlineError, SlowReaderError
 from npu_server.http.middleware.keys import CLIENT
-from npu_server.http.sending import DONE, CancellableResponse, error_event
+from npu_server.http.sending import CancellableResponse, error_frame
 from npu_server.settings import Limits
 
 REPLICA_FAULTS = (RayError, RayServeException)
@@ -57,11 +58,13 @@ async def read_call(request: Request, adapters: AdapterTable, *, is_upload: bool
 class Relay(CancellableResponse):
     """Ray does not hold a replica back for a slow reader, so this reads ahead, to a limit."""
 
-    def __init__(self, start: Callable[[], Any], limits: Limits, relays: set["Relay"]) -> None:
+    def __init__(
+        self, start: Callable[[], Any], dialect: Dialect, limits: Limits, relays: set["Relay"]
+    ) -> None:
         super().__init__()
         self._start, self._limits, self._relays = start, limits, relays
         self._queue: asyncio.Queue[ReplyChunk | EngineError] = asyncio.Queue()
-        self._unread = 0
+        self._dialect, self._unread = dialect, 0
 
     def fail(self, error: EngineError) -> None:
         self._queue.put_nowait(error)
@@ -82,14 +85,15 @@ class Relay(CancellableResponse):
             if isinstance(chunk, EngineError):
                 if not started:  # Only a stream comes in several chunks.
                     raise chunk
-                chunk = ReplyChunk(body=error_event(chunk) + DONE, is_last=True)
+                last = error_frame(self._dialect, chunk) + self._dialect.stream_end
+                chunk = ReplyChunk(body=last, is_last=True)
             if not started:
                 head = {"status": chunk.status, "headers": chunk.headers}
                 await send({"type": "http.response.start", **head})
             logs.note(**chunk.log_fields)
             started, is_last = True, chunk.is_last
             await send({"type": "http.response.body", "body": chunk.body, "more_body": not is_last})
-            self._unread -= chunk.body.count(b"\n\n")
+            self._unread -= chunk.body.count(self._dialect.frame_end)
 
     async def _read(self) -> None:
         chunks: DeploymentResponseGenerator[ReplyChunk] = self._start()
@@ -102,7 +106,7 @@ class Relay(CancellableResponse):
                         return None
                     if self._unread > limits.max_unread_tokens:
                         return self.fail(SlowReaderError(limits.max_unread_tokens))
-                    self._unread += chunk.body.count(b"\n\n")
+                    self._unread += chunk.body.count(self._dialect.frame_end)
         except REPLICA_FAULTS:
             pass
         except TimeoutError:

@@ -46,6 +46,8 @@ class Replica:
     async def reply(self, call: Call, prefixes: Sequence[int] = ()) -> AsyncIterator[ReplyChunk]:
         """`prefixes` are for the router. Cancelling this is a disconnect."""
         await self.match_adapters(call.adapters)
+        if call.previous:
+            self._app.state.bridge.responses.put(call.client, *call.previous)
         exchange = _Exchange(call)
         running = asyncio.create_task(self._run(exchange))
         try:
@@ -83,6 +85,9 @@ class Replica:
                     await run_in_threadpool(self._adopt, newest)
         return self._adapters
 
+    async def stored_response(self, client: int, response_id: str) -> bytes | None:
+        return cast(bytes | None, self._app.state.bridge.responses.get(client, response_id))
+
     async def check_health(self) -> None:
         """Ray replaces a replica that raises here."""
         if not self._engine.healthy:
@@ -101,7 +106,7 @@ class Replica:
         try:
             await self._app(*arguments)
         except Exception as error:
-            await error_response(error)(*arguments)
+            await error_response(error, cast(str, exchange.scope["path"]))(*arguments)
 
     def _is_behind(self, table: AdapterTable) -> bool:
         is_due = bool(self._failed) and time.monotonic() > self._retry_at

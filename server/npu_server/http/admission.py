@@ -13,7 +13,7 @@ from npu_engine import OverloadedError
 from npu_server.http.sharing import Lane, Quota, Result
 from npu_server.settings import AppSettings
 
-Purpose = Literal["body", "pixels", "jobs", "answer"]
+Purpose = Literal["body", "history", "pixels", "jobs", "answer"]
 
 LARGE_BYTES = 1 << 20  # A request that holds more has its own part of the memory, and its threads.
 _LARGE_SHARE = 0.75

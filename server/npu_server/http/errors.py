@@ -1,16 +1,14 @@
-"""Every failure, in the OpenAI API's shape."""
+"""Every failure's status and message."""
 
 import json
 import logging
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from typing_extensions import TypedDict
 
 from npu_engine import (
     ContextLengthError,
@@ -22,6 +20,7 @@ from npu_engine import (
     UnknownModelError,
 )
 from npu_server.http import logs
+from npu_server.http.dialects import ErrorDetail, dialect_of
 
 logger = logging.getLogger(__name__)
 
@@ -35,22 +34,6 @@ class SlowReaderError(EngineError):
     def __init__(self, tokens: int) -> None:
         super().__init__(f"The stream was read too slowly, and fell {tokens:,} tokens behind.")
 
-
-class ErrorDetail(TypedDict):
-    message: str
-    type: str
-    param: str | None
-    code: str | None
-
-
-class ErrorBody(TypedDict):
-    error: ErrorDetail
-
-
-DOCUMENTED: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": ErrorBody, "description": "The request was refused."},
-    "5XX": {"model": ErrorBody, "description": "The server failed."},
-}
 
 _KINDS = {408: "timeout_error", 429: "rate_limit_error"}
 
@@ -81,14 +64,27 @@ def naming(fields: Mapping[str, str]) -> Iterator[None]:
         raise
 
 
-def install(app: FastAPI) -> None:
-    async def handle(_: Request, error: Exception) -> Response:
-        response = error_response(error)
+def install(app: FastAPI, paths: Collection[str]) -> None:
+    """`paths` are those that a client reaches from a base URL."""
+
+    async def handle(request: Request, error: Exception) -> Response:
+        path = request.scope["path"]
+        if isinstance(error, HTTPException) and error.status_code == 404 and path not in paths:
+            error = _near_miss(path, paths) or error
+        response = error_response(error, path)
         _release(error)
         return response
 
     for kind in (EngineError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, handle)
+
+
+def _near_miss(path: str, paths: Collection[str]) -> HTTPException | None:
+    if (meant := f"/v1{path}") in paths:
+        return HTTPException(404, f"The path lacks /v1: it is {meant}. Add /v1 to the base URL.")
+    if (meant := path.removeprefix("/v1")) in paths:
+        return HTTPException(404, f"The path is {meant}. Take /v1 off the end of the base URL.")
+    return None
 
 
 def _release(error: BaseException | None) -> None:
@@ -98,8 +94,9 @@ def _release(error: BaseException | None) -> None:
         error.__context__, error = None, error.__context__
 
 
-def error_response(error: Exception) -> Response:
-    status, body = describe(error)
+def error_response(error: Exception, path: str) -> Response:
+    status, detail = describe(error)
+    body = dialect_of(path).error_body(status, detail)
     headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
     if status == 429:
         headers["retry-after"] = "1"
@@ -109,7 +106,7 @@ def error_response(error: Exception) -> Response:
     return Response(json.dumps(body), status, headers, "application/json")
 
 
-def describe(error: Exception) -> tuple[int, ErrorBody]:
+def describe(error: Exception) -> tuple[int, ErrorDetail]:
     param = code = None
     match error:
         case HTTPException(__cause__=EngineError() | RequestValidationError() as cause):
@@ -130,7 +127,7 @@ def describe(error: Exception) -> tuple[int, ErrorBody]:
             status, message = 500, "The server failed; its log has the cause."
     logs.note(error=code or type(error).__name__)
     kind = "server_error" if status >= 500 else _KINDS.get(status, "invalid_request_error")
-    return status, {"error": {"message": message, "type": kind, "param": param, "code": code}}
+    return status, {"message": message, "type": kind, "param": param, "code": code}
 
 
 def _explain(error: RequestValidationError) -> tuple[str, str | None]:

@@ -12,6 +12,8 @@ from fastapi import HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
+from starlette.datastructures import MutableHeaders
+from starlette.types import Receive, Scope, Send
 
 from npu_server.http.admission import LARGE_BYTES, current_claim
 
@@ -72,6 +74,14 @@ class JsonRoute(APIRoute):
             return await handle(_ValidatingRequest(request, schema))
 
         return handle_json
+
+
+class AnyTypeJsonRoute(JsonRoute):
+    """It reads JSON whatever the content type. `RefuseForeignForms` must guard its path."""
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        MutableHeaders(scope=scope)["content-type"] = "application/json"
+        await super().handle(scope, receive, send)
 
 
 class _ValidatingRequest(Request):

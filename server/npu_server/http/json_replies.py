@@ -10,9 +10,9 @@ _VALUES_AT_ONCE = 20_000
 _MOST_INPUTS = 2048
 
 
-def render_json(reply: dict[str, Any]) -> bytes:
+def render_json(reply: dict[str, Any] | list[Any]) -> bytes:
     """It may hold numpy arrays, which become lists."""
-    return b"".join(_object(reply, is_reply=True))
+    return b"".join(_object(reply, is_reply=True) if isinstance(reply, dict) else _array(reply, 1))
 
 
 def _pieces(value: Any) -> Iterator[bytes]:

@@ -2,23 +2,23 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from typing import Any
 
-from pydantic_core import to_json
+from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from npu_server.http.admission import current_claim
+from npu_server.http.dialects import OPENAI, Dialect
 from npu_server.http.errors import describe
 from npu_server.http.json_replies import render_json
 
-_EVENT_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),  # Or nginx holds events back.
-]
+_STREAM_HEADERS = {
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",
+}  # Or nginx holds it back.
 
 
 class CancellableResponse(Response, ABC):
@@ -39,37 +39,35 @@ class CancellableResponse(Response, ABC):
             responding.result()
 
 
-async def json_response(content: Callable[[], Any]) -> Response:
+async def json_response(
+    content: Callable[[], Any], headers: Mapping[str, str] | None = None
+) -> Response:
     """Rendered off the event loop, since vectors and logprobs can make it megabytes."""
     body = await current_claim.get().run(lambda: render_json(content()))
-    return Response(body, media_type="application/json")
+    return Response(body, headers=headers, media_type="application/json")
 
 
-def event(data: bytes) -> bytes:
-    return b"data: " + data + b"\n\n"
-
-
-DONE = event(b"[DONE]")
-
-
-def error_event(error: Exception) -> bytes:
-    return event(to_json(describe(error)[1]))
+def error_frame(dialect: Dialect, error: Exception) -> bytes:
+    return dialect.frame(dialect.error_body(*describe(error)))
 
 
 async def send_events(
     events: AsyncGenerator[bytes, None],
     send: Send,
+    dialect: Dialect = OPENAI,
     *,
-    last: bytes = DONE,
-    on_error: Callable[[Exception], bytes] = error_event,
+    headers: Mapping[str, str] | None = None,
+    on_error: Callable[[Exception], bytes] | None = None,
 ) -> None:
-    await send({"type": "http.response.start", "status": 200, "headers": [*_EVENT_HEADERS]})
+    fields = Headers({"content-type": dialect.stream_type, **_STREAM_HEADERS, **(headers or {})})
+    await send({"type": "http.response.start", "status": 200, "headers": fields.raw})
+    last = dialect.stream_end
     try:
         async with aclosing(events):
             async for body in events:
                 await send({"type": "http.response.body", "body": body, "more_body": True})
     except Exception as error:  # A stream that just stops raises nothing in the SDK.
-        last = on_error(error) + last
+        last = (on_error(error) if on_error else error_frame(dialect, error)) + last
     await send({"type": "http.response.body", "body": last})
 
 

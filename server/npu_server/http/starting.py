@@ -6,13 +6,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import uvicorn
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from npu_server.http.connections import uvicorn_config
+from npu_server.http.dialects import ErrorDetail, dialect_of
 from npu_server.settings import Limits
 
 if TYPE_CHECKING:
@@ -35,8 +36,13 @@ class StartingApp:
         while (await receive()).get("more_body"):  # Or closing would reset the connection.
             pass
         message = "The server is loading its models; try again soon."
-        error = {"message": message, "type": "server_error", "param": None, "code": "starting"}
-        body: dict[str, Any] = {"error": error}
+        error: ErrorDetail = {
+            "message": message,
+            "type": "server_error",
+            "param": None,
+            "code": "starting",
+        }
+        body = dict(dialect_of(scope["path"]).error_body(503, error))
         if scope["path"] == "/health":
             body |= {"status": "starting", "models": [*map(asdict, [*self._progress.values()])]}
         await JSONResponse(body, 503, _HEADERS)(scope, receive, send)

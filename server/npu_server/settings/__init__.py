@@ -97,6 +97,10 @@ class CompileSettings(BaseModel):
 
 class ModelSettings(CompileSettings):
     enable_prefix_caching: bool = Field(True, description="reuse the KV of shared prefixes")
+    prefix_cache_dir: Annotated[str | None, _NONE] = Field(
+        None, description="keep the prefix cache in this folder too; its files reveal prompts"
+    )
+    max_prefix_cache_gib: float = Field(10, gt=0, le=1e9, description="the size of that folder")
     kv_cache_dtype: Literal["auto", "int8"] = Field(
         "auto", description="int8 halves the KV pool's bytes, at some cost in accuracy"
     )
@@ -141,6 +145,9 @@ class Limits(BaseModel):
     max_open_requests: int = Field(2048, gt=0, description="unfinished POSTs before a 429")
     max_request_memory_mib: float = Field(
         2048, gt=0, le=1e9, description="what all unfinished requests may hold before a 429"
+    )
+    max_stored_responses_mib: float = Field(
+        64, ge=0, le=1e9, description="memory for the chats that previous_response_id can name"
     )
     max_connections: int = Field(4096, gt=0, le=1_000_000, description="open connections")
     max_body_mib: float = Field(16, gt=0, le=1e6, description="the largest JSON body")

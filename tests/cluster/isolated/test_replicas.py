@@ -3,13 +3,14 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import anthropic
 import httpx
 import openai
 import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.cluster.isolated.conftest import replica_processes
+from tests.cluster.isolated.conftest import KEY, replica_processes
 from tests.support.servers import open_request, read_reply, wait_until
 from tests.support.sound import encode, voice
 
@@ -65,6 +66,40 @@ def test_every_replica_answers_as_one_process_does(server, alone):
     texts = ["hello", "a dog"]
     vectors = [each.sdk.embeddings.create(model=None, input=texts).data for each in (server, alone)]
     assert vectors[0] == vectors[1]
+
+
+def test_the_other_dialects(server, alone):
+    hello = [{"role": "user", "content": "hello"}]
+    ask = {"model": "tiny", "messages": hello, "max_tokens": 5}
+    text = alone.sdk.chat.completions.create(**ask, temperature=0).choices[0].message.content
+    claude = anthropic.Anthropic(base_url=server.url, api_key=KEY)
+    with claude.messages.stream(**ask, extra_body={"temperature": 0}) as stream:
+        assert stream.get_final_text() == text
+    body = json.dumps(ask | {"options": {"temperature": 0, "num_predict": 5}})
+    lines = server.http.post("/api/chat", content=body).text.splitlines()
+    assert "".join(json.loads(line)["message"]["content"] for line in lines) == text
+    assert server.http.get("/info").json()["model_id"] == "vectors"
+    assert "API key" in httpx.get(f"{server.url}/api/tags").json()["error"]
+
+
+def test_any_replica_continues_a_response(server):
+    ask = {"model": "tiny", "input": "hello", "max_output_tokens": 20, "temperature": 0}
+    first, before = (
+        server.sdk.responses.create(**ask),
+        by_replica(server, "generation_tokens_total"),
+    )
+
+    def follow(_):
+        return server.sdk.responses.create(**ask, previous_response_id=first.id).usage.input_tokens
+
+    def all_took_part():
+        with ThreadPoolExecutor(16) as pool:
+            assert min(pool.map(follow, range(16))) > 2 * first.usage.input_tokens
+        return all(
+            n > before[name] for name, n in by_replica(server, "generation_tokens_total").items()
+        )
+
+    wait_until(all_took_part)
 
 
 def test_an_upload_of_several_chunks(server, alone):

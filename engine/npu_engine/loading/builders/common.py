@@ -19,11 +19,12 @@ from npu_engine.pipelines.decoding.cross_encoder import CrossEncoder
 from npu_engine.pipelines.decoding.drafters import NgramDrafter
 from npu_engine.pipelines.decoding.runner import InputWriter, Runner, write_tokens
 from npu_engine.pipelines.decoding.sampler import HeadIO, Sampler
+from npu_engine.pipelines.decoding.stored_prefixes import StoredPrefixes
 from npu_engine.pipelines.decoding.worker import DecodeWorker, EncoderStage
 from npu_engine.pipelines.encode.runner import BATCH_ROWS
 from npu_engine.pipelines.served import ServedModel
 from npu_engine.runtime.batching import BatchRunner, BatchWorker
-from npu_engine.scheduling.cache_groups import CacheGroup
+from npu_engine.scheduling.cache_groups import CacheGroup, PagedCache
 from npu_engine.scheduling.windows import StateCache
 
 Programs = Mapping[str, LoadedProgram]
@@ -82,6 +83,10 @@ def decode_worker(
     kv, config = build.kv, build.config
     assert kv is not None
     runner, groups = decode_runner(build, state, programs, write_inputs, head)
+    if state.block_files:
+        paged = [group for group in groups if isinstance(group, PagedCache)]
+        arrays = {group: kv.arrays_of(group.name, state.caches) for group in paged}
+        groups.append(StoredPrefixes(state.block_files, arrays))
     drafters = [NgramDrafter() if config.speculative_ngram else None, state.draft_model]
     return DecodeWorker(
         runner,

@@ -25,7 +25,7 @@ from npu_engine.models.spec import StackSpec
 from npu_engine.models.stack import Network
 from npu_engine.models.towers.tower import Tower
 from npu_engine.npu.rules import apply_device_rules
-from npu_engine.pipelines.encode.inputs import InputTokenizer
+from npu_engine.pipelines.encode.inputs import InputTokenizer, Truncate
 from npu_engine.pipelines.encode.labels import LabelSet
 from npu_engine.pipelines.encode.media import MediaEncoder, MediaRunner, Medium, preprocess
 from npu_engine.pipelines.encode.model import EncoderModel
@@ -106,9 +106,10 @@ def build_media(source: ModelSource) -> Build:
     network = Network()
     network.tower = Tower(source.meta_model(), passes, config.float_dtype)
 
-    def read_texts(truncate: bool | None) -> InputTokenizer:
-        cuts = config.auto_truncate if truncate is None else truncate
-        return InputTokenizer(source.tokenizer, text_length, cuts, "input")
+    def read_texts(truncate: Truncate) -> InputTokenizer:
+        return InputTokenizer(
+            source.tokenizer, text_length, truncate, "input", config.auto_truncate
+        )
 
     def create_model(build: Build, _: DeviceState) -> MediaEncoder:
         labels = LabelSet.of(SEQUENCE, source.model_config) if classifies else None

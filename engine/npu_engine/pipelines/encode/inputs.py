@@ -1,7 +1,9 @@
 """Tokenizes an encoder's inputs, and refuses or cuts those that are too long."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import count, takewhile
+from typing import Literal
 
 from tokenizers import Encoding
 
@@ -14,14 +16,31 @@ MAX_INPUTS = 2048
 _CHARACTERS_PER_TOKEN = 128
 _AT_ONCE = 64
 _MARGIN = 2048  # Tokens. Up to so many too many, a refusal can say how many.
+_ADVICE = '; shorten it, set "truncate": true, or start the server with --auto-truncate'
+
+
+@dataclass(frozen=True, kw_only=True)
+class Truncation:
+    """In place of `truncate=True`, it says how inputs are cut."""
+
+    enabled: bool | None = True  # None leaves it to --auto-truncate.
+    max_tokens: int | None = None  # With special tokens. By default, the model's context.
+    side: Literal["left", "right"] | None = None  # What is lost. By default, as the tokenizer says.
+
+
+Truncate = bool | Truncation | None
 
 
 class InputTokenizer:
     """One request's field `param`."""
 
-    def __init__(self, tokenizer: Tokenizer, context: int, truncate: bool, param: str) -> None:
-        self._tokenizer, self._context = tokenizer, context
-        self._truncate, self._param = truncate, param
+    def __init__(
+        self, tokenizer: Tokenizer, context: int, truncate: Truncate, param: str, by_default: bool
+    ) -> None:
+        how = truncate if isinstance(truncate, Truncation) else Truncation(enabled=truncate)
+        self._tokenizer, self._context = tokenizer, min(context, how.max_tokens or context)
+        self._keeps_tail = how.side == "left" if how.side else tokenizer.keeps_tail
+        self._truncate, self._param = by_default if how.enabled is None else how.enabled, param
 
     def check_count(self, inputs: Sequence[object]) -> None:
         if isinstance(inputs, str) or not 1 <= len(inputs) <= MAX_INPUTS:
@@ -43,7 +62,7 @@ class InputTokenizer:
             if must_fit and len(bare) > room:
                 self._allow_cut(index, f"{len(bare) + self._context - room} tokens")
             if len(bare) > kept:
-                bare.truncate(kept, direction="left" if self._tokenizer.keeps_tail else "right")
+                bare.truncate(kept, direction="left" if self._keeps_tail else "right")
             framed = self._tokenizer.frame(*[*before, bare])
             self._check_some(index, len(framed))
             yield framed
@@ -70,7 +89,7 @@ class InputTokenizer:
     def _cut(self, text: str, encoding: Encoding, tokens: int) -> str:
         if not 0 < tokens < len(encoding):
             return text if tokens > 0 else ""
-        if self._tokenizer.keeps_tail:
+        if self._keeps_tail:
             return text[encoding.offsets[-tokens - 1][1] :]
         return text[: encoding.offsets[tokens][0]]
 
@@ -105,7 +124,7 @@ class InputTokenizer:
         return ids[self._kept(self._context)]
 
     def _kept(self, length: int) -> slice:
-        return slice(-length, None) if self._tokenizer.keeps_tail else slice(length)
+        return slice(-length, None) if self._keeps_tail else slice(length)
 
     def _check_some(self, index: int, tokens: int) -> None:
         if tokens == 0:
@@ -113,6 +132,6 @@ class InputTokenizer:
 
     def _allow_cut(self, index: int, size: str) -> None:
         if not self._truncate:
-            advice = "" if self._param == "query" else '; shorten it, or set "truncate": true'
+            advice = "" if self._param == "query" else _ADVICE
             detail = f"{self._param}[{index}] has {size}{advice}"
             raise ContextLengthError(self._context, detail, self._param)

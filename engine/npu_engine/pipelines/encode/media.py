@@ -14,7 +14,7 @@ from npu_engine.device.arrays import Array
 from npu_engine.device.runtime import LoadedProgram
 from npu_engine.errors import InvalidRequestError
 from npu_engine.media.audio import SAMPLE_RATE, read_audio
-from npu_engine.pipelines.encode.inputs import InputTokenizer
+from npu_engine.pipelines.encode.inputs import InputTokenizer, Truncate
 from npu_engine.pipelines.encode.labels import Classification, LabelSet
 from npu_engine.pipelines.encode.model import EncoderJob, Result
 from npu_engine.pipelines.served import ServedModel
@@ -45,7 +45,7 @@ class MediaEncoder(ServedModel):
         medium: Medium,
         processor: Any,
         labels: LabelSet | None,
-        texts: Callable[[bool | None], InputTokenizer] | None,
+        texts: Callable[[Truncate], InputTokenizer] | None,
         text_length: int,
     ) -> None:
         super().__init__(name, text_length, ["classify" if labels else "embed"])
@@ -62,7 +62,7 @@ class MediaEncoder(ServedModel):
         return self._job([self._item(each) for each in inputs], finish)
 
     def embed(
-        self, inputs: Sequence[Image | str], *, truncate: bool | None = None
+        self, inputs: Sequence[Image | str], *, truncate: Truncate = None
     ) -> EncoderJob[Array]:
         """Unit vectors, of images and texts alike."""
         if self._texts is None:

@@ -13,7 +13,7 @@ from npu_engine.device.arrays import Array
 from npu_engine.errors import InvalidRequestError
 from npu_engine.models.encoder import Encoder
 from npu_engine.models.families.bert import MASKED, SEQUENCE, TOKEN
-from npu_engine.pipelines.encode.inputs import InputTokenizer
+from npu_engine.pipelines.encode.inputs import InputTokenizer, Truncate
 from npu_engine.pipelines.encode.labels import (
     Candidate,
     Classification,
@@ -97,6 +97,7 @@ class EncoderModel(TokenModel):
             pooling.dense[-1].columns if pooling.dense else spec.width * len(pooling.poolings)
         )
         self._pooling, self._labels, self._truncates = pooling, labels, config.auto_truncate
+        self.prompt_names = list(pooling.prompts)
         self._template = None
         if (options := pooling.template_options) is not None:
             allowed = config.allow_control_tokens
@@ -109,9 +110,10 @@ class EncoderModel(TokenModel):
         *,
         dimensions: int | None = None,
         prompt_name: str | None = None,
-        truncate: bool | None = None,
+        truncate: Truncate = None,
+        normalize: bool | None = None,
     ) -> EncoderJob[Array]:
-        """A vector for each text, or list of token ids."""
+        """A vector for each text, or list of token ids. By default the model says its length."""
         self._require("embed")
         pooling = self._pooling
         if dimensions is not None and not 1 <= dimensions <= self.dimensions:
@@ -120,6 +122,7 @@ class EncoderModel(TokenModel):
         if prompt_name is not None and prompt_name not in pooling.prompts:
             message = f"{self.name} has these prompts only: {', '.join(pooling.prompts) or 'none'}."
             raise InvalidRequestError(message, "prompt_name")
+        normalizes = pooling.normalizes if normalize is None else normalize
         prompt = pooling.prompt(prompt_name)
         framed_prompt = self.tokenizer.encode(prompt).ids if prompt else []
         closes = bool(framed_prompt) and framed_prompt[-1] in self.tokenizer.named_tokens
@@ -128,8 +131,11 @@ class EncoderModel(TokenModel):
             return pooling.pool(states, len(framed_prompt) - closes)[None]
 
         def finish(_: int, item: TextItem) -> Array:
-            vector: Array = item.result[0, :dimensions]
-            length = np.sqrt(np.square(vector).sum()) if pooling.normalizes else np.float32(1)
+            # The model's own normalizing comes before its own cut, and a caller's after.
+            vector: Array = item.result[
+                0, : dimensions or (pooling.kept_dimensions if normalize else None)
+            ]
+            length = np.sqrt(np.square(vector).sum()) if normalizes else np.float32(1)
             return vector[: dimensions or pooling.kept_dimensions] / max(length, np.float32(1e-12))
 
         reduce = np.copy if pooling.dense else None
@@ -142,7 +148,7 @@ class EncoderModel(TokenModel):
         query: str,
         documents: Sequence[str],
         *,
-        truncate: bool | None = None,
+        truncate: Truncate = None,
         max_tokens_per_doc: int | None = None,
         raw_scores: bool | None = None,
     ) -> EncoderJob[float]:
@@ -166,7 +172,7 @@ class EncoderModel(TokenModel):
         return EncoderJob(self.name, items, lambda _, item: float(item.result[0, 0]))
 
     def classify(
-        self, inputs: Sequence[str], *, top_k: int | None = None, truncate: bool | None = None
+        self, inputs: Sequence[str], *, top_k: int | None = None, truncate: Truncate = None
     ) -> EncoderJob[Classification]:
         """Labels for each text or for its tokens, or the `top_k` best tokens for its masks."""
         self._require("classify")
@@ -218,7 +224,7 @@ class EncoderModel(TokenModel):
         *,
         hidden_states: bool = False,
         attentions: bool = False,
-        truncate: bool | None = None,
+        truncate: Truncate = None,
     ) -> EncoderJob[TokenStates]:
         """A vector for each token, and if asked, all layers' states and attention weights."""
         states = self._compiled_in(self._states, "output_hidden_states") if hidden_states else []
@@ -254,12 +260,11 @@ class EncoderModel(TokenModel):
             raise InvalidRequestError(f"{self.name} was compiled without {flag}.", option)
         return names
 
-    def _reader(self, truncate: bool | None, param: str) -> InputTokenizer:
-        cuts = self._truncates if truncate is None else truncate
-        return InputTokenizer(self.tokenizer, self.max_model_len, cuts, param)
+    def _reader(self, truncate: Truncate, param: str) -> InputTokenizer:
+        return InputTokenizer(self.tokenizer, self.max_model_len, truncate, param, self._truncates)
 
     def _rows(
-        self, inputs: Texts, truncate: bool | None, prompt: str = ""
+        self, inputs: Texts, truncate: Truncate, prompt: str = ""
     ) -> list[tuple[Array, Array]]:
         reader = self._reader(truncate, "input")
         reader.check_count(inputs)
@@ -274,7 +279,7 @@ class EncoderModel(TokenModel):
         return [(tokens, np.zeros_like(tokens)) for tokens in rows]
 
     def _pairs(
-        self, query: str, documents: Sequence[str], truncate: bool | None, max_tokens: int | None
+        self, query: str, documents: Sequence[str], truncate: Truncate, max_tokens: int | None
     ) -> list[tuple[Array, Array]]:
         reader = self._reader(truncate, "documents")
         reader.check_count(documents)

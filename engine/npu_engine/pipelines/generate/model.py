@@ -14,11 +14,13 @@ from npu_engine.pipelines.generate.recommended import with_recommended
 from npu_engine.pipelines.generate.request import Request
 from npu_engine.pipelines.served import TokenModel
 from npu_engine.text.chat.conversation import Conversation
+from npu_engine.text.chat.effort import effort_options
 from npu_engine.text.chat.parts import ImagePart, without_images
 from npu_engine.text.chat.template import ChatTemplate
 from npu_engine.text.chat.tools import ToolUse
 from npu_engine.text.grammars.compiler import GrammarCompiler
 from npu_engine.text.grammars.matcher import GrammarMatcher
+from npu_engine.text.infill import find_infill
 from npu_engine.text.tokenizer import Message, Tokenizer
 
 
@@ -44,6 +46,30 @@ class TextModel(TokenModel):
         self._end_tokens = frozenset(token for token in end_tokens if 0 <= token < vocab_size)
         self._template = ChatTemplate(tokenizer, allow_control_tokens)
         self._grammars = GrammarCompiler(tokenizer, vocab_size, self._end_tokens)
+        self._infill = find_infill(tokenizer)
+
+    @property
+    def thinks(self) -> bool:
+        """Whether it has a way to mark its thinking."""
+        return self._template.thinking is not None or self.tokenizer.template_mentions(
+            "<|channel|>"
+        )
+
+    @property
+    def infill_end_tokens(self) -> list[int]:
+        """The `stop_token_ids` for a prompt of `encode_infill`. Empty if it can make none."""
+        return [t for t in self._infill.end_tokens if t < self.vocab_size] if self._infill else []
+
+    def encode_infill(
+        self, prefix: str, suffix: str, files: Sequence[tuple[str, str]] = ()
+    ) -> list[int]:
+        """A prompt for what lies between two texts. `files` are other files' names and texts."""
+        if self._infill is None:
+            raise InvalidRequestError(f"{self.name} has no fill-in-the-middle tokens.", "suffix")
+        controls = self._template.controls
+        text = self._infill.render(*controls.escape([prefix, suffix, files]))
+        opening = [token for token in self.encode("") if token != self.tokenizer.end_token]
+        return opening + controls.encode(self._check_length(text, "prompt"))
 
     def with_adapter(self, adapter: Adapter) -> Self:
         adapted = copy.copy(self)
@@ -66,7 +92,7 @@ class TextModel(TokenModel):
         **template_options: Any,
     ) -> Conversation:
         """A prompt whose reply comes with its thinking and calls apart from its text."""
-        effort = self._template.effort_options(reasoning_effort) if reasoning_effort else {}
+        effort = effort_options(self.tokenizer, reasoning_effort) if reasoning_effort else {}
         messages, images = without_images(self._escaped(messages))
         chat = Conversation(self._template, messages, tools or ToolUse(), effort | template_options)
         self._tokenize_chat(chat, images)
@@ -130,7 +156,8 @@ class TextModel(TokenModel):
             adapter=self.adapter,
             encoder_input=encoder_input,
         )
-        return Request(self.base_name, sequence)
+        schemas = (each.unenforced for each in (params.structured_outputs, chat) if each)
+        return Request(self.base_name, sequence, frozenset[str]().union(*schemas))
 
     def _matcher(self, params: SamplingParams, chat: Conversation | None) -> GrammarMatcher | None:
         answer = params.structured_outputs.source if params.structured_outputs else None

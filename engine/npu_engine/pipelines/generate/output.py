@@ -29,8 +29,8 @@ class OutputProcessor:
         self._num_tokens = 0
 
     @property
-    def met_stop_string(self) -> bool:
-        return self._text.stopped
+    def stop_string(self) -> str | None:
+        return self._text.stop_string
 
     def add(self, token: int, logprob: TokenLogprob | None, reason: FinishReason | None) -> None:
         """With a `reason`, it is the last token. A stop string or the reader may also end it."""

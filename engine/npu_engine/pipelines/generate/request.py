@@ -13,7 +13,10 @@ _LEAST_BYTES, _BYTES_PER_TOKEN = 4096, 32
 class Request(DecodeJob):
     """Made by `TextModel.request`."""
 
-    def __init__(self, model: str, sequence: DecodeSequence[GenerationPolicy]) -> None:
+    def __init__(
+        self, model: str, sequence: DecodeSequence[GenerationPolicy], unenforced: frozenset[str]
+    ) -> None:
+        self.unenforced = unenforced  # The keywords of its schemas that are passed over.
         self.model, self.sequences = model, [sequence]
         self._sequence, self._policy = sequence, sequence.policy
         self._output = sequence.policy.output
@@ -43,7 +46,12 @@ class Request(DecodeJob):
 
     @property
     def met_stop_string(self) -> bool:
-        return self._output.met_stop_string
+        return self.stop_string is not None
+
+    @property
+    def stop_string(self) -> str | None:
+        """The one that ended it, if any did."""
+        return self._output.stop_string
 
     @property
     def unscored_prompt(self) -> range:

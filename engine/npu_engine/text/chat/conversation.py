@@ -64,6 +64,12 @@ class Conversation:
     def text(self) -> str:
         return self.marked_text.replace(MARK, "")
 
+    @property
+    def unenforced(self) -> frozenset[str]:
+        """Of the tools whose arguments are enforced, the keywords that are passed over."""
+        tools = (tool for tool in self._use.callable if tool.name in self._use.enforced)
+        return frozenset(keyword for tool in tools for keyword in tool.enforceable.unenforced)
+
     def grammars(self, answer: Grammar | None) -> list[Grammar] | None:
         """Of the whole reply, given that of its content. None if that says it all."""
         if self._constrains_calls or (answer and self._expected.markers):

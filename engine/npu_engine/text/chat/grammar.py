@@ -64,7 +64,8 @@ class ReplyGrammar:
         schemas = [t.schema if t.name in use.enforced else _ANY_OBJECT for t in use.callable]
         check_size(len(to_json(schemas, "tools")), "tools")
         calls = []
-        for tool, schema in zip(use.callable, schemas, strict=True):
+        for tool in use.callable:
+            schema = tool.enforceable.schema if tool.name in use.enforced else _ANY_OBJECT
             if form.syntax == "json":
                 arguments = rules.json(schema)
             else:

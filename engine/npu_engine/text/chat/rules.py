@@ -61,5 +61,5 @@ class Rules:
                 message = "tools has too many parameters that refer to large $defs."
                 raise InvalidRequestError(message, "tools")
             self._json[text] = f"schema_{len(self.schemas)}"
-            self.schemas.append({"name": self._json[text], **schema_grammar(schema, "tools")})
+            self.schemas.append({"name": self._json[text], **schema_grammar(schema)})
         return f"@{self._json[text]}"

@@ -78,16 +78,6 @@ class ChatTemplate:
                 refusals.append(refusal)
         raise refusals[-1]
 
-    def effort_options(self, effort: str) -> dict[str, Any]:
-        if effort == "none" and self.tokenizer.template_mentions("enable_thinking"):
-            return {"enable_thinking": False}
-        if self.tokenizer.template_mentions("reasoning_effort"):
-            return {"reasoning_effort": effort}
-        if effort == "none" and self.thinking is None:
-            return {}
-        message = f"This model's chat template has no setting for a reasoning_effort of {effort!r}."
-        raise InvalidRequestError(message, "reasoning_effort")
-
     @cached_property
     def _takes_late_instructions(self) -> bool:
         """Gemma's lets one through where it expects the assistant, under a role that it lacks."""

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from npu_engine.errors import InvalidRequestError
-from npu_engine.text.grammars.schemas import to_json
+from npu_engine.text.grammars.schemas import Enforceable, enforceable, to_json
 
 MAX_TOOLS = 128
 NAME_PATTERN = re.compile(r"[\w.-]{1,128}")
@@ -33,6 +33,10 @@ class Tool:
     def schema(self) -> dict[str, Any]:
         nothing = {"properties": {}, "additionalProperties": False}
         return {"type": "object", **(self.parameters or nothing)}
+
+    @cached_property
+    def enforceable(self) -> Enforceable:
+        return enforceable(self.schema, "tools", self.strict)
 
     def for_template(self) -> dict[str, Any]:
         parameters = self.parameters or {"type": "object", "properties": {}}

@@ -10,7 +10,14 @@ from llguidance import regex_to_lark
 from llguidance.gbnf_to_lark import gbnf_to_lark, is_lark_syntax
 
 from npu_engine.errors import InvalidRequestError, summarize
-from npu_engine.text.grammars.schemas import Grammar, check_size, schema_grammar, to_json
+from npu_engine.text.grammars.schemas import (
+    Enforceable,
+    Grammar,
+    check_size,
+    enforceable,
+    schema_grammar,
+    to_json,
+)
 
 PARAM = "structured_outputs"
 MAX_GBNF_RULES = 1000  # Converting them takes quadratic time.
@@ -26,6 +33,7 @@ class StructuredOutputs:
     regex: str | None = None
     choice: Sequence[str] | None = None
     grammar: str | None = None  # In GBNF or Lark.
+    strict: bool = True  # If not, a schema's keywords that cannot be enforced are passed over.
 
     def __post_init__(self) -> None:
         if [self.json, self.regex, self.choice, self.grammar].count(None) != 3:
@@ -34,10 +42,18 @@ class StructuredOutputs:
         if self.choice is not None and (isinstance(self.choice, str) or not self.choice):
             raise InvalidRequestError("choice must be a list of at least one string.", PARAM)
 
+    @property
+    def unenforced(self) -> frozenset[str]:
+        return self._enforceable.unenforced
+
+    @cached_property
+    def _enforceable(self) -> Enforceable:
+        return enforceable(self.json or {}, PARAM, self.strict)
+
     @cached_property
     def source(self) -> Grammar:
         if self.json is not None:
-            return schema_grammar(self.json, PARAM)
+            return schema_grammar(self._enforceable.schema)
         given = next(each for each in (self.regex, self.choice, self.grammar) if each is not None)
         check_size(len(to_json([given], PARAM)), PARAM)
         if self.choice is not None:

@@ -24,14 +24,14 @@ def with_model(ability: Ability | None) -> Callable[[Route], Callable[..., Await
         @wraps(route)
         async def endpoint(bridge: Bridge, **arguments: ModelBody) -> Response:
             (body,) = arguments.values()
-            return _LeasedReply(bridge, body, ability, route)
+            return LeasedReply(bridge, body, ability, route)
 
         return endpoint
 
     return decorate
 
 
-class _LeasedReply(CancellableResponse):
+class LeasedReply(CancellableResponse):
     def __init__(
         self, bridge: Bridge, body: ModelBody, ability: Ability | None, route: Route
     ) -> None:
@@ -42,7 +42,9 @@ class _LeasedReply(CancellableResponse):
     async def respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         bridge, body, queueing = self._bridge, self._body, self._queueing
         async with AsyncExitStack() as held:
-            lease = bridge.leasing(body.model, self._ability, queueing)
+            lease = bridge.leasing(
+                body.served_name(bridge.engine), self._ability, queueing, body.keep_alive_seconds
+            )
             body.model = await held.enter_async_context(lease)
             if self._ability:
                 bridge.engine.check_room(body.model, client=current_claim.get().client)

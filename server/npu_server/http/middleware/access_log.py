@@ -45,7 +45,7 @@ class AccessLog:
                 if isinstance(error, Exception)
                 else EngineStoppedError("The server is stopping.")
             )
-            return await error_response(cause)(scope, receive, exchange.send)
+            return await error_response(cause, scope["path"])(scope, receive, exchange.send)
         finally:
             self._record(scope, exchange.status or _CLIENT_LEFT, time.monotonic() - start)
             logs.request_fields.reset(token)
@@ -82,7 +82,8 @@ class _Exchange:
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self.status = self.status or message["status"]
-            MutableHeaders(scope=message)["x-request-id"] = self._request_id
+            for name in ("x-request-id", "request-id"):  # OpenAI's name, and Anthropic's.
+                MutableHeaders(scope=message)[name] = self._request_id
         else:
             self._finished = not message.get("more_body")
         await self._send(message)

@@ -18,11 +18,18 @@ class RequireKey:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan" and scope["path"] not in self._open_paths:
-            scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
-            given = _digest(key.strip())
-            matches = [hmac.compare_digest(given, each) for each in self._digests]
-            if scheme.lower() != "bearer" or not any(matches):
-                refusal = "The API key is missing or wrong; send it as `Authorization: Bearer KEY`."
+            headers = Headers(scope=scope)
+            scheme, _, token = headers.get("authorization", "").partition(" ")
+            keys = (token if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+            given = [_digest(key.strip()) for key in keys]
+            matches = [
+                sum(hmac.compare_digest(g, each) for g in given) > 0 for each in self._digests
+            ]
+            if not any(matches):
+                refusal = (
+                    "The API key is missing or wrong; send it as `Authorization: Bearer KEY`, or "
+                    "as `x-api-key: KEY`."
+                )
                 raise HTTPException(401, refusal, {"www-authenticate": "Bearer"})
             scope[CLIENT] = matches.index(True)
         await self._app(scope, receive, send)

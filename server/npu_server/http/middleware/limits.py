@@ -28,7 +28,7 @@ class EnforceLimits:
             arrival = scope.get(ARRIVAL, time.monotonic())
             claim = Claim(self._admission, scope.get(CLIENT, 0), arrival)
         except OverloadedError as error:
-            return await error_response(error)(scope, receive, send)
+            return await error_response(error, scope["path"])(scope, receive, send)
         token = current_claim.set(claim)
         try:
             return await self._app(scope, _Body(scope, receive, claim).receive, send)

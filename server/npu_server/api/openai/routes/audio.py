@@ -21,7 +21,8 @@ from npu_server.api.openai.schemas.audio import (
     TranscriptionReply,
 )
 from npu_server.http.admission import current_claim
-from npu_server.http.sending import CancellableResponse, event, send_events
+from npu_server.http.dialects import event
+from npu_server.http.sending import CancellableResponse, send_events
 
 router = APIRouter(prefix="/v1/audio", responses=AUDIO_REPLIES)
 
@@ -86,9 +87,9 @@ class AudioReply(CancellableResponse):
         while not part.is_last:
             text = spaces + part.text if sent else part.text.lstrip()
             delta = text.rstrip()
-            yield event(to_json({"type": "transcript.text.delta", "delta": delta}))
+            yield event({"type": "transcript.text.delta", "delta": delta})
             sent, spaces, (_, part) = True, text[len(delta) :], await anext(parts)
-        yield event(to_json({"type": "transcript.text.done", "text": self._finish().text}))
+        yield event({"type": "transcript.text.done", "text": self._finish().text})
 
     def _whole(self, transcript: Transcript) -> Response:
         match self._form.response_format:

@@ -70,7 +70,7 @@ def classify(body: ClassifyBody, bridge: BridgeDependency) -> JobReply:
         job = _classify_files(model, body, texts, Media(bridge.limits, "input"))
     else:
         encoder = bridge.engine.encoder(model.name, "classify")
-        job = encoder.classify(texts, top_k=body.top_k, truncate=body.truncate)
+        job = encoder.classify(texts, top_k=body.top_k, truncate=body.truncation)
 
     def render() -> ClassifyReply:
         data = [_entry(*numbered) for numbered in enumerate(job.results())]
@@ -82,7 +82,7 @@ def classify(body: ClassifyBody, bridge: BridgeDependency) -> JobReply:
 def _classify_files(
     model: MediaEncoder, body: ClassifyBody, urls: list[str], media: Media
 ) -> EncoderJob[Classification]:
-    for name in ("top_k", "truncate"):
+    for name in ("top_k", "truncate", "truncate_prompt_tokens"):
         if getattr(body, name):
             raise InvalidRequestError(f"{name} is for text models only.", name)
     read = media.image if model.medium == "image" else media.file

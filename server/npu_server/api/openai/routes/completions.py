@@ -2,11 +2,18 @@
 
 import codecs
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fastapi import APIRouter
 
-from npu_engine import Completion, InvalidRequestError, Request, TextModel, TokenLogprob
+from npu_engine import (
+    Completion,
+    InvalidRequestError,
+    Request,
+    SamplingParams,
+    TextModel,
+    TokenLogprob,
+)
 from npu_server.api.bridge import BridgeDependency
 from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.replies import Answer, Reply
@@ -51,10 +58,12 @@ class CompletionAnswer(Answer):
             prompt_logprobs=body.logprobs if body.echo else None,
         )
         add_special_tokens = body.add_special_tokens is not False
+        if body.suffix:
+            params = for_infill(params, model)
         self.requests = []
         self._writers: list[ChoiceWriter] = []
         for prompt in body.prompts:
-            tokens = model.encode(prompt, add_special_tokens) if isinstance(prompt, str) else prompt
+            tokens = _tokens_of(prompt, body, model)
             requests = [model.request(tokens, params, n) for n in range(body.choices_per_prompt)]
             echo = None
             if body.echo and isinstance(prompt, str):
@@ -92,6 +101,21 @@ class CompletionAnswer(Answer):
         if self.options.return_token_ids:
             choice["token_ids"] = part.token_ids
         return choice
+
+
+def for_infill(params: SamplingParams, model: TextModel) -> SamplingParams:
+    ends = [] if params.ignore_eos else model.infill_end_tokens
+    return replace(params, stop_token_ids=[*params.stop_token_ids, *ends])
+
+
+def _tokens_of(prompt: str | list[int], body: CompletionBody, model: TextModel) -> list[int]:
+    add_special_tokens = body.add_special_tokens is not False
+    if not body.suffix:
+        return model.encode(prompt, add_special_tokens) if isinstance(prompt, str) else prompt
+    if body.echo or not add_special_tokens or not isinstance(prompt, str):
+        message = "suffix needs a prompt of text, with special tokens and with no echo."
+        raise InvalidRequestError(message, "suffix")
+    return model.encode_infill(prompt, body.suffix)
 
 
 class ChoiceWriter:

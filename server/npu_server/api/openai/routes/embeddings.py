@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, NotRequired
 
 from fastapi import APIRouter
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from npu_engine import EncoderJob, InvalidRequestError, MediaEncoder, TokenStates
-from npu_server.api.bridge import BridgeDependency
+from npu_server.api.bridge import Bridge, BridgeDependency
 from npu_server.api.media import Media, is_data_url, names_files
 from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.replies import JobReply
@@ -20,6 +21,11 @@ Matrix = list[list[float]]
 
 
 class EmbeddingBody(VectorBody):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        name: inert for name, inert in VectorBody.unsupported.items() if name != "normalize"
+    }
+
+    normalize: bool | None = Field(None, description="By default, as the model says.")
     dimensions: int | None = None
     prompt_name: str | None = None
 
@@ -68,16 +74,7 @@ class PoolingReply(ListFields):
 def create_embedding(body: EmbeddingBody, bridge: BridgeDependency) -> JobReply:
     """A vector for each input."""
     queueing = body.queueing(bridge.limits)
-    model = bridge.engine.any_model(body.model, "embed")
-    if isinstance(model, MediaEncoder):
-        job = _embed_mixed(model, body, Media(bridge.limits, "input"))
-    else:
-        job = bridge.engine.encoder(model.name, "embed").embed(
-            body.inputs,
-            dimensions=body.dimensions,
-            prompt_name=body.prompt_name,
-            truncate=body.truncate,
-        )
+    job = embedding_job(body, bridge)
 
     def render() -> EmbeddingReply:
         data: list[Embedding] = [
@@ -98,7 +95,7 @@ def create_pooling(body: PoolingBody, bridge: BridgeDependency) -> JobReply:
         body.inputs,
         hidden_states=bool(body.output_hidden_states),
         attentions=bool(body.output_attentions),
-        truncate=body.truncate,
+        truncate=body.truncation,
     )
 
     def entry(index: int, states: TokenStates) -> Pooled:
@@ -120,11 +117,26 @@ def create_pooling(body: PoolingBody, bridge: BridgeDependency) -> JobReply:
     return JobReply(bridge, queueing, job, render)
 
 
+def embedding_job(body: EmbeddingBody, bridge: Bridge) -> EncoderJob[Any]:
+    model = bridge.engine.any_model(body.model, "embed")
+    if isinstance(model, MediaEncoder):
+        return _embed_mixed(model, body, Media(bridge.limits, "input"))
+    return bridge.engine.encoder(model.name, "embed").embed(
+        body.inputs,
+        dimensions=body.dimensions,
+        prompt_name=body.prompt_name,
+        truncate=body.truncation,
+        normalize=body.normalize,
+    )
+
+
 def _embed_mixed(model: MediaEncoder, body: EmbeddingBody, media: Media) -> EncoderJob[Any]:
     """A data: URL is an image, and any other string a text."""
     for name in ("dimensions", "prompt_name", "input_ids"):
         if getattr(body, name) not in (None, False):
             raise InvalidRequestError(f"{model.name} takes no {name}.", name)
+    if body.normalize is False:
+        raise InvalidRequestError(f"{model.name} gives only unit vectors.", "normalize")
     with media.reading(sum(map(is_data_url, body.inputs))):
         inputs = [media.image(each) if is_data_url(each) else each for each in body.inputs]
-        return model.embed(inputs, truncate=body.truncate)
+        return model.embed(inputs, truncate=body.truncation)

@@ -1,18 +1,20 @@
-"""/rerank, at the paths that Jina's and Cohere's clients use."""
+"""/rerank, at the paths that Jina's, Cohere's and TEI's clients use."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, ClassVar, NotRequired
+from typing import Annotated, ClassVar, NotRequired, Self
 
 from fastapi import APIRouter
-from pydantic import Field, StrictBool
+from pydantic import Field, StrictBool, model_validator
 from typing_extensions import TypedDict
 
+from npu_engine import InvalidRequestError
 from npu_server.api.bridge import Bridge, BridgeDependency
 from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.replies import JobReply
-from npu_server.api.openai.schemas.common import expecting
+from npu_server.api.openai.schemas.common import Strings, expecting
 from npu_server.api.openai.schemas.encoders import EncoderBody, ListFields, list_fields
 from npu_server.api.openai.schemas.queued import Count, count_of
+from npu_server.http.errors import naming
 from npu_server.http.json_bodies import JsonRoute
 from npu_server.settings import Limits
 
@@ -35,10 +37,15 @@ class RerankBody(EncoderBody):
     }
 
     query: str
-    documents: Annotated[
-        list[Annotated[str | Document, expecting('a string, or {"text": "..."}')]],
-        Field(fail_fast=True),
-    ]
+    documents: (
+        Annotated[
+            list[Annotated[str | Document, expecting('a string, or {"text": "..."}')]],
+            Field(fail_fast=True),
+        ]
+        | None
+    ) = None
+    texts: Strings | None = Field(None, description="TEI's name for `documents`, for its reply.")
+    return_text: bool | None = Field(None, description="With `texts`; false by default.")
     top_n: int | None = Field(None, ge=0, description="0, as in vLLM, means all.")
     return_documents: bool | None = Field(None, description="True by default.")
     max_tokens_per_doc: int | None = Field(None, ge=1, description="Longer documents are cut.")
@@ -46,8 +53,15 @@ class RerankBody(EncoderBody):
         None, description="True gives logits, and false gives scores from 0 to 1."
     )
 
+    @model_validator(mode="after")
+    def _has_one_list(self) -> Self:
+        if (self.documents is None) == (self.texts is None):
+            raise InvalidRequestError("Give either documents or texts.", "documents")
+        return self
+
     def counts(self, limits: Limits) -> Iterator[Count]:
         yield "documents", count_of(self.documents), limits.max_inputs
+        yield "texts", count_of(self.texts), limits.max_inputs
 
 
 class Ranked(TypedDict):
@@ -60,8 +74,14 @@ class RerankReply(ListFields):
     results: list[Ranked]
 
 
-@router.post("/rerank", response_model=RerankReply, name="rerank")
-@router.post("/v1/rerank", response_model=RerankReply, name="rerank_v1")
+class RankedText(TypedDict):
+    index: int
+    score: float
+    text: NotRequired[str]
+
+
+@router.post("/rerank", response_model=RerankReply | list[RankedText], name="rerank")
+@router.post("/v1/rerank", response_model=RerankReply | list[RankedText], name="rerank_v1")
 @with_model("rerank")
 def rerank(body: RerankBody, bridge: BridgeDependency) -> JobReply:
     """Documents in order of their relevance to a query."""
@@ -70,30 +90,39 @@ def rerank(body: RerankBody, bridge: BridgeDependency) -> JobReply:
 
 def _rerank(body: RerankBody, bridge: Bridge) -> JobReply:
     queueing = body.queueing(bridge.limits)
-    texts = [each if isinstance(each, str) else each["text"] for each in body.documents]
+    is_tei, given = body.texts is not None, body.texts or body.documents or []
+    texts = [each if isinstance(each, str) else each["text"] for each in given]
     model = bridge.engine.encoder(body.model, "rerank")
-    job = model.rerank(
-        body.query,
-        texts,
-        truncate=body.truncate,
-        max_tokens_per_doc=body.max_tokens_per_doc,
-        raw_scores=body.raw_scores,
-    )
+    with naming({"documents": "texts"} if is_tei else {}):
+        job = model.rerank(
+            body.query,
+            texts,
+            truncate=body.truncation,
+            max_tokens_per_doc=body.max_tokens_per_doc,
+            raw_scores=bool(body.raw_scores) if is_tei else body.raw_scores,
+        )
+
+    def ranked() -> list[tuple[int, float]]:
+        return sorted(enumerate(job.results()), key=lambda scored: -scored[1])[: body.top_n or None]
+
+    def render_for_tei() -> list[RankedText]:
+        results: list[RankedText] = [{"index": index, "score": score} for index, score in ranked()]
+        for result in results if body.return_text else ():
+            result["text"] = texts[result["index"]]
+        return results
 
     def render() -> RerankReply:
-        ranked = sorted(enumerate(job.results()), key=lambda scored: -scored[1])
         results: list[Ranked] = [
-            {"index": index, "relevance_score": score}
-            for index, score in ranked[: body.top_n or None]
+            {"index": index, "relevance_score": score} for index, score in ranked()
         ]
         for result in results if body.return_documents is not False else ():
             result["document"] = {"text": texts[result["index"]]}
         return {**list_fields(job, "rerank"), "results": results}
 
-    return JobReply(bridge, queueing, job, render)
+    return JobReply(bridge, queueing, job, render_for_tei if is_tei else render)
 
 
-@router.post("/v2/rerank", response_model=RerankReply)
+@router.post("/v2/rerank", response_model=RerankReply | list[RankedText])
 @with_model("rerank")
 def rerank_v2(body: RerankBody, bridge: BridgeDependency) -> JobReply:
     """With Cohere's defaults: scores lie in 0 to 1, and long documents are cut."""

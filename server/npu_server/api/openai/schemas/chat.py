@@ -19,6 +19,7 @@ from npu_server.api.openai.schemas.common import (
 )
 from npu_server.api.openai.schemas.generation import GenerationBody
 from npu_server.api.openai.schemas.tools import PastCall, ToolFields
+from npu_server.api.openai.truncation import History, fitting
 from npu_server.settings import Limits
 
 MAX_MESSAGES = 10_000
@@ -136,8 +137,9 @@ class TemplateFields(ToolFields):
     reasoning_effort: str | None = Field(None, max_length=32)
 
     def conversation(
-        self, model: TextModel, messages: list[Message], limits: Limits
+        self, model: TextModel, messages: list[Message], limits: Limits, room: int | None = None
     ) -> Conversation:
+        """With `room`, its oldest turns are dropped until it has no more tokens than that."""
         variables = self.chat_template_kwargs or {}
         if reserved := _RESERVED & variables.keys():
             message = f"chat_template_kwargs cannot set {min(reserved)}."
@@ -149,7 +151,12 @@ class TemplateFields(ToolFields):
             raise InvalidRequestError(f"{model.name} takes no images.", "messages")
         with media.reading(images):
             history = [message.for_template(media) for message in messages]
-            return model.conversation(history, self.tool_use(), **options)
+            tools = self.tool_use()
+
+            def render(kept: History) -> Conversation:
+                return model.conversation(kept, tools, **options)
+
+            return render(history) if room is None else fitting(history, render, room)
 
 
 class ChatBody(GenerationBody, TemplateFields):
@@ -163,7 +170,6 @@ class ChatBody(GenerationBody, TemplateFields):
         "functions": ([],),
         "modalities": (["text"],),
         "moderation": (),
-        "verbosity": ("medium",),
         "web_search_options": (),
     }
 
@@ -179,6 +185,14 @@ class ChatBody(GenerationBody, TemplateFields):
     @property
     def may_need_grammar(self) -> bool:
         return bool(self.tools) or super().may_need_grammar
+
+    @property
+    def unenforced(self) -> set[str]:
+        return {"lark" for each in self.custom_tools.values() if each.grammar.syntax == "lark"}
+
+    @property
+    def omitted_tools(self) -> set[str]:
+        return {tool.type for tool in self.hosted_tools}
 
 
 class TopLogprob(TypedDict):
@@ -214,12 +228,24 @@ class Call(TypedDict):
     function: FunctionCall
 
 
+class CustomInput(TypedDict):
+    name: str
+    input: str
+
+
+class CustomCall(TypedDict):
+    id: str
+    type: Literal["custom"]
+    custom: CustomInput
+
+
 class AssistantMessage(TypedDict):
     role: Literal["assistant"]
     content: str | None
     refusal: None
     reasoning_content: NotRequired[str]
-    tool_calls: NotRequired[list[Call]]
+    reasoning: NotRequired[str]
+    tool_calls: NotRequired[list[Call | CustomCall]]
 
 
 class ChatChoice(ChoiceFields):
@@ -235,13 +261,15 @@ class ChatReply(Envelope):
 class CallDelta(TypedDict):
     index: int
     id: NotRequired[str]
-    type: NotRequired[Literal["function"]]
-    function: FunctionCall
+    type: NotRequired[Literal["function", "custom"]]
+    function: NotRequired[FunctionCall]
+    custom: NotRequired[CustomInput]
 
 
 class Delta(TypedDict, total=False):
     content: str
     reasoning_content: str
+    reasoning: str
     tool_calls: list[CallDelta]
 
 

@@ -1,7 +1,7 @@
 """What the routes' bodies and replies have in common."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, NotRequired
+from typing import Annotated, Any, ClassVar, Literal, NotRequired, Self
 
 from pydantic import (
     BaseModel,
@@ -56,6 +56,16 @@ class Body(BaseModel):
                 if value not in (None, *inert):
                     raise InvalidRequestError(f"{name} is not supported.", name)
         return fields
+
+    @classmethod
+    def translated(cls, **fields: Any) -> Self:
+        """Of another body's values, which may together pass a limit that none did alone."""
+        try:
+            return cls(**fields)
+        except ValidationError as error:
+            first, *_ = error.errors(include_url=False, include_input=False)
+            name = str(first["loc"][0])
+            raise InvalidRequestError(f"{name} is refused: {first['msg']}.", name) from None
 
 
 class Envelope(TypedDict):

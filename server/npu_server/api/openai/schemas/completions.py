@@ -25,13 +25,13 @@ class CompletionBody(GenerationBody):
     unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
         **GenerationBody.unsupported,
         "prompt_embeds": (),
-        "suffix": ("",),
     }
 
     prompt: Annotated[
         str | TokenIds | Strings | Annotated[list[TokenIds], Field(fail_fast=True)],
         expecting("a string, a list of strings, a list of token ids, or a list of such lists"),
     ]
+    suffix: str | None = Field(None, description="The text that follows the answer.")
     echo: bool | None = None
     # Clients that share code with chat send false, which must not become 0.
     logprobs: Annotated[int | None, BeforeValidator(lambda v: None if v is False else v)] = None

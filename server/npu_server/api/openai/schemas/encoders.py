@@ -10,10 +10,16 @@ from numpy.typing import NDArray
 from pydantic import Field, StrictBool
 from typing_extensions import TypedDict
 
-from npu_engine import EncoderJob, InvalidRequestError
+from npu_engine import EncoderJob, InvalidRequestError, Truncation
 from npu_server.api.openai.schemas.common import Envelope, Strings, TokenIds, expecting
 from npu_server.api.openai.schemas.queued import Count, QueuedBody, count_of
 from npu_server.settings import Limits
+
+Side = Literal["left", "right", "Left", "Right"]
+Inputs = Annotated[
+    str | Strings | TokenIds | Annotated[list[TokenIds], Field(fail_fast=True)],
+    expecting("a string, a list of strings, token ids, or lists of token ids"),
+]
 
 
 class EncoderBody(QueuedBody):
@@ -25,21 +31,34 @@ class EncoderBody(QueuedBody):
         "endianness": ("native", "little"),
         "messages": (),
         "normalize": (),
-        "truncate_prompt_tokens": (),
-        "truncation_direction": ("right", "Right"),
-        "truncation_side": (),
         "use_activation": (True,),
     }
 
     model: str | None = Field(None, description="By default, the first that can do it.")
     truncate: StrictBool | None = Field(None, description="Cut what is too long, not refuse it.")
+    truncate_prompt_tokens: int | None = Field(
+        None, ge=-1, description="Cut each input to so many tokens; -1 is the model's context."
+    )
+    truncation_side: Side | None = Field(None, description="The end that is cut.")
+    truncation_direction: Side | None = Field(None, description="TEI's name for that.")
+
+    @property
+    def truncation(self) -> bool | Truncation | None:
+        most, side = self.truncate_prompt_tokens, self.truncation_side or self.truncation_direction
+        if most == 0:
+            message = "truncate_prompt_tokens must be -1, or at least 1."
+            raise InvalidRequestError(message, "truncate_prompt_tokens")
+        if most is None and side is None:
+            return self.truncate
+        return Truncation(
+            enabled=True if most else self.truncate,
+            max_tokens=None if most == -1 else most,
+            side=side and ("left" if side.lower() == "left" else "right"),
+        )
 
 
 class VectorBody(EncoderBody):
-    input: Annotated[
-        str | Strings | TokenIds | Annotated[list[TokenIds], Field(fail_fast=True)],
-        expecting("a string, a list of strings, token ids, or lists of token ids"),
-    ]
+    input: Inputs
     input_ids: bool | None = Field(None, description="Says that ids are this model's own.")
     encoding_format: Literal["float", "base64"] | None = None
 

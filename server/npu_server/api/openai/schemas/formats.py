@@ -16,11 +16,12 @@ Structure = dict[str, Any]  # The argument of `StructuredOutputs`, by its name.
 
 class NamedSchema(Body):
     json_schema: JsonObject | None = Field(None, alias="schema")
+    strict: bool | None = Field(None, description="Refuse a keyword that cannot be enforced.")
 
 
 class ResponseFormat(Body):
     type: Literal["text", "json_object", "json_schema"]
-    json_schema: NamedSchema | None = Field(None, description="It is enforced, `strict` or not.")
+    json_schema: NamedSchema | None = None
     bare_schema: JsonObject | None = Field(None, alias="schema", description="As in llama.cpp.")
 
     @property
@@ -98,4 +99,6 @@ class FormatFields(GrammarFields):
                 "structured_outputs, not several."
             )
             raise InvalidRequestError(message, asked[0][0])
-        return StructuredOutputs(**asked[0][1]) if asked else None
+        named = self.response_format and self.response_format.json_schema
+        is_strict = bool(named and named.strict)
+        return StructuredOutputs(**asked[0][1], strict=is_strict) if asked else None

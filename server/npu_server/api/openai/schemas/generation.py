@@ -112,6 +112,15 @@ class GenerationBody(SamplingBody, FormatFields):
         )
 
     @property
+    def unenforced(self) -> set[str]:
+        """What it asks for, and is answered without. A header names it."""
+        return set()
+
+    @property
+    def omitted_tools(self) -> set[str]:
+        return set()
+
+    @property
     def wants_usage(self) -> bool:
         return bool(self.stream_options and self.stream_options.include_usage)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import Field
 
-from npu_engine import InvalidRequestError
+from npu_engine import Engine, InvalidRequestError
 from npu_server.api.bridge import QueueOptions
 from npu_server.api.openai.schemas.common import Body
 from npu_server.http.admission import current_claim
@@ -21,6 +21,13 @@ class ModelBody(Body):
 
     def queueing(self, limits: Limits) -> QueueOptions:
         return QueueOptions(current_claim.get().arrival, 0, limits.request_timeout)
+
+    def served_name(self, engine: Engine) -> str | None:
+        return self.model
+
+    @property
+    def keep_alive_seconds(self) -> float | None:
+        return None
 
     @property
     def has_files(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import takewhile
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import Discriminator, Field, Tag, TypeAdapter, model_validator
 from typing_extensions import TypedDict
 
 from npu_engine import InvalidRequestError
@@ -23,13 +23,14 @@ from npu_server.api.openai.schemas.generation import (
     SamplingBody,
     SamplingFields,
 )
-from npu_server.api.openai.schemas.tools import (
-    CalledFunction,
-    Function,
-    FunctionTool,
-    Mode,
-    PastCall,
+from npu_server.api.openai.schemas.response_tools import (
+    FlatChoice,
+    FlatTools,
+    full_name,
+    nested_choice,
+    nested_tools,
 )
+from npu_server.api.openai.schemas.tools import CalledCustom, CalledFunction, PastCall
 
 # From a chat's name for a field to this route's.
 FIELD_NAMES = {
@@ -54,10 +55,27 @@ class MessageItem(Body):
 class CallItem(CalledFunction):
     type: Literal["function_call"]
     call_id: str
+    namespace: str | None = None
+
+    def as_call(self) -> PastCall:
+        name = full_name(self.name, self.namespace)
+        return PastCall(
+            id=self.call_id, function=CalledFunction(name=name, arguments=self.arguments)
+        )
+
+
+class CustomCallItem(CalledCustom):
+    type: Literal["custom_tool_call"]
+    call_id: str
+    namespace: str | None = None
+
+    def as_call(self) -> PastCall:
+        name = full_name(self.name, self.namespace)
+        return PastCall(id=self.call_id, custom=CalledCustom(name=name, input=self.input))
 
 
 class ResultItem(Body):
-    type: Literal["function_call_output"]
+    type: Literal["function_call_output", "custom_tool_call_output"]
     call_id: str
     output: Content
 
@@ -71,39 +89,24 @@ Item = Annotated[
     Annotated[MessageItem, Tag("message")]
     | Annotated[CallItem, Tag("function_call")]
     | Annotated[ResultItem, Tag("function_call_output")]
+    | Annotated[CustomCallItem, Tag("custom_tool_call")]
+    | Annotated[ResultItem, Tag("custom_tool_call_output")]
     | Annotated[ReasoningItem, Tag("reasoning")],
     Discriminator(lambda item: str(item.get("type") or "message") if type(item) is dict else None),
 ]
 # The instructions are one more message.
 Items = Annotated[list[Item], Field(min_length=1, max_length=MAX_MESSAGES - 1, fail_fast=True)]
-
-
-class FlatTool(Function):
-    type: Literal["function"]
-
-    def nested(self) -> FunctionTool:
-        return FunctionTool(function=self)
-
-
-FlatTools = Annotated[list[FlatTool], Field(fail_fast=True)]
-
-
-class AllowedFlatTools(Body):
-    type: Literal["allowed_tools"]
-    mode: Literal["auto", "required"]
-    tools: FlatTools
+HISTORY = TypeAdapter(list[Item])  # As it is stored.
 
 
 class TextFormat(NamedSchema):
     type: Literal["text", "json_object", "json_schema"]
     name: str | None = None
-    strict: bool | None = Field(None, description="A schema is enforced either way.")
 
 
 class TextOptions(Body):
-    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {"verbosity": ("medium",)}
-
     format: TextFormat | None = None
+    verbosity: Literal["low", "medium", "high"] | None = Field(None, description="Only a hint.")
 
 
 class ReasoningOptions(Body):
@@ -121,7 +124,6 @@ class ResponsesBody(SamplingBody, GrammarFields):
         "reasoning_effort": (),
         "response_format": (),
         "top_logprobs": (0,),
-        "truncation": ("disabled",),
     }
 
     model: str | None = Field(None, description="By default, the first model served.")
@@ -131,13 +133,15 @@ class ResponsesBody(SamplingBody, GrammarFields):
     stream: bool | None = None
     text: TextOptions | None = None
     tools: FlatTools | None = None
-    tool_choice: Annotated[
-        Mode | FlatTool | AllowedFlatTools | None,
-        expecting('none, auto, required, or {"type": "function", "name": "..."}'),
-    ] = None
+    tool_choice: FlatChoice = None
     parallel_tool_calls: bool | None = None
     reasoning: ReasoningOptions | None = None
     chat_template_kwargs: JsonObject | None = None
+    previous_response_id: str | None = Field(None, max_length=128)
+    store: bool | None = Field(
+        None, description="Keep it for `previous_response_id`; by default, yes."
+    )
+    truncation: Literal["auto", "disabled"] | None = None
     include: Strings | None = None
     metadata: Annotated[dict[str, str], Field(max_length=64, fail_fast=True)] | None = None
 
@@ -146,11 +150,11 @@ class ResponsesBody(SamplingBody, GrammarFields):
     def _read(cls, fields: Any) -> Any:
         if not isinstance(fields, dict):
             return fields
-        for name in ("previous_response_id", "conversation", "prompt"):
+        for name in ("conversation", "prompt"):
             if fields.get(name) is not None:
                 raise InvalidRequestError(
-                    f"{name} is not supported, since this server stores nothing between requests; "
-                    "send the earlier items again in input.",
+                    f"{name} is not supported; use previous_response_id, or send the earlier "
+                    "items again in input.",
                     name,
                 )
         if isinstance(given := fields.get("input"), str):
@@ -189,13 +193,13 @@ class ResponsesBody(SamplingBody, GrammarFields):
             *("model", "stream", "parallel_tool_calls", "chat_template_kwargs"),
         )
         form = self.text and self.text.format
-        return ChatBody(
+        return ChatBody.translated(
             **{name: getattr(self, name) for name in alike},
             messages=self._messages(),
             max_tokens=self.max_output_tokens,
             response_format=form and ResponseFormat(type=form.type, json_schema=form),
-            tools=[tool.nested() for tool in self.tools or ()],
-            tool_choice=_nested_choice(self.tool_choice),
+            tools=nested_tools(self.tools or ()),
+            tool_choice=nested_choice(self.tool_choice),
             reasoning_effort=self.reasoning and self.reasoning.effort,
         )
 
@@ -212,9 +216,9 @@ class ResponsesBody(SamplingBody, GrammarFields):
             match item:
                 case ResultItem(call_id=id_, output=output):
                     messages.append(Message(role="tool", tool_call_id=id_, content=output))
-                case CallItem():
+                case CallItem() | CustomCallItem():
                     calls = turn().tool_calls = turn().tool_calls or []
-                    calls.append(PastCall(id=item.call_id, function=item))
+                    calls.append(item.as_call())
                 case ReasoningItem():
                     turn().reasoning_content = "".join(
                         each.as_text() for each in item.content or ()
@@ -235,16 +239,6 @@ def _with_one_instruction(messages: list[Message]) -> list[Message]:
     return [Message(role=leading[0].role, content=text), *messages[len(leading) :]]
 
 
-def _nested_choice(choice: Mode | FlatTool | AllowedFlatTools | None) -> Any:
-    match choice:
-        case FlatTool():
-            return choice.nested()
-        case AllowedFlatTools():
-            allowed = {"mode": choice.mode, "tools": [tool.nested() for tool in choice.tools]}
-            return {"type": "allowed_tools", "allowed_tools": allowed}
-    return choice
-
-
 Status = Literal["in_progress", "completed", "incomplete", "failed"]
 
 
@@ -263,13 +257,13 @@ class Settings(TypedDict):
     max_output_tokens: int | None
     metadata: dict[str, str]
     parallel_tool_calls: bool
-    previous_response_id: None
-    store: Literal[False]
+    previous_response_id: str | None
     temperature: float
     text: JsonObject
     tool_choice: str | JsonObject
     tools: list[JsonObject]
     top_p: float
+    truncation: str
 
 
 class ResponseReply(Settings):
@@ -278,6 +272,7 @@ class ResponseReply(Settings):
     created_at: int
     model: str
     status: Status
+    store: bool
     error: JsonObject | None
     incomplete_details: JsonObject | None
     output: list[JsonObject]

@@ -1,0 +1,1 @@
+"""Hugging Face's text-embeddings-inference. Its /rerank shares a path with the others'."""
