@@ -2697,6 +2697,14 @@ components:
           - type: string
           - type: 'null'
           title: Definition
+        type:
+          anyOf:
+          - type: string
+            enum:
+            - text
+            - grammar
+          - type: 'null'
+          title: Type
         grammar:
           anyOf:
           - $ref: '#/components/schemas/CustomGrammar'

@@ -176,7 +176,7 @@ def test_a_hosted_tool_is_left_out_and_named(claude, prompts):
             "invalid_request_error",
             "'x'",
         ),
-        ({"extra_headers": {"x-api-key": "wrong"}}, 401, "authentication_error", "x-api-key"),
+        ({"extra_headers": {"X-Api-Key": "wrong"}}, 401, "authentication_error", "x-api-key"),
     ],
 )
 def test_errors_have_anthropics_shape(claude, fields, status, kind, cause):

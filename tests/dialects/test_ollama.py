@@ -107,7 +107,7 @@ def test_the_lists(server, llama):
     assert shown.modelinfo[f"{shown.modelinfo['general.architecture']}.context_length"] == CONTEXT
     assert (shown.details.family, shown.capabilities) == (
         "llama",
-        ["completion", "tools", "insert"],
+        ["completion", "tools", "thinking", "insert"],
     )
     assert "vision" in llama.show("eyes").capabilities
     assert server.http.get("/api/version").json()["version"]

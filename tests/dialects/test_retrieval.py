@@ -34,7 +34,7 @@ def test_tei_through_hugging_faces_client(server, oracle):
         client.feature_extraction(TEXTS[1], normalize=False)[0], embed(server, TEXTS[1])
     )
     assert client.feature_extraction(LONG, truncate=True).shape == unit.shape
-    info = InferenceClient(server.url, token=KEY).get_endpoint_info()
+    info = server.http.get("/info").json()
     assert (info["model_id"], info["max_input_length"]) == ("vectors", oracle.max_seq_length)
 
 

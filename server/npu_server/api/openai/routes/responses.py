@@ -82,7 +82,8 @@ class ResponseAnswer(Answer):
         self._calls = WholeCalls(chat.custom_tools.__contains__)
         self._store, self._client = bridge.responses, current_claim.get().client
         # Made here, off the event loop. As ASCII, since it may not be valid Unicode.
-        items = [] if body.store is False else HISTORY.dump_python(body.input, exclude_none=True)
+        kept = () if body.store is False else body.input
+        items = [item.model_dump(exclude_none=True) for item in kept]
         self._input = json.dumps(items).encode()
         self._is_stored = bool(items) and self._store.fits(len(self._input))
         self._status: Status = "in_progress"

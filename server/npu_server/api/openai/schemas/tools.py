@@ -39,6 +39,7 @@ class CustomGrammar(Body):
 class CustomFormat(CustomGrammar):
     """Chat nests the grammar, and the Responses API does not."""
 
+    type: Literal["text", "grammar"] | None = None
     grammar: CustomGrammar | None = None
 
 
