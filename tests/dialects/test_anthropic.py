@@ -176,7 +176,6 @@ def test_a_hosted_tool_is_left_out_and_named(claude, prompts):
             "invalid_request_error",
             "'x'",
         ),
-        ({"extra_headers": {"X-Api-Key": "wrong"}}, 401, "authentication_error", "x-api-key"),
     ],
 )
 def test_errors_have_anthropics_shape(claude, fields, status, kind, cause):
@@ -201,3 +200,9 @@ def test_a_base_url_with_a_v1_too_many_or_too_few(server):
     for path in ("/v1/v1/messages", "/v1/api/chat"):
         assert "Take /v1 off" in server.http.post(path, json={}).text
     assert "/v1" not in server.http.get("/nothing").text
+
+
+def test_a_wrong_key_is_refused_in_anthropics_shape(claude):
+    with pytest.raises(anthropic.AuthenticationError, match="x-api-key") as refusal:
+        claude.with_options(api_key="wrong").messages.create(**ASK)
+    assert refusal.value.body["error"]["type"] == "authentication_error"

@@ -18,7 +18,7 @@ def before_call(context, case, kwargs):
             case.body["messages"] = [{"role": "user", "content": "hello"}]
         if case.body.get("documents") == [] and len(str(case.body)) % 2:
             case.body["documents"] = ["hello"]
-        if case.path.startswith("/models/") and len(str(case.body)) % 2:
+        if case.path.startswith(("/models/", "/api/show")) and len(str(case.body)) % 2:
             case.body["model"] = "ranker"
         if case.path.endswith("translations"):
             case.body["model"] = "whisper"

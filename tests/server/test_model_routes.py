@@ -141,7 +141,8 @@ def test_which_default_models_load_at_the_start(flags, eager, monkeypatch):
 def test_every_route_that_runs_a_model_leases_it():
     posted = [route for route in model_routes() if route.methods == {"POST"}]
     bare = {route.path for route in posted if not hasattr(route.endpoint, "__wrapped__")}
-    assert bare == {"/models/load", "/models/unload"}
+    leasing_by_hand = {"/api/chat", "/api/generate", "/v1/responses"}
+    assert bare - leasing_by_hand == {"/models/load", "/models/unload", "/api/show"}
 
 
 def test_head_health(server):

@@ -73,7 +73,7 @@ def test_n_predict(server, path, fields, tokens):
     [
         {"grammar": 'root ::= "a'},
         {"grammar": 'root ::= "a"', "json_schema": SCHEMA},
-        {"json_schema": {"not": {}}},
+        {"json_schema": {"type": "nothing"}},
         {"n_predict": -3},
         {"repeat_penalty": 0},
         {"repeat_penalty": 1.1, "repetition_penalty": 1.2},

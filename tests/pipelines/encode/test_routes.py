@@ -158,7 +158,7 @@ def test_pooling_gives_a_vector_a_token(server):
         ("/v1/embeddings", {"input": ["a", 1]}, "input", "a list of strings"),
         ("/v1/embeddings", {"input": "a", "dimensions": 0}, "dimensions", "1 to 72"),
         ("/v1/embeddings", {"input": "a", "prompt_name": "q"}, "prompt_name", "none"),
-        ("/v1/embeddings", {"input": "a", "normalize": True}, "normalize", "normalize"),
+        ("/v1/embeddings", {"input": "a", "normalize": "x"}, "normalize", "normalize"),
         ("/v1/embeddings", {"input": "a", "model": "tiny"}, "model", "vectors, cutting, filler"),
         ("/v1/completions", {"prompt": "a", "model": "vectors"}, "model", "use tiny"),
         ("/rerank", {"query": "a", "documents": ["b"], "model": "tagger"}, "model", "use ranker"),
@@ -227,11 +227,11 @@ def test_a_text_far_too_long_is_cut_as_if_all_were_read(server, monkeypatch, kee
         tokenizer, "encode_bare", lambda some: read.extend(some) or encode_bare(some)
     )
 
-    (cut,) = InputTokenizer(tokenizer, 512, True, "input").encode([text])
+    (cut,) = InputTokenizer(tokenizer, 512, True, "input", by_default=False).encode([text])
     kept = [
         id_ for id_, is_frame in zip(cut.ids, cut.special_tokens_mask, strict=True) if not is_frame
     ]
     assert kept == (expected[-room:] if keeps_tail else expected[:room])
     assert len(read[0]) < len(text) / 4
     with pytest.raises(ContextLengthError, match="over 3072 tokens"):
-        list(InputTokenizer(tokenizer, 512, False, "input").encode([text]))
+        list(InputTokenizer(tokenizer, 512, False, "input", by_default=False).encode([text]))
