@@ -15,7 +15,7 @@ MEMORY_SANITIZERS := address,undefined,float-cast-overflow
 ONLY_KERNELS := --ignore tests/device/test_validation.py --ignore tests/device/test_host_threads.py
 FOR_PYTHON = -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" -Dnanobind_DIR="$$($(BIN)/python -m nanobind --cmake_dir)"
 
-.PHONY: serve test test-arm test-clang test-cluster census lint openapi sanitize sanitize-address sanitize-thread
+.PHONY: serve test test-arm test-clang test-cluster census console-libraries lint openapi sanitize sanitize-address sanitize-thread
 
 serve: .venv/installed
 	$(BIN)/npuserve serve $(ARGS)
@@ -60,6 +60,19 @@ lint: .venv/installed-dev
 openapi: .venv/installed-dev
 	$(BIN)/python -c 'import sys, yaml; from npu_server.app import describe_app; \
 	yaml.safe_dump(describe_app().openapi(), sys.stdout, sort_keys=False)' > openapi.yaml
+
+# Needs npm. To update the console's libraries, change these versions and run it.
+console-libraries:
+	$(call vendor,marked,18.4.4,lib/marked.esm.js,marked)
+	$(call vendor,dompurify,3.5.2,dist/purify.es.mjs,purify)
+
+# Copies the file $3 of npm's package $1, at version $2, unchanged and with its licence, as $4.
+define vendor
+mkdir -p build/$1 && npm pack --silent --pack-destination build $1@$2
+tar -xzf build/$1-$2.tgz -C build/$1 --strip-components 1
+cp build/$1/$3 server/npu_server/console/vendor/$4.js
+cp build/$1/LICENSE server/npu_server/console/vendor/$4.LICENSE
+endef
 
 sanitize: sanitize-address sanitize-thread
 

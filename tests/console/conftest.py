@@ -1,3 +1,4 @@
+from tests.support.vision import save_vision_model
 import shutil
 import threading
 from functools import partial
@@ -11,7 +12,7 @@ from tests.console.watched import MARKUP, Watched
 from tests.support.adapters import save_adapter
 from tests.support.batches import force_answers
 from tests.support.checkpoints import save_checkpoint
-from tests.support.encoders import save_wav2vec2, save_whisper
+from tests.support.encoders import save_model, save_wav2vec2, save_whisper
 from tests.support.servers import serve_in_thread
 from tests.text.families import tokenizer_of
 
@@ -45,10 +46,14 @@ def server(tmp_path_factory):
     tiny = save_checkpoint(folder("thinker"), tokenizer=partial(tokenizer_of, "hermes"))
     bare = save_checkpoint(folder("bare"), num_hidden_layers=1)
     (bare / "chat_template.jinja").unlink()
+    ranker = ("bert", "AutoModelForSequenceClassification")
     models = [
         ModelConfig(tiny, name="tiny", enable_lora=True, max_num_seqs=1, num_kv_blocks=40),
         ModelConfig(bare, name=MARKUP, max_num_seqs=1),
         ModelConfig(save_whisper(folder("whisper")), name="whisper", max_num_seqs=4),
+        ModelConfig(save_vision_model(folder("eyes"), "idefics3"), name="eyes", max_num_seqs=1),
+        ModelConfig(save_model(folder("vectors"), "bert"), name="vectors"),
+        ModelConfig(save_model(folder("ranker"), *ranker, num_labels=1), name="ranker"),
     ]
     with Engine(*models) as engine, serve_in_thread(engine) as server:
         engine.load_adapter("pirate", save_adapter(folder("pirate"), tiny), model="tiny")
@@ -65,7 +70,9 @@ def speech_server(tmp_path):
 @pytest.fixture
 def watched(browser):
     """Any test fails if its page leaves the origin, breaks the policy or throws."""
-    context = browser.new_context()
+    context = browser.new_context(
+        viewport={"width": 1280, "height": 800}, permissions=["clipboard-read", "clipboard-write"]
+    )
     watched = Watched(context.new_page())
     yield watched
     context.close()

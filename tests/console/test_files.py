@@ -5,7 +5,7 @@ from npu_server.console import routes as console
 
 def test_every_file_is_served_under_the_policy(server):
     assert set(console.FILES.values()) == {
-        path for path in console.FOLDER.glob("[!_]*") if path.suffix != ".py"
+        path for path in console.FOLDER.rglob("*.*") if path.suffix not in (".py", ".pyc", ".LICENSE")
     }
     for path in console.PATHS:
         reply, head = server.http.get(path), server.http.head(path)

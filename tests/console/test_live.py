@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import expect
 
-from tests.console.watched import send
+from tests.console.watched import button, send, show
 
 
 def test_the_queue_the_batch_and_the_blocks(page, server, script, gate):
@@ -13,6 +13,7 @@ def test_the_queue_the_batch_and_the_blocks(page, server, script, gate):
     page.get_by_label("Adapter").select_option("pirate")
     _, answer = send(page, "z" * 70)  # With the template, three blocks.
     expect(answer.locator(".content")).to_have_text("a")
+    show(page, "Models")
     with ThreadPoolExecutor() as pool:
         second = pool.submit(server.http.post, "/v1/completions", json={"prompt": "hello"})
         expect(waiting).to_have_text("1")
@@ -34,7 +35,7 @@ def test_a_large_pool_is_drawn_in_few_cells(watched, server):
     stats = server.http.get("/stats").json()
     stats["models"][0]["kv_blocks"] = {"total": 250_000, "held": 1, "cached": 1}
     watched.page.route("**/stats", lambda route: route.fulfill(json=stats))
-    watched.open(server.url)
+    watched.open(server.url, "models")
     card = watched.page.locator(".model").first
     expect(card.locator(".legend .free")).to_have_text("249,998 free")
     drawn = [card.locator(f".blocks .{kind}").count() for kind in ("held", "cached", "free")]
@@ -61,12 +62,18 @@ def test_a_hidden_page_does_not_poll_and_polls_never_overlap(watched, server):
 def test_a_model_that_is_not_loaded_is_shown_and_answers(page, server, script, loads):
     card = page.locator(".model").filter(has=page.get_by_role("heading", name="tiny"))
     script("back")
-    server.engine.unload("tiny").result(60)
+    show(page, "Models")
+    mebibytes = -(-server.engine.status("tiny").memory_bytes // 2**20)
+    expect(card.locator("[data-part=memory]")).to_have_text(f"{mebibytes} MiB")
+    button(card, "Unload").click()
     expect(card).to_contain_text("Not loaded")
+    expect(page.locator("#memory")).to_contain_text("5 of 6 models loaded")
     loads.gate.clear()
+    page.go_back()
     _, answer = send(page, "hello")
+    show(page, "Models")
     expect(card).to_contain_text("Loading")
     expect(card.locator("[data-part=waiting]")).to_have_text("1")
     loads.gate.set()
     expect(answer.locator(".content")).to_have_text("back")
-    expect(card.locator("[data-part=state]")).to_be_hidden()
+    expect(card.locator("[data-part=state]")).to_have_text("Loaded.")

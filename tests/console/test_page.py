@@ -1,7 +1,8 @@
+import pytest
 from playwright.sync_api import expect
 
 from npu_engine import Engine, ModelConfig
-from tests.console.watched import send
+from tests.console.watched import answered, button, expect_in_view, send, set_option, show
 from tests.support.servers import serve_in_thread
 
 
@@ -20,12 +21,13 @@ def test_the_key_is_asked_for_and_kept_only_in_the_tab(watched, tiny):
         expect(page.locator("#connection")).to_have_text("Connected")
 
         page.reload()
-        expect(page.get_by_text("This server has no speech model.")).to_be_visible()
+        expect(page.locator("#connection")).to_have_text("Connected")
+        expect(page.get_by_label("Image", exact=True)).to_be_hidden()
         expect(field).to_be_hidden()
-        page.get_by_label("Max tokens").fill("3")
+        set_option(page, "Max tokens", "3")
         _, answer = send(page, "hello")
         expect(answer.locator(".note")).to_contain_text("first token")
-        assert page.context.storage_state() == {"cookies": [], "origins": []}
+        assert "secret" not in str(page.context.storage_state(indexed_db=True))
         assert page.url == watched.url
 
 
@@ -35,6 +37,9 @@ def test_a_server_with_no_chat_model(speech_server, watched):
     expect(page.get_by_text("This server has no chat model.")).to_be_visible()
     expect(page.get_by_label("Message")).to_be_hidden()
     expect(page.get_by_label("Speech model")).to_have_value("ctc")
+    show(page, "Embeddings")
+    expect(page.get_by_text("This server has no embedding")).to_be_visible()
+    show(page, "Models")
     expect(page.get_by_text("KV blocks")).to_be_hidden()
 
 
@@ -45,7 +50,7 @@ def test_a_server_that_goes_away_and_comes_back(page, watched, script):
     page.context.set_offline(True)
     expect(page.locator("#connection")).to_contain_text("Not connected")
     _, answer = send(page, "hello")
-    expect(answer.get_by_role("alert")).to_have_text("The server cannot be reached.")
+    expect_in_view(answer.get_by_role("alert"), "The server could not be reached.")
     page.context.set_offline(False)
     expect(page.locator("#connection")).to_have_text("Connected")
     body, answer = send(page, "hello")
@@ -68,13 +73,39 @@ def test_under_a_path_prefix(watched, server, script):
     page.unroute_all(behavior="ignoreErrors")
 
 
-def test_nothing_spills_sideways_at_any_width(page, script):
-    script("w" * 200)
-    _, answer = send(page, "w" * 200)
-    expect(answer.locator(".note")).to_contain_text("first token")
-    for width in (320, 800, 1400):
-        page.set_viewport_size({"width": width, "height": 700})
-        spilling = page.locator("html, .panel, #conversation, #models").evaluate_all(
-            "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.id)"
-        )
-        assert spilling == [], width
+def test_the_chat_has_the_room(page):
+    assert page.locator("#conversation").bounding_box()["width"] > 1000
+
+
+FAULTS = """() => {
+    const shown = (selector) =>
+        [...document.querySelectorAll(selector)].filter((each) => each.checkVisibility());
+    const box = (each) => each.getBoundingClientRect();
+    const cross = (a, b) =>
+        a.left + 1 < b.right && b.left + 1 < a.right && a.top + 1 < b.bottom && b.top + 1 < a.bottom;
+    const name = (each) => each.id || each.textContent;
+    const controls = shown("button, select, input, textarea, nav a, .button");
+    const labels = shown("label, dt, th, nav a");
+    return {
+        spilling: shown("html, section, .card, #conversation, label, dt, nav a, .primary")
+            .filter((each) => each.scrollWidth > each.clientWidth).map(name),
+        small: innerWidth > 768 ? [] : controls
+            .filter((each) => Math.min(box(each).width, box(each).height) < 42).map(name),
+        crossing: labels.filter((a) => labels.some((b) => a !== b && cross(box(a), box(b)))).map(name),
+    };
+}"""
+
+
+@pytest.mark.parametrize(("width", "text_size"), [(320, 100), (375, 200), (800, 100), (1400, 100)])
+def test_every_pane_fits_and_a_phones_controls_are_large(page, script, width, text_size):
+    script(f"{'w' * 150}\n```\n{'w' * 150}")
+    answered(page, "w" * 100)
+    page.set_viewport_size({"width": width, "height": 700})
+    page.evaluate("size => document.documentElement.style.fontSize = `${size}%`", text_size)
+    page.get_by_text("Settings").click()
+    if width < 768:
+        button(page, "Chats").click()
+    for pane in ("Chat", "Transcription", "Embeddings", "Models"):
+        show(page, pane)
+        expect(page.locator("section:visible")).to_have_attribute("aria-label", pane)
+        assert page.evaluate(FAULTS) == {"spilling": [], "small": [], "crossing": []}, pane

@@ -1,65 +1,96 @@
-// Every request that the console makes. A failure is an Error whose message can be shown.
+// Every request that the console makes.
 
 import { askForKey, key } from "./key.js";
 
 const STATS_TIMEOUT_MS = 10_000;
+const PROXY_FAILURES = {
+  413: "A proxy refused the request as too large (413).",
+  502: "A proxy got no answer from the server (502).",
+  503: "The server was not available (503).",
+  504: "A proxy gave up waiting for the server (504).",
+};
+
+/** Its message can be shown. `code` is the server's, or "unreachable". */
+export class Failure extends Error {
+  constructor(message, code) {
+    super(message);
+    this.code = code;
+  }
+}
 
 export async function fetchStats() {
   const signal = AbortSignal.timeout(STATS_TIMEOUT_MS);
   return (await request("stats", { signal, cache: "no-store" })).json();
 }
 
-export async function transcribe(fields, signal) {
-  const body = new FormData();
-  for (const [name, value] of Object.entries(fields)) if (value) body.append(name, value);
-  body.append("response_format", "verbose_json");
-  return (await request("v1/audio/transcriptions", { method: "POST", body, signal })).json();
+export async function post(path, fields) {
+  return (await request(path, asJson(fields))).json();
 }
 
 /** Yields the chunks of an answer. The last one holds the usage. */
 export async function* streamChat(fields, signal) {
-  const response = await request("v1/chat/completions", {
-    method: "POST",
-    headers: { "Content-Type": "application/json" },
-    body: JSON.stringify({ ...fields, stream: true, stream_options: { include_usage: true } }),
-    signal,
-  });
-  let isComplete = false;
-  for await (const line of lines(response.body)) {
-    if (!line.startsWith("data:")) continue;
-    const data = line.slice("data:".length).trim();
-    if (data === "[DONE]") {
-      isComplete = true;
-      continue;
-    }
-    const chunk = JSON.parse(data);
-    if (chunk.error) throw new Error(chunk.error.message);
-    yield chunk;
+  const body = asJson({ ...fields, stream: true, stream_options: { include_usage: true } });
+  for await (const event of events(await request("v1/chat/completions", { ...body, signal }))) {
+    if (event === "[DONE]") return;
+    yield event;
   }
-  if (!isComplete) throw new Error("The connection was lost before the answer ended.");
+  throw new Failure("The connection was lost before the answer ended.");
+}
+
+/** Gives `onSegment` each segment as it comes, and returns the language and the duration. */
+export async function transcribe(fields, onSegment, signal) {
+  const body = new FormData();
+  const form = { ...fields, response_format: "verbose_json", stream: true };
+  for (const [name, value] of Object.entries(form)) if (value) body.append(name, value);
+  const response = await request("v1/audio/transcriptions", { method: "POST", body, signal });
+  for await (const event of events(response)) {
+    if (event.type === "transcript.text.done") return event;
+    onSegment(event.segment);
+  }
+  throw new Failure("The connection was lost before the transcript ended.");
+}
+
+function asJson(fields) {
+  const headers = { "Content-Type": "application/json" };
+  return { method: "POST", headers, body: JSON.stringify(fields) };
 }
 
 /** Ends quietly if the connection breaks: the caller knows what a whole stream ends with. */
-async function* lines(body) {
-  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
+async function* events(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   for (;;) {
     const { done, value } = await reader.read().catch(() => ({ done: true }));
     if (done) return;
-    const finished = (unfinished + value).split("\n");
-    unfinished = finished.pop();
-    yield* finished;
+    const lines = (unfinished + value).split("\n");
+    unfinished = lines.pop();
+    for (const line of lines.filter((each) => each.startsWith("data:"))) {
+      const data = line.slice("data:".length).trim();
+      const event = data === "[DONE]" ? data : JSON.parse(data);
+      if (event.error) throw new Failure(event.error.message, event.error.code);
+      yield event;
+    }
   }
 }
 
 async function request(path, options) {
   const sentKey = key;
   const headers = { ...options.headers, ...(sentKey && { Authorization: `Bearer ${sentKey}` }) };
-  const response = await fetch(path, { ...options, headers }).catch((cause) => {
-    throw new Error("The server cannot be reached.", { cause });
+  const response = await fetch(path, { ...options, headers }).catch(async () => {
+    throw await whyUnanswered(options);
   });
   if (response.ok) return response;
   if (response.status === 401) askForKey(sentKey);
-  const reply = await response.json().catch(() => null); // A proxy's errors are not JSON.
-  throw new Error(reply?.error?.message ?? `The server answered with status ${response.status}.`);
+  const { error } = (await response.json().catch(() => null)) ?? {}; // A proxy's is not JSON.
+  const { status } = response;
+  const fallback = PROXY_FAILURES[status] ?? `The server answered with status ${status}.`;
+  throw new Failure(error?.message ?? fallback, error?.code);
+}
+
+/** A browser fails in the same way if the server is gone, and if it only cut off an upload. */
+async function whyUnanswered({ body, signal }) {
+  const isUp = body && (await fetch("health", { cache: "no-store", signal }).catch(() => false));
+  return isUp
+    ? new Failure("The connection broke before an answer came. The request may be too large.")
+    : new Failure("The server could not be reached.", "unreachable");
 }

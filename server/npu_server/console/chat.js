@@ -1,148 +1,159 @@
-// The chat panel: one conversation, streamed.
+// The chat pane: it shows the current chat, and runs its questions.
 
-import { streamChat } from "./api.js";
-import { offerAttachments, setAttachments, thumbnail } from "./attachments.js";
-import { byId, counted, duration, instantiate, setOptions, swapButtons } from "./dom.js";
+import { receive } from "./answer.js";
+import { chats, current, list, save, setCurrent, showList } from "./chats.js";
+import { showDraft, takeQuestion } from "./composer.js";
+import { byId, onSubmit, swapButtons } from "./dom.js";
+import { forgetOlderHalf, forkOf, messagesOf, newAnswer, newChat, sentTurns } from "./history.js";
+import { areOptionsValid, chosenModel, requestFields, speaker } from "./options.js";
+import { onRecordChanged, saveRecord, setSetting } from "./storage.js";
+import { turnView } from "./turn.js";
 
-const form = byId("chat-form");
-const modelMenu = byId("chat-model");
-const adapterMenu = byId("adapter");
+const DRAW_MS = 50;
+const SAVE_MS = 1000;
+const NEAR_END_PX = 48;
+
 const conversation = byId("conversation");
-const message = byId("message");
+const system = byId("system");
 const send = byId("send");
 const stop = byId("stop");
 
-let models = [];
-let history = [];
-let answering = null; // The AbortController of the answer under way.
+const answering = new Map(); // From a chat's id to the AbortController of its answer under way.
+let views = [];
 
-export function offerChatModels(offered) {
-  models = offered;
-  byId("chat-absent").hidden = models.length > 0;
-  form.hidden = byId("new-chat").hidden = send.disabled = models.length === 0;
-  setOptions(modelMenu, models.map((model) => model.name));
-  offerAdapters();
+const actions = {
+  /** In place of the last turn. For an earlier one it starts a branch, so that nothing is lost. */
+  ask(index, question) {
+    if (!canAsk()) return;
+    if (index < current.turns.length - 1) open(forkOf(current, index));
+    const [replaced] = current.turns.splice(index);
+    ask(question, replaced?.question === question ? replaced.answer : undefined);
+  },
+  forget() {
+    if (!canAsk()) return;
+    forgetOlderHalf(current);
+    actions.ask(current.turns.length - 1, current.turns.at(-1).question);
+  },
+  recall() {
+    current.forgotten = 0;
+    save(current);
+    update();
+  },
+  startOver() {
+    if (!canAsk()) return;
+    const { question } = current.turns.at(-1);
+    startChat();
+    ask(question);
+  },
+};
+
+const canAsk = () => !answering.has(current.id) && areOptionsValid();
+
+function open(chat) {
+  setCurrent(chat);
+  system.value = chat.system;
+  showDraft();
+  showTurns();
 }
 
-function offerAdapters() {
-  const chosen = models.find((model) => model.name === modelMenu.value);
-  const adapters = chosen?.adapters ?? [];
-  offerAttachments(chosen?.abilities.includes("see") ?? false);
-  setOptions(adapterMenu, ["", ...adapters], "None");
-  adapterMenu.disabled = adapters.length === 0;
+const startChat = () => open(newChat({ system: current.system }));
+
+function showTurns() {
+  views = current.turns.map((_, index) => turnView(current, index, actions));
+  conversation.replaceChildren(...views.map((view) => view.root));
+  update();
+  scrollToEnd();
 }
 
 /** Keeps the newest text in view, unless the reader has scrolled away from it. */
-function following(change) {
+function update(changed = views) {
   const { scrollHeight, scrollTop, clientHeight } = conversation;
-  change();
-  if (scrollHeight - scrollTop - clientHeight < 48) scrollToEnd();
+  const isBusy = answering.has(current.id);
+  for (const view of changed) view.update(isBusy);
+  if (isBusy) swapButtons(send, stop);
+  else swapButtons(stop, send);
+  if (scrollHeight - scrollTop - clientHeight < NEAR_END_PX) scrollToEnd();
 }
 
 function scrollToEnd() {
   conversation.scrollTop = conversation.scrollHeight;
 }
 
-function addTurn(role, speaker, text = "") {
-  const turn = instantiate("turn-template");
-  turn.root.classList.add(role);
-  turn.speaker.textContent = speaker;
-  turn.content.textContent = text;
-  conversation.append(turn.root);
-  return turn;
+/** If the model then writes nothing, the `previous` answer to this question comes back. */
+async function ask(question, previous) {
+  const chat = current;
+  const turn = { question, answer: newAnswer(speaker()) };
+  const controller = new AbortController();
+  const { seesImages } = chosenModel();
+  chat.turns.push(turn);
+  chat.usedAt = Date.now();
+  const fields = { ...requestFields(), messages: messagesOf(chat, seesImages) };
+  const hidesImages = !seesImages && sentTurns(chat).some((each) => each.question.images.length);
+  answering.set(chat.id, controller);
+  save(chat);
+  showTurns();
+
+  const draw = throttled(DRAW_MS, () => chat === current && update(views.slice(-1)));
+  const keep = throttled(SAVE_MS, () => chats.get(chat.id) === chat && saveRecord("chats", chat));
+  await receive(turn.answer, fields, () => [draw(), keep()], controller.signal);
+
+  const { text, note, error, isFull } = turn.answer;
+  if (!text && previous?.text) turn.answer = { ...previous, error, isFull };
+  else if (hidesImages && !error) turn.answer.note = `${note} · this model did not see the images`;
+  answering.delete(chat.id);
+  if (chats.has(chat.id)) saveRecord("chats", chat);
+  if (chat !== current) return;
+  update();
+  if (error || isFull) scrollToEnd();
 }
 
-/** Writes an answer into `turn` as it comes, and returns a line about its speed. */
-async function receive(turn, fields, signal) {
-  const sentAt = performance.now();
-  let firstAt, finishReason, tokens;
-  for await (const { choices, usage } of streamChat(fields, signal)) {
-    tokens = usage?.completion_tokens ?? tokens;
-    for (const { delta, finish_reason } of choices) {
-      firstAt ??= performance.now(); // The server sends nothing until it has a token.
-      finishReason = finish_reason ?? finishReason;
-      following(() => {
-        if (delta.content) turn.content.append(delta.content);
-        if (delta.reasoning_content) {
-          turn.thinking.hidden = false;
-          turn.reasoning.append(delta.reasoning_content);
-        }
-      });
-    }
-  }
-  const seconds = (performance.now() - firstAt) / 1000;
-  const facts = [
-    `first token in ${duration(firstAt - sentAt)}`,
-    // The first token's time is the prompt's, so the rate leaves it out.
-    tokens > 1 && seconds > 0 && `${((tokens - 1) / seconds).toFixed(1)} tokens/s`,
-    counted(tokens, "token"),
-    finishReason === "length" && "cut at the token limit",
-  ];
-  return facts.filter(Boolean).join(" · ");
-}
-
-async function ask(text) {
-  const earlier = history; // "New chat" replaces the list, and this turn must not join the new one.
-  const images = setAttachments([]);
-  const parts = images.map((url) => ({ type: "image_url", image_url: { url } }));
-  const question = { role: "user", content: parts.length ? [...parts, { type: "text", text }] : text };
-  const fields = {
-    model: adapterMenu.value || modelMenu.value,
-    messages: [...earlier, question],
-    temperature: byId("temperature").valueAsNumber,
-    max_tokens: byId("max-tokens").valueAsNumber || null,
+/** A function that runs `act` after `ms`, once however often it is called meanwhile. */
+function throttled(ms, act) {
+  let timer = null;
+  return () => {
+    timer ??= setTimeout(() => {
+      timer = null;
+      act();
+    }, ms);
   };
-  addTurn("user", "You", text).images.append(...images.map((url) => thumbnail(url)));
-  const turn = addTurn("assistant", [modelMenu.value, adapterMenu.value].filter(Boolean).join(" + "));
-  turn.root.setAttribute("aria-busy", "true");
-  scrollToEnd();
-
-  answering = new AbortController();
-  swapButtons(send, stop);
-  let note = "", failure = "";
-  try {
-    note = await receive(turn, fields, answering.signal);
-  } catch (error) {
-    if (answering.signal.aborted) note = "stopped";
-    else failure = error.message;
-  }
-  answering = null;
-  swapButtons(stop, send);
-  turn.root.removeAttribute("aria-busy");
-  following(() => {
-    turn.note.textContent = note;
-    turn.error.textContent = failure;
-  });
-
-  // Many templates demand that roles alternate, so a question joins the history only with its answer.
-  const content = turn.content.textContent;
-  if (failure && !message.value) {
-    message.value = text;
-    setAttachments(images);
-  } else if (content && !failure) earlier.push(question, { role: "assistant", content });
 }
 
-form.addEventListener("submit", (event) => {
-  event.preventDefault();
-  const text = message.value;
-  if (answering || send.disabled || !text.trim()) return;
-  message.value = "";
-  ask(text);
+onSubmit(byId("composer"), () => {
+  const question = canAsk() && takeQuestion();
+  if (question) ask(question);
 });
 
-message.addEventListener("keydown", (event) => {
-  // While an input method is composing, Enter only confirms a character.
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  form.requestSubmit();
-});
+stop.addEventListener("click", () => answering.get(current.id)?.abort());
 
-modelMenu.addEventListener("change", offerAdapters);
-stop.addEventListener("click", () => answering?.abort());
+system.addEventListener("input", () => {
+  current.system = system.value;
+  setSetting("system", system.value); // For a chat that has nothing else to keep yet.
+  save(current);
+});
 
 byId("new-chat").addEventListener("click", () => {
-  answering?.abort();
-  history = [];
-  conversation.replaceChildren();
-  message.focus();
+  startChat();
+  byId("message").focus();
 });
+
+list.addEventListener("open", ({ detail: chat }) => open(chat));
+
+list.addEventListener("delete", ({ detail: chat }) => {
+  answering.get(chat.id)?.abort();
+  if (chat === current) startChat();
+});
+
+// Otherwise this tab would later save its stale copy over the other's.
+onRecordChanged("chats", (id, chat) => {
+  if (answering.has(id)) return;
+  if (chat) chats.set(id, chat);
+  else chats.delete(id);
+  if (id !== current.id) showList();
+  else if (chat) open(chat);
+  else startChat();
+});
+
+// A pane that is hidden has no height to scroll, and the composer's height changes the chat's.
+new ResizeObserver(scrollToEnd).observe(conversation);
+
+open(current);

@@ -1,4 +1,6 @@
-// What the panels share. Text enters the page only as text nodes, never as markup.
+// What the panes share. Text enters the page as text nodes, or else through markdown.js.
+
+const COPIED_MS = 1500;
 
 export const byId = (id) => document.getElementById(id);
 
@@ -14,12 +16,18 @@ export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
+/** Shows a message, and scrolls to it if need be. */
+export function announce(element, text) {
+  element.textContent = text;
+  if (text) element.scrollIntoView({ block: "nearest" });
+}
+
 /** Leaves an equal list alone, since rebuilding it would close an open menu. */
-export function setOptions(select, values, labelOfEmpty = "") {
-  const { options, value: chosen } = select;
+export function setOptions(select, values, preferred = select.value) {
+  const { options } = select;
   if (options.length === values.length && values.every((v, i) => v === options[i].value)) return;
   select.replaceChildren(
-    ...values.map((value) => new Option(value || labelOfEmpty, value, false, value === chosen)),
+    ...values.map((value) => new Option(value || "None", value, false, value === preferred)),
   );
 }
 
@@ -31,8 +39,56 @@ export function swapButtons(leaving, arriving) {
   if (hadFocus) arriving.focus();
 }
 
-export const count = (number) => Math.round(number).toLocaleString("en");
+export function submitOnEnter(textarea) {
+  textarea.addEventListener("keydown", (event) => {
+    // While an input method is composing, Enter only confirms a character.
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    textarea.form.requestSubmit();
+  });
+}
 
-export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export function onSubmit(form, act) {
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    act(event);
+  });
+}
 
-export const duration = (ms) => (ms < 1000 ? `${count(ms)} ms` : `${(ms / 1000).toFixed(1)} s`);
+export function copyOnClick(button, text) {
+  const label = button.textContent;
+  button.addEventListener("click", async () => {
+    button.textContent = (await copy(text())) ? "Copied" : "Not copied";
+    setTimeout(() => (button.textContent = label), COPIED_MS);
+  });
+}
+
+/** A page on plain HTTP from another machine has no `navigator.clipboard`. */
+async function copy(text) {
+  if (navigator.clipboard) return navigator.clipboard.writeText(text).then(() => true, () => false);
+  const focused = document.activeElement;
+  const field = Object.assign(document.createElement("textarea"), { value: text });
+  document.body.append(field);
+  field.select();
+  const isCopied = document.execCommand("copy");
+  field.remove();
+  focused.focus();
+  return isCopied;
+}
+
+export function download(name, text) {
+  const href = URL.createObjectURL(new Blob([text]));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
+
+// A button often gives way to its opposite, as Send does to Stop, so a double click would undo itself.
+document.addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !event.target.closest("button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);

@@ -1,6 +1,6 @@
 // The API key, and the form that asks for it.
 
-import { byId } from "./dom.js";
+import { byId, onSubmit } from "./dom.js";
 
 const STORED_AS = "npuserve-api-key";
 const form = byId("key-form");
@@ -30,8 +30,7 @@ export function askForKey(refused) {
   field.focus();
 }
 
-form.addEventListener("submit", (event) => {
-  event.preventDefault();
+onSubmit(form, () => {
   key = field.value.trim();
   withStorage((storage) => storage.setItem(STORED_AS, key));
   form.reset();

@@ -1,16 +1,20 @@
-// Polls the server, and hands what it reports to the three panels.
+// Polls the server, and hands what it reports to the panes.
 
+import "./chat.js";
+import "./panes.js";
 import { fetchStats } from "./api.js";
-import { offerSpeechModels } from "./audio.js";
-import { offerChatModels } from "./chat.js";
 import { byId, setText } from "./dom.js";
 import { isAskingForKey } from "./key.js";
-import { showLoad } from "./live.js";
+import { showModels } from "./models.js";
+import { offerChatModels } from "./options.js";
+import { offerRetrievalModels } from "./retrieval.js";
+import { offerSpeechModels } from "./transcription.js";
 
 const POLL_MS = 500;
 const CONNECTION = {
   online: "Connected",
   locked: "Needs a key",
+  starting: "The server is starting…",
   offline: "Not connected. Retrying…",
 };
 
@@ -20,12 +24,14 @@ function showConnection(state) {
 }
 
 async function refresh() {
-  const stats = await fetchStats().catch(() => null);
+  const stats = await fetchStats().catch((failure) => ({ failure }));
+  if (stats?.failure?.code === "starting") return showConnection("starting");
   if (!stats?.models) return showConnection(isAskingForKey() ? "locked" : "offline");
   const ableTo = (ability) => stats.models.filter((model) => model.abilities.includes(ability));
   offerChatModels(ableTo("generate"));
   offerSpeechModels(ableTo("transcribe"));
-  showLoad(stats.models);
+  offerRetrievalModels(ableTo("embed"), ableTo("rerank"));
+  showModels(stats.models);
   showConnection("online");
 }
 

@@ -31,8 +31,8 @@ HEADERS = {
 
 # The page's links are relative to `/`, so that is its only address.
 FILES = {
-    "/" if file.name == "index.html" else f"/console/{file.name}": file
-    for file in sorted(FOLDER.iterdir())
+    "/" if file.name == "index.html" else f"/console/{file.relative_to(FOLDER)}": file
+    for file in sorted(FOLDER.rglob("*"))
     if file.suffix in MEDIA_TYPES
 }
 PATHS: frozenset[str] = frozenset(FILES)

@@ -206,7 +206,7 @@ def test_nothing_is_heard_in_nothing(server, sound):
         ({"extra_body": {"hotwords": "word " * 999}}, "hotwords", "at most 222 tokens"),
         ({"temperature": 3}, "temperature", "from 0 to 1"),
         ({"response_format": "diarized_json"}, "response_format", "verbose_json"),
-        ({"response_format": "srt", "stream": True}, "response_format", "json or text"),
+        ({"response_format": "srt", "stream": True}, "response_format", "json, text or verbose_json"),
         ({"timestamp_granularities": ["word"]}, "timestamp_granularities", "verbose_json"),
         ({"include": ["logprobs"]}, "include[]", "not supported"),
         ({"extra_body": {"beam_size": 5}}, "beam_size", "Beam search"),

@@ -62,14 +62,14 @@ class Transcription(HostJob, ResultJob[Transcript]):
         self._model, self._file, self._params, self._loop = model, file, params, loop
         self._language = params.language_code or model.sole_language
         self._samples = 0
-        self._segments: list[Segment] = []
+        self.segments: list[Segment] = []  # One for each part that has been given.
         self._cancellation: GenerationError | None = None
 
     @property
     def transcript(self) -> Transcript:
         """As far as it has come."""
-        found = language_name(self._language) if self._language else main_language(self._segments)
-        return Transcript(self._segments, found, self._samples / SAMPLE_RATE)
+        found = language_name(self._language) if self._language else main_language(self.segments)
+        return Transcript(self.segments, found, self._samples / SAMPLE_RATE)
 
     def result(self) -> Transcript:
         return self.transcript
@@ -81,7 +81,7 @@ class Transcription(HostJob, ResultJob[Transcript]):
 
     def __iter__(self) -> Iterator[Segment]:
         with closing(self._loop.follow(self)) as parts:
-            yield from (self._segments[n] for n, part in enumerate(parts) if not part.is_last)
+            yield from (self.segments[n] for n, part in enumerate(parts) if not part.is_last)
 
     def run(self, children: Children) -> Iterator[Part]:
         model, multilingual = self._model, self._params.multilingual
@@ -102,7 +102,7 @@ class Transcription(HostJob, ResultJob[Transcript]):
             needs_language = model.detects_language and not (self._language or multilingual)
             max_in_flight = 1 if needs_language else WINDOWS_AT_ONCE
             if pending and isinstance(segment := pending[0], Segment):
-                self._segments.append(segment)
+                self.segments.append(segment)
                 pending.popleft()
                 yield Completion(segment.text)
             elif len(jobs) < max_in_flight and (window := next(windows, None)):

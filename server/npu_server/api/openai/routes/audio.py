@@ -83,13 +83,28 @@ class AudioReply(CancellableResponse):
 
     async def _events(self, part: Completion, parts: Parts) -> AsyncGenerator[bytes, None]:
         # Spaces go out only once text follows them, so that the deltas join to the stripped text.
-        sent, spaces = False, ""
+        index, spaces = 0, ""
+        is_verbose = self._form.response_format == "verbose_json"
         while not part.is_last:
-            text = spaces + part.text if sent else part.text.lstrip()
-            delta = text.rstrip()
-            yield event({"type": "transcript.text.delta", "delta": delta})
-            sent, spaces, (_, part) = True, text[len(delta) :], await anext(parts)
-        yield event({"type": "transcript.text.done", "text": self._finish().text})
+            text = spaces + part.text if index else part.text.lstrip()
+            delta: dict[str, Any] = {"type": "transcript.text.delta", "delta": text.rstrip()}
+            if is_verbose:
+                segment = self._job.segments[index]
+                delta["segment"] = _timed(index, segment, self._params.multilingual)
+                if self._params.word_times:
+                    delta["words"] = segment.words
+            yield event(delta)
+            index, spaces, (_, part) = index + 1, text[len(text.rstrip()) :], await anext(parts)
+        transcript = self._finish()
+        about = self._about(transcript) if is_verbose else {}
+        yield event({"type": "transcript.text.done", "text": transcript.text, **about})
+
+    def _about(self, transcript: Transcript) -> dict[str, Any]:
+        return {
+            "task": "translate" if self._params.translate else "transcribe",
+            "language": "english" if self._params.translate else transcript.language,
+            "duration": transcript.duration,
+        }
 
     def _whole(self, transcript: Transcript) -> Response:
         match self._form.response_format:
@@ -103,9 +118,7 @@ class AudioReply(CancellableResponse):
         reply: dict[str, Any] = {"text": transcript.text, "usage": usage}
         if self._form.response_format == "verbose_json":
             reply |= {
-                "task": "translate" if self._params.translate else "transcribe",
-                "language": "english" if self._params.translate else transcript.language,
-                "duration": transcript.duration,
+                **self._about(transcript),
                 "segments": [
                     _timed(index, segment, self._params.multilingual)
                     for index, segment in enumerate(transcript.segments)
@@ -117,8 +130,8 @@ class AudioReply(CancellableResponse):
 
 
 def _check_options(form: AudioForm) -> None:
-    if form.stream and form.response_format not in ("json", "text"):
-        message = "A stream carries only text, so its response_format must be json or text."
+    if form.stream and form.response_format in ("srt", "vtt"):
+        message = "A stream's response_format must be json, text or verbose_json."
         raise InvalidRequestError(message, "response_format")
     if "word" in form.timestamp_granularities and form.response_format != "verbose_json":
         message = "Word times need the response_format verbose_json."

@@ -1,30 +1,52 @@
-// The live panel: each model's state, queue, batch and KV blocks.
+// The models pane: each model's state, memory, queue, batch and KV blocks.
 
-import { byId, count, counted, instantiate, setText } from "./dom.js";
+import { post } from "./api.js";
+import { byId, instantiate, setText } from "./dom.js";
+import { count, counted, memory } from "./format.js";
 
 const MOST_CELLS = 128; // A pool can have 100,000 blocks, so a cell may stand for many.
 const RATE_WINDOW_MS = 2500;
 const STATES = {
   unloaded: "Not loaded. Its first request loads it.",
   loading: "Loading…",
-  loaded: "",
+  loaded: "Loaded.",
   unloading: "Unloading, once its requests have finished.",
+};
+
+const ABILITIES = {
+  generate: "text",
+  see: "images",
+  transcribe: "speech",
+  embed: "embeddings",
+  rerank: "reranking",
+  classify: "labels",
+  pool: "token vectors",
+  forecast: "forecasts",
 };
 
 let cards = [];
 
-export function showLoad(models) {
+export function showModels(models) {
   if (cards.length !== models.length || cards.some((card, i) => card.name !== models[i].name)) {
-    cards = models.map(({ name }) => ({ name, view: instantiate("model-template"), samples: [] }));
+    cards = models.map(newCard);
     byId("models").replaceChildren(...cards.map((card) => card.view.root));
   }
+  const bytes = models.reduce((sum, model) => sum + model.memory_bytes, 0);
+  const loaded = models.filter((model) => model.state === "loaded").length;
+  const summary = `${count(loaded)} of ${counted(models.length, "model")} loaded`;
+  setText(byId("memory"), `${summary}, with ${memory(bytes)} set aside for weights and caches.`);
   models.forEach((model, index) => {
     const card = cards[index];
     const { view } = card;
     setText(view.name, model.name);
-    setText(view.abilities, model.abilities.join(", "));
-    setText(view.state, model.error ? `Not loaded. ${model.error}` : STATES[model.state]);
-    view.state.hidden = model.state === "loaded";
+    setText(view.abilities, model.abilities.map((name) => ABILITIES[name] ?? name).join(", "));
+    setText(view.state, model.error ? "Not loaded." : STATES[model.state]);
+    if (card.state !== model.state) card.failure = "";
+    card.state = model.state;
+    setText(view.error, model.error ?? card.failure);
+    setText(view.toggle, ["loaded", "unloading"].includes(model.state) ? "Unload" : "Load");
+    view.toggle.disabled = ["loading", "unloading"].includes(model.state);
+    setText(view.memory, memory(model.memory_bytes));
     view.figures.hidden = model.state === "unloaded";
     setText(view.running, count(model.running));
     setText(view.waiting, count(model.waiting));
@@ -33,6 +55,16 @@ export function showLoad(models) {
     showBlocks(view, model);
     showBatch(view, model.batch);
   });
+}
+
+function newCard({ name }) {
+  const card = { name, view: instantiate("model-template"), samples: [], failure: "" };
+  card.view.toggle.addEventListener("click", () => {
+    const path = card.state === "loaded" ? "models/unload" : "models/load";
+    card.failure = "";
+    post(path, { model: name }).catch(({ message }) => (card.failure = message));
+  });
+  return card;
 }
 
 function showRates(card, { prompt_tokens: prompt, generated_tokens: generated }) {
