@@ -1,4 +1,3 @@
-from tests.support.vision import save_vision_model
 import shutil
 import threading
 from functools import partial
@@ -14,6 +13,7 @@ from tests.support.batches import force_answers
 from tests.support.checkpoints import save_checkpoint
 from tests.support.encoders import save_model, save_wav2vec2, save_whisper
 from tests.support.servers import serve_in_thread
+from tests.support.vision import save_vision_model
 from tests.text.families import tokenizer_of
 
 # Without these, Chromium makes requests of its own.

@@ -5,8 +5,8 @@ import pytest
 from playwright.sync_api import expect
 
 from npu_engine import Transcription
-from tests.support.servers import wait_until
 from tests.console.watched import MARKUP, button, copied_by, expect_in_view, show
+from tests.support.servers import wait_until
 from tests.support.sound import encode, silence, voice
 
 ROUTE = "**/v1/audio/transcriptions"
@@ -77,7 +77,9 @@ def test_a_segment_is_text_and_says_why_it_cannot_be_played(page):
     expect(rows(page).locator("span")).to_have_text(["1:00.0 \N{EN DASH} 62:05.5", MARKUP])
     expect(page.locator("main img")).to_have_count(0)
     assert copied_by(page, button(page, "Copy")) == MARKUP
-    assert saved(page, "vtt").endswith("00:00:59.960 --> 01:02:05.500\n&lt;" + MARKUP[1:-1] + "&gt;\n\n")
+    assert saved(page, "vtt").endswith(
+        "00:00:59.960 --> 01:02:05.500\n&lt;" + MARKUP[1:-1] + "&gt;\n\n"
+    )
     rows(page).click()
     expect_in_view(page.locator("#player-note"), "This browser cannot play talk.wav")
     page.reload()

@@ -4,7 +4,17 @@ import pytest
 from playwright.sync_api import expect
 
 from npu_engine.pipelines.decoding.runner import Runner
-from tests.console.watched import MARKUP, answered, asking, button, copied_by, expect_in_view, said, send, set_option
+from tests.console.watched import (
+    MARKUP,
+    answered,
+    asking,
+    button,
+    copied_by,
+    expect_in_view,
+    said,
+    send,
+    set_option,
+)
 from tests.support.servers import wait_until
 
 

@@ -4,9 +4,9 @@ from npu_server.console import routes as console
 
 
 def test_every_file_is_served_under_the_policy(server):
-    assert set(console.FILES.values()) == {
-        path for path in console.FOLDER.rglob("*.*") if path.suffix not in (".py", ".pyc", ".LICENSE")
-    }
+    unserved = (".py", ".pyc", ".LICENSE")
+    files = {path for path in console.FOLDER.rglob("*.*") if path.suffix not in unserved}
+    assert set(console.FILES.values()) == files
     for path in console.PATHS:
         reply, head = server.http.get(path), server.http.head(path)
         assert (reply.content, head.status_code) == (console.FILES[path].read_bytes(), 200)

@@ -81,8 +81,8 @@ FAULTS = """() => {
     const shown = (selector) =>
         [...document.querySelectorAll(selector)].filter((each) => each.checkVisibility());
     const box = (each) => each.getBoundingClientRect();
-    const cross = (a, b) =>
-        a.left + 1 < b.right && b.left + 1 < a.right && a.top + 1 < b.bottom && b.top + 1 < a.bottom;
+    const reaches = (a, b) => a.left + 1 < b.right && a.top + 1 < b.bottom;
+    const cross = (a, b) => a !== b && reaches(box(a), box(b)) && reaches(box(b), box(a));
     const name = (each) => each.id || each.textContent;
     const controls = shown("button, select, input, textarea, nav a, .button");
     const labels = shown("label, dt, th, nav a");
@@ -91,7 +91,7 @@ FAULTS = """() => {
             .filter((each) => each.scrollWidth > each.clientWidth).map(name),
         small: innerWidth > 768 ? [] : controls
             .filter((each) => Math.min(box(each).width, box(each).height) < 42).map(name),
-        crossing: labels.filter((a) => labels.some((b) => a !== b && cross(box(a), box(b)))).map(name),
+        crossing: labels.filter((a) => labels.some((b) => cross(a, b))).map(name),
     };
 }"""
 

@@ -20,6 +20,7 @@ const stop = byId("stop");
 
 const answering = new Map(); // From a chat's id to the AbortController of its answer under way.
 let views = [];
+let isFollowing = true; // Until the reader scrolls away from the newest text.
 
 const actions = {
   /** In place of the last turn. For an earlier one it starts a branch, so that nothing is lost. */
@@ -65,17 +66,16 @@ function showTurns() {
   scrollToEnd();
 }
 
-/** Keeps the newest text in view, unless the reader has scrolled away from it. */
 function update(changed = views) {
-  const { scrollHeight, scrollTop, clientHeight } = conversation;
   const isBusy = answering.has(current.id);
   for (const view of changed) view.update(isBusy);
   if (isBusy) swapButtons(send, stop);
   else swapButtons(stop, send);
-  if (scrollHeight - scrollTop - clientHeight < NEAR_END_PX) scrollToEnd();
+  if (isFollowing) scrollToEnd();
 }
 
 function scrollToEnd() {
+  isFollowing = true;
   conversation.scrollTop = conversation.scrollHeight;
 }
 
@@ -153,7 +153,12 @@ onRecordChanged("chats", (id, chat) => {
   else startChat();
 });
 
+conversation.addEventListener("scroll", () => {
+  const { scrollHeight, scrollTop, clientHeight } = conversation;
+  isFollowing = scrollHeight - scrollTop - clientHeight < NEAR_END_PX;
+});
+
 // A pane that is hidden has no height to scroll, and the composer's height changes the chat's.
-new ResizeObserver(scrollToEnd).observe(conversation);
+new ResizeObserver(() => isFollowing && scrollToEnd()).observe(conversation);
 
 open(current);

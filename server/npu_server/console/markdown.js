@@ -33,7 +33,7 @@ const shownHtml = new WeakMap(); // From a block's element to the HTML that it w
 export function showMarkdown(element, text) {
   let blocks;
   try {
-    blocks = marked.lexer(text).map((token) => marked.parser([token])).filter(Boolean);
+    blocks = marked.lexer(text).map((token) => marked.parser([token]).trim()).filter(Boolean);
   } catch {
     // Quotes or lists that are nested thousands deep overflow the stack.
     return element.replaceChildren(Object.assign(document.createElement("pre"), { textContent: text }));

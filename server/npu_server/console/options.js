@@ -31,7 +31,7 @@ export function chosenModel() {
 
 /** If they are not, it shows the user which is wrong. */
 export function areOptionsValid() {
-  if (!form.checkValidity()) byId("settings").open = true;
+  if (!form.checkValidity()) showSettings(true);
   return form.reportValidity() && models.length > 0;
 }
 
@@ -48,5 +48,12 @@ onModelChanged(() => {
   offer(adapterMenu, ["", ...adapters]);
   adapterMenu.parentElement.hidden = adapters.length === 0;
 });
+
+function showSettings(isShown) {
+  byId("settings").hidden = !isShown;
+  byId("show-settings").ariaExpanded = isShown;
+}
+
+byId("show-settings").addEventListener("click", () => showSettings(byId("settings").hidden));
 
 onSubmit(form, () => {}); // Enter in a field does nothing.

@@ -98,6 +98,12 @@ def test_a_long_recording_loses_no_word_and_keeps_time(server, model):
     assert done.type == "transcript.text.done"
     assert "".join(event.delta for event in deltas) == done.text == whole.text
 
+    verbose = {"response_format": "verbose_json", "timestamp_granularities": ["word"]}
+    *deltas, done = transcribe(server, data, model, stream=True, **verbose)
+    assert [event.segment for event in deltas] == [each.to_dict() for each in whole.segments]
+    assert [w for event in deltas for w in event.words] == [each.to_dict() for each in whole.words]
+    assert (done.language, done.duration) == (whole.language, whole.duration)
+
 
 def test_uploads_at_once_give_what_they_do_alone(server):
     files = [(CLIPS / f"{name}.opus").read_bytes() for name in ("train", "apples", "spanish")]
@@ -206,7 +212,11 @@ def test_nothing_is_heard_in_nothing(server, sound):
         ({"extra_body": {"hotwords": "word " * 999}}, "hotwords", "at most 222 tokens"),
         ({"temperature": 3}, "temperature", "from 0 to 1"),
         ({"response_format": "diarized_json"}, "response_format", "verbose_json"),
-        ({"response_format": "srt", "stream": True}, "response_format", "json, text or verbose_json"),
+        (
+            {"response_format": "srt", "stream": True},
+            "response_format",
+            "json, text or verbose_json",
+        ),
         ({"timestamp_granularities": ["word"]}, "timestamp_granularities", "verbose_json"),
         ({"include": ["logprobs"]}, "include[]", "not supported"),
         ({"extra_body": {"beam_size": 5}}, "beam_size", "Beam search"),
