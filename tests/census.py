@@ -22,6 +22,13 @@ from npu_engine.models.families import FAMILIES
 from tests.support.census import CLASSES, save_decoder
 from tests.support.oracle import load_oracle, logprob_errors, oracle_logprobs, random_prompt
 
+OPENING = """# Decoder types
+
+A model's type is the `model_type` in its `config.json`. This says whether one is served:
+
+```sh
+npuserve plan ibm-granite/granite-4.0-350m
+```"""
 TOLERANCE = 1e-4
 SERVED, UNTRIED, WRONG = "served", "untried", "wrong"
 
@@ -60,19 +67,20 @@ def page(kinds):
 
     refused = {r: names for r, names in kinds.items() if r not in (SERVED, UNTRIED, WRONG)}
     paragraphs = [
-        "# Decoder types",
         f"Of the {len(CLASSES)} decoder-only types in transformers {transformers.__version__}, "
         f"**{len(kinds[SERVED])} are served**. `make census` writes this page. It builds a small "
         "random model of each type, and compares its logprobs with transformers' through prefill "
         f"and decode; the mean error must be under {TOLERANCE} in float32. "
-        "[Models](models.md#decoders-from-transformers) says which have met real weights.",
+        "[Models](models.md#decoders-from-transformers) says which were tested with real weights.",
         "## Served",
         listed(kinds[SERVED]),
         "## Refused at start",
     ]
     rows = [f"| {listed(names)} | {reason} |" for reason, names in sorted(refused.items())]
     untried = f"The census could not build a small model of these: {listed(kinds[UNTRIED])}."
-    wrapped = [textwrap.fill(each, 105, break_on_hyphens=False) for each in (*paragraphs, untried)]
+    wrapped = [OPENING] + [
+        textwrap.fill(each, 105, break_on_hyphens=False) for each in (*paragraphs, untried)
+    ]
     table = "\n".join(["| types | because |", "|---|---|", *rows])
     return "\n\n".join([*wrapped[:-1], table, "## Not tried", wrapped[-1]]) + "\n"
 

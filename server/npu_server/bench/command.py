@@ -48,17 +48,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         choices=WORKLOADS,
-        help="by default all but poisson, or poisson alone with --request-rate",
+        help="one stream (single), 16 streams (batch), long prompts (prefill), streams among "
+        "long prompts (mixed), or random arrivals (poisson); by default the first four, or "
+        "poisson with --request-rate",
     )
-    add("--request-rate", type=_positive(float), help="poisson's arrivals a second (default: 1)")
+    add("--request-rate", type=_positive(float), help="random arrivals a second (default: 1)")
     for name, text in _SIZES.items():
         add(
             "--" + name.replace("_", "-"),
             type=_positive(int),
-            help=f"{text}, if not the workload's",
+            help=f"{text}, in place of the workload's own number",
         )
     add("--api-key", help="sent as the bearer token")
-    add("--seed", help="repeats a run's prompts, which a prefix cache may then hold")
+    add("--seed", help="send the same prompts as another run; the server may have them cached")
     add(
         "--extra",
         type=_json_object,

@@ -24,7 +24,7 @@ from npu_server.settings import (
 )
 from npu_server.settings.sources import flag, gather_settings
 
-_MODEL_HELP = "a hub id, perhaps with :TAG or @REVISION; a folder; or a GGUF file"
+_MODEL_HELP = "a name on Hugging Face (owner/name, owner/name:Q4_K_M), a folder or a GGUF file"
 _MODELS_USAGE = {"*": "[MODEL ...]", 1: "MODEL -o DIR"}
 
 
@@ -81,7 +81,7 @@ def _plan(options: dict[str, Any]) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="npuserve", description="Serve models behind the OpenAI API.")
+    parser = _Parser(prog="npuserve", description="Run AI models on this CPU, behind OpenAI's API.")
     parser.add_argument("--version", action="version", version=f"npuserve {version('npuserve')}")
     commands = parser.add_subparsers(dest="command", required=True)
 
@@ -91,7 +91,7 @@ def _parser() -> argparse.ArgumentParser:
             help=text,
             description=f"{text[0].upper()}{text[1:]}.",
             usage=f"%(prog)s {usage}",
-            epilog="Each setting is also a variable: --cache-dir is NPUSERVE_CACHE_DIR.",
+            epilog="Settings are also environment variables: --cache-dir is NPUSERVE_CACHE_DIR.",
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
@@ -116,7 +116,12 @@ def _parser() -> argparse.ArgumentParser:
     removing = command("rm", "remove models' downloads and compiled copies", "MODEL ... [flags]")
     removing.add_argument("models", nargs="+", metavar="MODEL", help="as `npuserve list` names it")
     add_settings(removing, ["cache_dir", "config"])
-    compiling = on_models("compile", "write a model's artifact", CompileSettings.model_fields, 1)
+    compiling = on_models(
+        "compile",
+        "save a model in a folder that is ready to serve offline",
+        CompileSettings.model_fields,
+        1,
+    )
     compiling.add_argument(
         "-o",
         "--output",
@@ -134,12 +139,16 @@ def _parser() -> argparse.ArgumentParser:
         "config",
         "threads",
     ]
-    planning = on_models("plan", "say what fits on a device, from config.json alone", sizing)
+    planning = on_models(
+        "plan", "say whether models fit in memory, without downloading their weights", sizing
+    )
     planning.add_argument("--json", action="store_true", help="print one JSON line a model")
     planning.add_argument("--simulate", action="store_true", help="estimate its speed under load")
     for name, (kind, text) in TRAFFIC_FLAGS.items():
         planning.add_argument(flag(name), type=kind, help=text)
     bench.add_arguments(
-        commands.add_parser("bench", help="load any OpenAI-compatible server", allow_abbrev=False)
+        commands.add_parser(
+            "bench", help="measure the speed of any OpenAI-compatible server", allow_abbrev=False
+        )
     )
     return parser

@@ -19,7 +19,8 @@ _COMMON = (
 # A setting is in the first group that has it.
 _GROUPS: dict[str, Collection[str]] = {
     "common flags": _COMMON,
-    "loading and unloading": _about("lazy", "unload", "models_dir", "cache_"),
+    "loading and unloading": _about("lazy", "unload", "models_dir"),
+    "caches": _about("cach"),
     "LoRA adapters": _about("lora"),
     "how a model is compiled": CompileSettings.model_fields,
     "how a model answers": ModelSettings.model_fields,

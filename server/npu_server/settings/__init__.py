@@ -66,63 +66,98 @@ class CompileSettings(BaseModel):
     """Mirrors `npu_engine.ModelConfig`, which takes seconds to import, and checks the values."""
 
     revision: Annotated[str | None, _NONE] = Field(
-        None, description="a branch, tag or commit on the hub; MODEL@REVISION says it for one model"
+        None,
+        description="the branch, tag or commit to download; for one model, write MODEL@REVISION",
     )
-    npu: Literal["host", "atom", "rebel"] = Field("host", description="whose rules to keep to")
-    tensor_parallel_size: int = Field(1, description="devices of that NPU to divide a model over")
+    npu: Literal["host", "atom", "rebel"] = Field(
+        "host",
+        description="host runs freely on this CPU; atom and rebel also run on it, within "
+        "those NPUs' limits",
+    )
+    tensor_parallel_size: int = Field(
+        1, description="how many NPU chips share one model, for memory and speed estimates"
+    )
     model_impl: Literal["auto", "native", "transformers"] = Field(
-        "auto", description="a hand-written family, or transformers' module; auto prefers the first"
+        "auto",
+        description="whose code defines the model: npuserve's (native) or transformers'; "
+        "auto prefers native",
     )
     dtype: Literal["auto", "bfloat16", "float32"] = Field(
-        "auto", description="precision of weights and KV; auto is bfloat16"
+        "auto", description="the precision of the weights and the KV cache; auto means bfloat16"
     )
     quantization: Annotated[Literal["int8", "int4"] | None, _NONE] = Field(
-        None, description="quantize the weights while loading"
+        None,
+        description="round the weights to 8 or 4 bits, which saves memory and time but "
+        "costs some accuracy",
     )
-    max_model_len: int | None = Field(None, description="a cap on each model's context, in tokens")
-    max_num_seqs: int = Field(32, description="sequences that a model runs at once")
-    block_size: int = Field(32, description="tokens in a KV block; an NPU has its own default")
+    max_model_len: int | None = Field(
+        None,
+        description="the most tokens in a prompt and its answer together; by default, the "
+        "model's own limit",
+    )
+    max_num_seqs: int = Field(32, description="how many answers a model writes at once")
+    block_size: int = Field(
+        32, description="tokens in each block of the KV cache; an NPU has its own default"
+    )
     num_kv_blocks: int | None = Field(
-        None, description="blocks in each model's KV pool; by default, sized to free memory"
+        None,
+        description="the size of each model's KV cache, in blocks; by default, it depends "
+        "on free memory",
     )
     prefill_chunk_size: int = Field(
-        128, description="prompt tokens in one step; an NPU has its own default"
+        128, description="prompt tokens read in one step; fewer keep other streams smoother"
     )
-    enable_lora: bool = Field(False, description="compile in adapter slots")
-    max_loras: int = Field(8, description="adapters that a model runs at once; more take turns")
+    enable_lora: bool = Field(
+        False, description="allow LoRA adapters; --lora-modules and --lora-dir turn this on"
+    )
+    max_loras: int = Field(8, description="how many adapters a model runs at once; more take turns")
     max_lora_rank: int = Field(16, description="the highest rank that an adapter may have")
-    output_hidden_states: bool = Field(False, description="let /pooling give all layers' states")
+    output_hidden_states: bool = Field(False, description="let /pooling give every layer's vectors")
     output_attentions: bool = Field(False, description="let /pooling give attention weights")
 
 
 class ModelSettings(CompileSettings):
-    enable_prefix_caching: bool = Field(True, description="reuse the KV of shared prefixes")
+    enable_prefix_caching: bool = Field(
+        True, description="skip the start of a prompt if an earlier one began the same way"
+    )
     prefix_cache_dir: Annotated[str | None, _NONE] = Field(
         None, description="keep the prefix cache in this folder too; its files reveal prompts"
     )
-    max_prefix_cache_gib: float = Field(10, gt=0, le=1e9, description="the size of that folder")
+    max_prefix_cache_gib: float = Field(
+        10, gt=0, le=1e9, description="the most GiB to keep in --prefix-cache-dir"
+    )
     kv_cache_dtype: Literal["auto", "int8"] = Field(
-        "auto", description="int8 halves the KV pool's bytes, at some cost in accuracy"
+        "auto", description="int8 halves the memory of the KV cache, at some cost in accuracy"
     )
     speculative_ngram: bool = Field(
-        False, description="draft tokens from earlier text; the output does not change"
+        False, description="speed up answers that repeat their prompt; the answers do not change"
     )
     speculative_model: Annotated[str | None, _NONE] = Field(
-        None, description="a small model that drafts tokens; the output does not change"
+        None,
+        description="speed up answers with a small model that guesses ahead; the answers "
+        "do not change",
     )
-    auto_truncate: bool = Field(False, description="cut an encoder's long inputs, not refuse them")
+    auto_truncate: bool = Field(
+        False,
+        description="cut texts that are too long to embed, rerank or classify, in place "
+        "of an error",
+    )
     allow_control_tokens: bool = Field(
-        False, description="read control tokens in the text of users and tools, who can forge turns"
+        False,
+        description="obey markers such as <|im_end|> in users' text; users can then forge "
+        "a system message",
     )
     chat_template: Annotated[FilePath | None, _NONE] = Field(
         None, description="a Jinja file to use in place of the model's chat template"
     )
     generation_config: Literal["auto", "vllm"] = Field(
-        "vllm", description="auto gives a request's unset sampling fields the checkpoint's values"
+        "vllm",
+        description="default sampling: auto uses the model's recommended values; vllm "
+        "uses temperature 1",
     )
     lazy: bool = Field(False, description="load each model at its first request")
     idle_unload_seconds: Annotated[Seconds | None, _NONE] = Field(
-        None, description="unload a model that has had no request for this long"
+        None, description="unload a model after this many seconds with no request"
     )
 
 
@@ -141,31 +176,56 @@ class ModelEntry(ModelSettings):
 
 
 class Limits(BaseModel):
-    max_queued_requests: int = Field(1024, description="a model's waiting requests before a 429")
-    max_open_requests: int = Field(2048, gt=0, description="unfinished POSTs before a 429")
+    max_queued_requests: int = Field(
+        1024, description="how many requests may wait for a model; more get status 429"
+    )
+    max_open_requests: int = Field(
+        2048, gt=0, description="how many requests may be unfinished; more get status 429"
+    )
     max_request_memory_mib: float = Field(
-        2048, gt=0, le=1e9, description="what all unfinished requests may hold before a 429"
+        2048,
+        gt=0,
+        le=1e9,
+        description="the memory that all unfinished requests may use; more get status 429",
     )
     max_stored_responses_mib: float = Field(
         64, ge=0, le=1e9, description="memory for the chats that previous_response_id can name"
     )
-    max_connections: int = Field(4096, gt=0, le=1_000_000, description="open connections")
+    max_connections: int = Field(4096, gt=0, le=1_000_000, description="the most open connections")
     max_body_mib: float = Field(16, gt=0, le=1e6, description="the largest JSON body")
     max_json_depth: int = Field(128, gt=0, le=190, description="how deeply a body may nest")
-    max_json_values: int = Field(1_100_000, gt=0, description="values and keys in a body")
-    max_inputs: int = Field(2048, gt=0, le=2048, description="prompts or texts in one request")
-    max_n: int = Field(128, gt=0, le=1024, description="choices for one prompt")
-    max_stop_strings: int = Field(64, ge=0, le=64, description="stop strings in one request")
-    max_audio_megabytes: float = Field(200, gt=0, le=1e6, description="the largest upload")
+    max_json_values: int = Field(
+        1_100_000, gt=0, description="the most values and keys in a JSON body"
+    )
+    max_inputs: int = Field(
+        2048, gt=0, le=2048, description="the most prompts or texts in one request"
+    )
+    max_n: int = Field(128, gt=0, le=1024, description="the most answers (n) to one prompt")
+    max_stop_strings: int = Field(
+        64, ge=0, le=64, description="the most stop strings in one request"
+    )
+    max_audio_megabytes: float = Field(200, gt=0, le=1e6, description="the largest audio file")
     max_audio_seconds: float = Field(14400, gt=0, description="the longest recording")
-    max_images: int = Field(8, ge=0, description="images, or sounds to classify, in one request")
-    max_image_megabytes: float = Field(10, gt=0, le=1e6, description="the largest such file")
-    max_image_pixels: int = Field(50_000_000, gt=0, le=80_000_000, description="the largest image")
+    max_images: int = Field(
+        8, ge=0, description="the most images, or sounds to classify, in one request"
+    )
+    max_image_megabytes: float = Field(
+        10, gt=0, le=1e6, description="the largest image file, or sound to classify"
+    )
+    max_image_pixels: int = Field(
+        50_000_000, gt=0, le=80_000_000, description="the most pixels in an image"
+    )
     allowed_media_domains: Words = Field([], description="hosts that images may be fetched from")
-    max_unread_tokens: int = Field(8192, ge=256, description="how far a reader may fall behind")
-    request_timeout: Seconds = Field(3600, description="seconds until any request's deadline")
-    header_timeout: Seconds = Field(20, description="seconds in which to send a request's headers")
-    stall_timeout: Seconds = Field(60, description="seconds that a client may hold up a transfer")
+    max_unread_tokens: int = Field(
+        8192, ge=256, description="end a stream whose client falls this many tokens behind"
+    )
+    request_timeout: Seconds = Field(3600, description="end any request after this many seconds")
+    header_timeout: Seconds = Field(
+        20, description="seconds that a client gets to send its headers"
+    )
+    stall_timeout: Seconds = Field(
+        60, description="drop a client that sends or reads nothing for this many seconds"
+    )
 
 
 class AppSettings(Limits):
@@ -173,10 +233,13 @@ class AppSettings(Limits):
         None, repr=False, description="a key that clients must send; repeat it for more"
     )
     allowed_origins: Annotated[list[Origin], NoDecode, _SPLIT] = Field(
-        [], description="the web origins whose pages may call the API, or *"
+        [],
+        description="sites whose pages may call the API, such as https://example.com, or * for all",
     )
     metrics_prefix: str = Field(
-        "npuserve_", pattern=r"^[a-zA-Z_][a-zA-Z0-9_:]*$", description="vllm: gives vLLM's names"
+        "npuserve_",
+        pattern=r"^[a-zA-Z_][a-zA-Z0-9_:]*$",
+        description="how metrics' names start; use 'vllm:' for dashboards made for vLLM",
     )
 
 
@@ -191,32 +254,57 @@ class Settings(BaseSettings, ModelSettings, AppSettings):
         None, description="offer the checkpoints, artifacts and GGUF files in this folder"
     )
     config: Path | None = Field(None, description="a YAML file of these settings, and of models")
-    served_model_name: Words = Field([], description="a name for each model, in order")
+    served_model_name: Words = Field(
+        [], description="the names that requests use, one for each model, in order"
+    )
     lora_modules: Annotated[list[LoraModule], NoDecode, _SPLIT] = Field(
         [], description="adapters to serve, each as NAME=PATH or as vLLM's JSON"
     )
     lora_dir: DirectoryPath | None = Field(
-        None, description="adds routes that load adapters, from inside this folder only"
+        None, description="let clients load adapters while the server runs, from this folder only"
     )
-    host: str = Field("127.0.0.1", description="address to listen on")
+    host: str = Field(
+        "127.0.0.1", description="the address to listen on; 0.0.0.0 lets other machines connect"
+    )
     port: int = Field(8000, ge=0, le=65535, description="port to listen on; 0 picks a free one")
-    threads: int | None = Field(None, description="compute threads; by default, one a usable core")
+    threads: int | None = Field(
+        None, description="how many threads compute; by default, one for each core"
+    )
     executor: Literal["native", "reference"] = Field(
-        "native", description="the C++ core, or the slow PyTorch definitions that check it"
+        "native",
+        description="native is the fast C++ code; reference is slow PyTorch code for checking it",
     )
     cache_dir: str | None = Field(
         None, description="where compiled models are kept; by default, ~/.cache/npuserve"
     )
     max_cache_gib: float = Field(
-        50, gt=0, description="the size of that cache; what was used longest ago makes room"
+        50,
+        gt=0,
+        description="the most GiB to keep in --cache-dir; models used longest ago are "
+        "removed first",
     )
     profile: Path | None = Field(None, description="write a Perfetto trace to this file")
-    runtime_timeout: Seconds = Field(300, description="seconds in one step before the server exits")
-    drain_seconds: float = Field(30, ge=0, le=1e6, description="how long SIGTERM lets requests run")
-    replicas: int | None = Field(None, gt=0, description="run this many engines on Ray Serve")
-    max_replicas: int | None = Field(None, gt=0, description="add replicas under load, up to this")
-    ray_address: str | None = Field(None, description="join this Ray cluster, and start none")
-    prefix_routing: bool = Field(True, description="prefer the replica that holds a prefix")
+    runtime_timeout: Seconds = Field(
+        300, description="exit if one step of a model is stuck for this many seconds"
+    )
+    drain_seconds: float = Field(
+        30,
+        ge=0,
+        le=1e6,
+        description="seconds that running requests get to finish when the server is told to stop",
+    )
+    replicas: int | None = Field(
+        None, gt=0, description="run this many copies of the server, with Ray"
+    )
+    max_replicas: int | None = Field(
+        None, gt=0, description="add replicas under load, up to this many"
+    )
+    ray_address: str | None = Field(
+        None, description="join this Ray cluster, in place of starting one"
+    )
+    prefix_routing: bool = Field(
+        True, description="send a request to the replica that has its prompt cached"
+    )
     log_format: Literal["auto", "json", "text"] = Field(
         "auto", description="auto is text on a terminal, and otherwise JSON"
     )
