@@ -93,7 +93,7 @@ class CompileSettings(BaseModel):
     max_model_len: int | None = Field(
         None,
         description="the most tokens in a prompt and its answer together; by default, the "
-        "model's own limit",
+        "model's limit, or less if memory is short",
     )
     max_num_seqs: int = Field(32, description="how many answers a model writes at once")
     block_size: int = Field(
