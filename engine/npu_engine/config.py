@@ -67,6 +67,7 @@ class ModelConfig:
     enable_lora: bool = False
     max_loras: int = Default(8)
     max_lora_rank: int = Default(16)
+    enable_prompt_embeds: bool = False
     auto_truncate: bool = False
     allow_control_tokens: bool = False
     chat_template: str | os.PathLike[str] | None = None  # A Jinja file, in place of its own.
@@ -75,6 +76,7 @@ class ModelConfig:
     output_attentions: bool = False
     npu: NpuName | None = None  # By default an artifact's own, or else the host.
     tensor_parallel_size: int = Default(1)
+    device: str | None = None  # As in "0,1 image=2": its NPU devices, and those of a program.
     lazy: bool = False  # It is loaded at its first request.
     idle_unload_seconds: float | None = None
     # Settings that are None or False on purpose, so that they do not give way to an artifact's.

@@ -26,6 +26,9 @@ from npu_engine.loading.planner import Plan
 from npu_engine.loading.residency import Lease, Residency, Slot
 from npu_engine.pipelines.decoding.params import SamplingParams
 from npu_engine.pipelines.decoding.stored_prefixes import wait_for_writes
+from npu_engine.pipelines.draw.model import DiffusionModel
+from npu_engine.pipelines.encode.depth import DepthEstimator
+from npu_engine.pipelines.encode.detection import Detector
 from npu_engine.pipelines.encode.media import MediaEncoder
 from npu_engine.pipelines.encode.model import EncoderModel
 from npu_engine.pipelines.forecast.model import ForecastModel, Prediction
@@ -172,6 +175,15 @@ class Engine:
 
     def media_encoder(self, name: str | None = None, ability: Ability = "classify") -> MediaEncoder:
         return self._find(name, MediaEncoder, ability)
+
+    def detector(self, name: str | None = None) -> Detector:
+        return self._find(name, Detector, "detect")
+
+    def depth_estimator(self, name: str | None = None) -> DepthEstimator:
+        return self._find(name, DepthEstimator, "estimate_depth")
+
+    def diffusion_model(self, name: str | None = None) -> DiffusionModel:
+        return self._find(name, DiffusionModel, "draw")
 
     def forecaster(self, name: str | None = None) -> ForecastModel:
         return self._find(name, ForecastModel, "forecast")

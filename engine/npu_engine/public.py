@@ -18,15 +18,26 @@ from npu_engine.loading.planner import Plan
 from npu_engine.loading.residency import Lease
 from npu_engine.loading.workflow import compile_model, plan, pull, simulate
 from npu_engine.media.images import read_image
-from npu_engine.npu.simulation import Estimate, Forecast, Traffic
+from npu_engine.npu.simulation import Estimate, Forecast
+from npu_engine.npu.traffic import Traffic
 from npu_engine.pipelines.decoding.params import SamplingParams
+from npu_engine.pipelines.draw.model import DiffusionModel, DrawingParams
+from npu_engine.pipelines.encode.depth import DepthEstimator
+from npu_engine.pipelines.encode.detection import Detection, Detector
 from npu_engine.pipelines.encode.inputs import Truncation
 from npu_engine.pipelines.encode.labels import Classification, MaskFill, TokenLabel
 from npu_engine.pipelines.encode.media import MediaEncoder
 from npu_engine.pipelines.encode.model import EncoderJob, EncoderModel, TokenStates
+from npu_engine.pipelines.encode.states import (
+    ImageStatesModel,
+    PageRetriever,
+    Seq2SeqStatesModel,
+    StatesJob,
+)
 from npu_engine.pipelines.forecast.model import ForecastModel, Prediction
 from npu_engine.pipelines.forecast.series import Series
 from npu_engine.pipelines.generate.model import TextModel
+from npu_engine.pipelines.generate.prompt_embeds import PromptEmbeds
 from npu_engine.pipelines.generate.request import Request
 from npu_engine.pipelines.results import Completion, TokenLogprob, ToolCall
 from npu_engine.pipelines.served import Ability, ServedModel
@@ -48,6 +59,11 @@ __all__ = [
     "Completion",
     "ContextLengthError",
     "Conversation",
+    "DepthEstimator",
+    "Detection",
+    "Detector",
+    "DiffusionModel",
+    "DrawingParams",
     "EncoderJob",
     "EncoderModel",
     "Engine",
@@ -57,6 +73,7 @@ __all__ = [
     "Forecast",
     "ForecastModel",
     "GenerationError",
+    "ImageStatesModel",
     "InvalidRequestError",
     "Job",
     "KvBlocks",
@@ -68,16 +85,20 @@ __all__ = [
     "ModelStats",
     "ModelStatus",
     "OverloadedError",
+    "PageRetriever",
     "Piece",
     "Plan",
     "Prediction",
     "ProgramStats",
     "Progress",
+    "PromptEmbeds",
     "Request",
     "SamplingParams",
     "Segment",
+    "Seq2SeqStatesModel",
     "Series",
     "ServedModel",
+    "StatesJob",
     "StoredModel",
     "StructuredOutputs",
     "TextModel",

@@ -25,11 +25,13 @@ from npu_server.api.openai.routes import (
     completions,
     embeddings,
     forecast,
+    images,
     infill,
     models,
     rerank,
     responses,
     tokens,
+    vision,
 )
 from npu_server.api.tei import routes as tei
 from npu_server.console import routes as console
@@ -51,6 +53,8 @@ _MODEL_ROUTES = (
     embeddings,
     rerank,
     classify,
+    vision,
+    images,
     forecast,
     models,
     tokens,

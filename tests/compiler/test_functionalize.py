@@ -8,7 +8,7 @@ from npu_engine.compiler.link import link
 from npu_engine.compiler.trace import Input, TracedModule
 from npu_engine.device.executors import create_executor
 from npu_engine.device.runtime import LoadedProgram
-from npu_engine.models.towers.lowering import attend, working_in
+from npu_engine.models.towers.attention import attend, working_in
 
 SHAPE = (1, 4, 6)
 

@@ -146,7 +146,23 @@ TRACED = {
         {"image_token": "<|image|>", "boi_token": "<|image>", "eoi_token": "<image|>"},
     ),
 }
-FAMILIES |= TRACED
+_LLAVA = {"text_config": TEXT | {"model_type": "mistral"}}
+_PINPOINTS = {"image_grid_pinpoints": [[32, 64], [64, 32], [64, 64], [96, 64]]}
+ROW_BY_ROW = {
+    "llava_next": (
+        _LLAVA | _PINPOINTS | {"vision_config": SQUARES | {"model_type": "clip_vision_model"}},
+        ("LlavaNext", _PINPOINTS | {"size": {"shortest_edge": 32}, "crop_size": _ONE_SIZE["size"]}),
+        {"image_token": "<image>"},
+    ),
+    "llava": (
+        _LLAVA
+        | {"vision_config": SQUARES | {"model_type": "pixtral", "image_size": 72, "head_dim": 20}}
+        | {"vision_feature_select_strategy": "full", "vision_feature_layer": -1},
+        ("Pixtral", {"size": {"longest_edge": 72}, "patch_size": {"height": 4, "width": 4}}),
+        {"image_token": "[IMG]", "row_end": "[IMG_BREAK]", "end": "[IMG_END]"},
+    ),
+}
+FAMILIES |= TRACED | ROW_BY_ROW
 _WRITTEN = {
     "gemma3": "<start_of_image>",
     "gemma4": "<|image|>",
@@ -181,10 +197,11 @@ def save_vision_model(folder, kind):
     tokenizer.add_tokens(_ROWS, special_tokens=True)
     if kind != "paligemma":
         written = next((text for name, text in _WRITTEN.items() if name in kind), "<image>")
+        written = "[IMG]" if kind == "llava" else written
         tokenizer.chat_template = _TEMPLATE.replace("IMAGE", written)
     tokenizer.save_pretrained(folder)
     getattr(transformers, f"{processor}ImageProcessorPil")(**settings).save_pretrained(folder)
-    name = "image_token_index" if kind in ("gemma3", "paligemma") else "image_token_id"
+    name = "image_token_index" if kind in ("gemma3", "paligemma", *ROW_BY_ROW) else "image_token_id"
     config = AutoConfig.for_model(kind, **copy.deepcopy(config), **{name: tokenizer.image_token_id})
     randomize_buffers(randomize(AutoModelForImageTextToText.from_config(config))).save_pretrained(
         folder
@@ -207,6 +224,16 @@ def oracle_inputs(folder, kind, messages):
     if kind == "gemma3":
         processor = transformers.Gemma3Processor(images, tokenizer, image_seq_length=16)
         return processor([shown], [text], **options)
+    if kind == "llava":
+        return transformers.PixtralProcessor(images, tokenizer, patch_size=4)(
+            [shown], [text], **options
+        )
+    if kind == "llava_next":
+        sizes = {"patch_size": 4, "num_additional_image_tokens": 1}
+        processor = transformers.LlavaNextProcessor(
+            images, tokenizer, vision_feature_select_strategy="default", **sizes
+        )
+        return processor(shown, [text], **options)
     if "qwen" not in kind and kind != "gemma4":
         processor = transformers.Idefics3Processor(images, tokenizer, image_seq_len=16)
         return processor([shown], [text], **options)

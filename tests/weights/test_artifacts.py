@@ -17,6 +17,7 @@ from tests.support.adapters import save_adapter
 from tests.support.checkpoints import edit_json, save_checkpoint
 from tests.support.encoders import save_model, save_wav2vec2, save_whisper
 from tests.support.servers import serve_in_process
+from tests.support.vision import picture
 
 PARAMS = SamplingParams(max_tokens=8, seed=0, logprobs=2, ignore_eos=True)
 CLIP = min((Path(__file__).parents[1] / "support/clips").glob("*.[fow]*"))
@@ -274,3 +275,11 @@ def test_an_artifact_opens_though_its_config_would_now_be_refused(tmp_path, monk
         answer(folder)
     assert answer(tmp_path / "out").token_ids
     assert "sliding_window" in caplog.text
+
+
+def test_an_artifact_whose_convolutions_are_not_yet_matrices_opens(tmp_path):
+    fixtures = Path(__file__).parent / "fixtures"
+    expected = json.loads((fixtures / "format-2-resnet.json").read_text())
+    with Engine(shutil.copytree(fixtures / "format-2-resnet", tmp_path / "artifact")) as engine:
+        (result,) = engine.run(engine.media_encoder().classify([picture()]))
+    assert result.probs == pytest.approx(expected["probs"], abs=1e-3)

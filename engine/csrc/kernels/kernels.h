@@ -10,6 +10,8 @@
   X(attention_weights)   \
   X(cache_update)        \
   X(causal_conv)         \
+  X(convolve)            \
+  X(dense_attention)     \
   X(embedding)           \
   X(expert_linear)       \
   X(experts)             \
@@ -17,6 +19,7 @@
   X(linear_attention)    \
   X(linear_by_head)      \
   X(logprobs)            \
+  X(max_pool)            \
   X(norm)                \
   X(project)             \
   X(rotary)              \

@@ -3,12 +3,14 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from npu_engine.compiler.channels import keep_channels_last
 from npu_engine.compiler.fuse import fuse
 from npu_engine.compiler.trace import Sizes, TracedModule
 from npu_engine.device.arrays import CACHE_LINE, Buffer, round_up
-from npu_engine.device.program import Instruction, Program
+from npu_engine.device.program import Instruction, Program, multiplications
 
-_PAUSES = ("project", "cache_update", "rotary_cache_update")
+_PAUSES = ("project", "cache_update", "rotary_cache_update", "convolve", "dense_attention")
+_LONGEST_PART = 1 << 32  # In multiplications.
 
 
 def link(
@@ -23,7 +25,9 @@ def link(
     lowered: dict[str, list[Instruction]] = {}
     for segment in segments:
         instructions, buffers = segment.lower(sizes)
+        instructions = keep_channels_last(instructions, buffers, keep=segment.outputs)
         fused = fuse(instructions, buffers, keep=segment.outputs)
+        fused = [part for each in fused for part in _parts_of(each, buffers)]
         lowered |= _cut(segment.name, fused) if pausable else {segment.name: fused}
         shapes |= buffers
     given = [output for segment in segments for output in segment.outputs]
@@ -40,6 +44,15 @@ def link(
         buffers=plan_memory(flat, shapes, pinned=(*inputs, *outputs)),
         segments=lowered,
     )
+
+
+def _parts_of(instruction: Instruction, buffers: Mapping[str, Buffer]) -> list[Instruction]:
+    """One that would hold the device for long is repeated, for a part of its result each time."""
+    if "parts" not in instruction.arguments:
+        return [instruction]
+    parts = -(-multiplications(instruction, buffers) // _LONGEST_PART)
+    shares = ({"part": part, "parts": parts} for part in range(parts))
+    return [replace(instruction, arguments=instruction.arguments | each) for each in shares]
 
 
 def _cut(name: str, instructions: list[Instruction]) -> dict[str, list[Instruction]]:
@@ -79,7 +92,7 @@ def plan_memory(
         place(tensor)
     for index, instruction in enumerate(instructions):
         for tensor in instruction.outputs:
-            if tensor not in pinned:
+            if tensor not in placed:
                 place(tensor)
         for tensor in (*instruction.reads(), *instruction.outputs):
             if last_use[tensor] == index and tensor not in pinned:

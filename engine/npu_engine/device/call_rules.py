@@ -15,7 +15,7 @@ class CallRules:
 
     def check(self, inputs: Mapping[str, Array], rows: int) -> None:
         """Raises ValueError with the rule that a call on that many real rows would break."""
-        positions = inputs["positions"]
+        positions = inputs["positions"] + inputs.get("cache_padding", 0)
         for name, size in self.block_sizes.items():
             table, scratch = inputs[name], self.scratch_blocks[name]
             if len(table) == len(positions):  # A row for each sequence.

@@ -1,7 +1,7 @@
 """A compiled program: flat instructions of static shape over preplanned buffers."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,3 +91,19 @@ class Program:
             return 1
         tensors = (*instruction.outputs, *instruction.reads("keys"))
         return math.prod(self.buffers[tensors[0]].shape[:2])
+
+
+def multiplications(instruction: Instruction, buffers: Mapping[str, Buffer]) -> int:
+    """Of the products in a tower's instruction, with all its parts."""
+    given: dict[str, Any] = instruction.arguments
+    results = sum(math.prod(buffers[name].shape) for name in instruction.outputs)
+    match instruction.op:
+        case "project":
+            return results * buffers[given["x"].tensor].shape[-1] * (2 if given["gated"] else 1)
+        case "convolve":
+            return int(results * math.prod(given["size"]) * buffers[given["x"].tensor].shape[-1])
+        case "dense_attention":
+            return results * 2 * buffers[given["keys"].tensor].shape[1]
+        case "attention":
+            return results * 2 * math.prod(buffers[instruction.outputs[0]].shape[:2])
+    return 0

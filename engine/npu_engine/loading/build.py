@@ -1,11 +1,13 @@
 """What a builder says of a model. The planner sizes it, and the loader starts it."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from npu_engine.config import ModelConfig
-from npu_engine.device.arrays import Array, Buffer
+from npu_engine.device.arrays import Array, Buffer, round_up
 from npu_engine.device.program import Program
 from npu_engine.device.runtime import LoadedProgram
 from npu_engine.loading.compiled import CompiledNetwork
@@ -13,8 +15,9 @@ from npu_engine.loading.source import ModelSource
 from npu_engine.models.parameters import ParameterReader
 from npu_engine.models.stack import Network
 from npu_engine.npu.kv_layout import KvLayout
-from npu_engine.npu.memory import adapter_memory, weight_memory
-from npu_engine.npu.profiles import PROGRAM_BYTES
+from npu_engine.npu.memory import adapter_memory, tower_memory, tower_parameters, weight_memory
+from npu_engine.npu.placement import Placement, place
+from npu_engine.npu.profiles import ALIGNMENT, PROGRAM_BYTES
 from npu_engine.pipelines.decoding.adapters import AdapterStore, slot_buffers
 from npu_engine.pipelines.decoding.drafters import Drafter
 from npu_engine.pipelines.served import ServedModel
@@ -22,6 +25,13 @@ from npu_engine.runtime.job import Worker
 from npu_engine.weights.block_files import BlockFiles
 
 Memory = dict[str, int]  # Bytes by purpose.
+
+
+class Part(NamedTuple):
+    """Programs that share no weights with the rest, so that other devices can hold them."""
+
+    num_programs: int  # Their names start with the part's.
+    modules: str = ""  # How the names of its parameters in the tower start.
 
 
 @dataclass(frozen=True)
@@ -50,9 +60,13 @@ class Build:
     kv: KvLayout | None = None
     working_caches: Mapping[str, Buffer] = field(default_factory=dict)
 
+    # On an NPU, the KV of a decoder that only encodes: its blocks, and their bytes on a device.
+    fixed_kv: tuple[int, int] | None = None
+
     compile_programs: Callable[[], list[Program]]
     program_key: Callable[[], object] = lambda: None  # What they depend on, besides the config.
     num_programs: int  # As an NPU counts them.
+    parts: Mapping[str, Part] = field(default_factory=dict)
     activation_bytes: int  # An estimate of their buffers, until they are compiled.
     id_limits: Mapping[str, int] = field(default_factory=dict)  # By the name of an input.
 
@@ -76,16 +90,47 @@ class Build:
         reader = self.parameters or ParameterReader(source.checkpoint, source.family, self.network)
         return CompiledNetwork(source, self.config, reader)
 
-    def memory(self, num_blocks: int) -> Memory:
-        """What each of its devices needs."""
-        if self.config.on_host:
-            return self.host_memory(num_blocks)
-        return {
-            **weight_memory(self.network, self.config, self.compiled.formats),
-            "adapter_slots": adapter_memory(self.network, self.config),
-            "programs": self.num_programs * PROGRAM_BYTES,
+    def check_small_files(self) -> None:
+        """Reads the tokenizer, the processor and their settings, which may be a LoadError."""
+        self.create_model(self, DeviceState(0, self.context, {}, None))
+
+    @cached_property
+    def placement(self) -> Placement:
+        return place(self.config, self.parts, has_kv=self.kv is not None)
+
+    def memory(self, num_blocks: int, *, as_compiled: bool = False) -> dict[int, Memory]:
+        """What it needs on each device. Its programs' share is a guess, unless `as_compiled`."""
+        config, placement = self.config, self.placement
+        if config.on_host:
+            return {0: self.host_memory(num_blocks)}
+        memory = defaultdict[int, Counter[str]](Counter)
+        tower, programs = tower_parameters(self.network), self._program_bytes("", as_compiled)
+        for name, devices in placement.apart.items():
+            own = tower_parameters(self.network, self.parts[name].modules)
+            buffers = self._program_bytes(name, as_compiled)
+            tower, programs = tower - own, programs - buffers
+            for device in devices:
+                memory[device].update(
+                    tower=tower_memory(own, config, len(devices)), programs=buffers
+                )
+        rest = {
+            **weight_memory(self.network, config, self.compiled.formats),
+            "tower": tower_memory(tower, config, len(placement.devices)),
+            "adapter_slots": adapter_memory(self.network, config),
+            "programs": programs,
             **(self.kv.device_memory(num_blocks) if self.kv else {}),
+            **({"kv_blocks": self.fixed_kv[1]} if self.fixed_kv else {}),
         }
+        for device in placement.devices if any(rest.values()) else ():
+            memory[device].update(rest)
+        return {device: dict(each) for device, each in sorted(memory.items())}
+
+    def _program_bytes(self, part: str, as_compiled: bool) -> int:
+        """Of one part's buffers, or with no name, of all."""
+        if not as_compiled:
+            return PROGRAM_BYTES * (self.parts[part].num_programs if part else self.num_programs)
+        own = (each for each in self.compiled.programs if each.name.startswith(part))
+        return sum(round_up(each.arena_bytes, ALIGNMENT) for each in own)
 
     def host_memory(self, num_blocks: int) -> Memory:
         """What the emulator needs, whichever device it emulates."""

@@ -8,12 +8,15 @@ from pathlib import Path
 
 from npu_engine.config import ModelConfig
 from npu_engine.errors import LoadError
-from npu_engine.loading.builders import encode
+from npu_engine.loading.builders import encode, states
 from npu_engine.loading.models_dir import find_models, signature
 from npu_engine.loading.source import ModelSource
+from npu_engine.pipelines.draw.model import DiffusionModel
+from npu_engine.pipelines.encode.depth import DepthEstimator
+from npu_engine.pipelines.encode.detection import Detector
 from npu_engine.pipelines.encode.media import MediaEncoder
 from npu_engine.pipelines.encode.model import EncoderModel, encoder_abilities
-from npu_engine.pipelines.encode.pooling import read_pooling_config
+from npu_engine.pipelines.encode.states import StatesModel
 from npu_engine.pipelines.forecast.model import ForecastModel
 from npu_engine.pipelines.generate.model import TextModel
 from npu_engine.pipelines.served import Ability, ServedModel
@@ -54,14 +57,23 @@ def describe(config: ModelConfig) -> Offer:
                 sees: list[Ability] = ["see"] if source.family.vision else []
                 return offer(TextModel, "generate", *sees, context=source.context())
             case "encode_text":
-                pooling = read_pooling_config(source.checkpoint)
-                abilities = encoder_abilities(encode.text_labels(source, pooling))
+                pooling = encode.pooling_of(source)
+                abilities = encoder_abilities(encode.text_labels(source, pooling), pooling)
                 context = source.context(encode.longest_text(source, pooling))
                 return offer(EncoderModel, *abilities, context=context)
             case "encode_media":
                 return offer(
                     MediaEncoder, "classify" if encode.classifies_media(source) else "embed"
                 )
+            case "states":
+                ranks: list[Ability] = ["rerank"] if states.is_retriever(source) else []
+                return offer(StatesModel, "pool", *ranks, context=source.context())
+            case "detect":
+                return offer(Detector, "detect")
+            case "depth":
+                return offer(DepthEstimator, "estimate_depth")
+            case "diffusion":
+                return offer(DiffusionModel, "draw")
             case "whisper" | "ctc":
                 return offer(SpeechModel, "transcribe")
             case "forecast" | "forecast_quantiles":

@@ -1,5 +1,6 @@
 """A network's weights and programs on their way to the device, whatever its task."""
 
+import functools
 import hashlib
 import json
 import logging
@@ -21,6 +22,7 @@ from npu_engine.device.formats import QUANT_FORMATS, WeightFormat
 from npu_engine.device.isa import current_isa, kernels_digest
 from npu_engine.device.ledger import format_bytes
 from npu_engine.device.program import Program
+from npu_engine.device.quantized import QuantizedTensor
 from npu_engine.device.runtime import Estimator, LoadedProgram
 from npu_engine.errors import DeviceError
 from npu_engine.loading.source import ModelSource
@@ -140,6 +142,23 @@ class CompiledNetwork:
         self._remember = partial(cache.fetch, settings=checked, sources=sources)
         cache.claim([origin, shapes])
         cache.tidy()
+
+    def make_up(self, executor: Executor, programs: list[Program]) -> None:
+        """In place of `compile`, with random weights, which take a step the same time."""
+
+        @functools.cache
+        def random(weight: Weight) -> Tensor:
+            if quantized := QUANT_FORMATS.get(weight.matrix_format or ""):
+                # In each field of any format, these bytes are a small, plain number.
+                blocks = torch.full(quantized.blocks_shape(weight.shape), 0x11, dtype=torch.uint8)
+                return QuantizedTensor(blocks, quantized, weight.shape[-1])
+            return weight.convert(0.02 * torch.randn(weight.shape, generator=seeded))
+
+        seeded = torch.Generator().manual_seed(0)
+        self._executor, self.programs = executor, programs
+        self._places, self._slab = convert_weights(
+            self.weights, lambda name: random(self.weights[name]), executor
+        )
 
     def identity(self, context: int) -> bytes:
         """Once it is compiled: a digest of all that the bits of its caches depend on."""

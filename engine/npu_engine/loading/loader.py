@@ -13,10 +13,11 @@ from npu_engine.device.executors import Executor
 from npu_engine.device.ledger import Ledger, format_bytes
 from npu_engine.device.runtime import LoadedProgram, ProgramStats
 from npu_engine.errors import DeviceError, LoadError, OutOfMemoryError
+from npu_engine.loading.budget import Share, pool_as_compiled
 from npu_engine.loading.build import Build, DeviceState
 from npu_engine.loading.builders import build_model
 from npu_engine.loading.builders.draft import check_tokenizers, create_draft_model
-from npu_engine.loading.planner import Plan, Planner
+from npu_engine.loading.planner import Plan, Planner, plan_of
 from npu_engine.loading.source import ModelSource
 from npu_engine.npu.caches import allocate_caches
 from npu_engine.npu.profiles import NPUS
@@ -58,15 +59,16 @@ def load_models(
     plans = [planner.plan(index) for index in range(len(configs))]
     if misfits := [plan for plan in plans if not plan.fits]:
         raise LoadError(max(misfits, key=lambda plan: len(plan.remedies)).problem)
-    pools = {b: share.num_blocks for b, share in zip(planner.builds, planner.shares, strict=True)}
-    for build, num_blocks in pools.items():
-        reserve_memory(build, num_blocks, ledger)
+    shares = list(zip(planner.builds, planner.shares, strict=True))
+    for build, share in shares:
+        reserve_memory(build, share.num_blocks, ledger)
     loaded = []
-    for build, num_blocks in pools.items():
+    for (build, share), plan in zip(shares, plans, strict=True):
         with reporting(build.config.served_name, on_progress):
-            loaded.append(load_model(build, num_blocks, executor, ledger, cache))
+            model, used = load_model(build, share, executor, ledger, cache, len(shares))
+            loaded.append((model, plan if used is share else plan_of(build, used)))
             report("ready")
-    return list(zip(loaded, plans, strict=True))
+    return loaded
 
 
 def reserve_memory(build: Build, num_blocks: int, ledger: Ledger) -> None:
@@ -76,17 +78,41 @@ def reserve_memory(build: Build, num_blocks: int, ledger: Ledger) -> None:
 
 
 def load_model(
-    build: Build, num_blocks: int, executor: Executor, ledger: Ledger, cache: CompileCache
-) -> LoadedModel:
+    build: Build,
+    share: Share,
+    executor: Executor,
+    ledger: Ledger,
+    cache: CompileCache,
+    num_models: int = 1,
+) -> tuple[LoadedModel, Share]:
+    """And the share that it took. It is one of `num_models` that divide what is spare."""
     draft_model = None
     if draft := build.draft:
         check_tokenizers(build, draft)
         # The ledger already holds its memory, under the large model's name.
-        _, state, programs = _load(draft, draft.lone_pool, executor, Ledger(sys.maxsize), cache)
+        _, state, programs = _load_alone(draft, executor, cache)
         draft_model = create_draft_model(build, draft, state, programs)
-    model, state, programs = _load(build, num_blocks, executor, ledger, cache)
+    model, state = _compile(build, share.num_blocks, executor, ledger, cache)
+    if build.kv and not build.config.on_host:
+        share = _resize_pool(build, share, ledger, num_models)
+    state, programs = _load(build, replace(state, num_blocks=share.num_blocks), ledger)
     state = replace(state, draft_model=draft_model, block_files=_block_files(build))
-    return LoadedModel(model, build.create_worker(build, state, programs), programs)
+    return LoadedModel(model, build.create_worker(build, state, programs), programs), share
+
+
+def _resize_pool(build: Build, planned: Share, ledger: Ledger, num_models: int) -> Share:
+    assert build.kv is not None
+    name, real = build.config.served_name, pool_as_compiled(build, planned, num_models)
+    if problem := plan_of(build, real).problem:
+        raise LoadError(f"Once compiled, {problem}")
+    logger.info(
+        "%s: %d KV blocks fit beside its compiled programs; the plan's estimate was %d.",
+        *(name, real.num_blocks, planned.num_blocks),
+    )
+    if build.kv.nbytes(real.num_blocks) - build.kv.nbytes(planned.num_blocks) > ledger.free // 2:
+        logger.warning("%s keeps to the estimate, to leave the host some memory.", name)
+        return planned
+    return real
 
 
 def _block_files(build: Build) -> BlockFiles | None:
@@ -102,17 +128,26 @@ def _block_files(build: Build) -> BlockFiles | None:
     return BlockFiles(config.prefix_cache_dir, config.max_prefix_cache_gib, identity)
 
 
-def _load(
-    build: Build, num_blocks: int, executor: Executor, ledger: Ledger, cache: CompileCache
+def _load_alone(
+    build: Build, executor: Executor, cache: CompileCache
 ) -> tuple[ServedModel, DeviceState, dict[str, LoadedProgram]]:
+    """With room for one sequence, and outside any budget."""
+    ledger = Ledger(sys.maxsize)
+    model, state = _compile(build, build.lone_pool, executor, ledger, cache)
+    return model, *_load(build, state, ledger)
+
+
+def _compile(
+    build: Build, num_blocks: int, executor: Executor, ledger: Ledger, cache: CompileCache
+) -> tuple[ServedModel, DeviceState]:
+    """The state has no caches yet. On an NPU, any pool holds a whole context."""
     config, compiled, kv = build.config, build.compiled, build.kv
     with as_load_errors(config):
         adapters = None
         if build.network.takes_adapters:
             adapters = AdapterStore(compiled.parameters, compiled.holds, config, executor)
-        caches = allocate_caches({**build.working_caches, **(kv.buffers(num_blocks) if kv else {})})
         state = DeviceState(
-            num_blocks, kv.context(num_blocks) if kv else build.context, caches, adapters
+            num_blocks, kv.context(num_blocks) if kv else build.context, {}, adapters
         )
         # First, so that a bad tokenizer or processor is found before the long work.
         model = build.create_model(build, state)
@@ -124,11 +159,24 @@ def _load(
         with numa.interleaving():
             program_key = [build.context, build.program_key()]
             compiled.compile(executor, cache, build.compile_programs, program_key)
+        return model, state
+
+
+def _load(
+    build: Build, state: DeviceState, ledger: Ledger
+) -> tuple[DeviceState, dict[str, LoadedProgram]]:
+    config, compiled, kv = build.config, build.compiled, build.kv
+    num_blocks, adapters = state.num_blocks, state.adapters
+    with as_load_errors(config):
         arenas = sum(program.arena_bytes for program in compiled.programs)
         needed = sum((build.host_memory(num_blocks) | {"programs": arenas}).values())
         ledger.reserve(config.served_name, needed - ledger.held(config.served_name), "its programs")
+        caches = allocate_caches({**build.working_caches, **(kv.buffers(num_blocks) if kv else {})})
+        state = replace(state, caches=caches)
         npu = NPUS.get(config.npu or "host")
-        roofline = npu and Roofline(build.network, config, npu.peak, compiled.usual_format)
+        roofline = npu and Roofline(
+            build.network, config, npu.peak, compiled.usual_format, compiled.programs
+        )
         programs = compiled.load(
             caches | (adapters.arrays if adapters else {}),
             {**build.id_limits, **(kv.stored_blocks(num_blocks) if kv else {})},
@@ -141,13 +189,25 @@ def _load(
             for program in programs.values():
                 program.stats = ProgramStats()
         logger.info(_summary(build, state))
-        return model, state, programs
+        return state, programs
+
+
+def made_up_worker(build: Build, num_blocks: int, executor: Executor) -> Worker:
+    """For timing its steps with nothing but its config. It has no adapters."""
+    build = replace(build, check=None)
+    with as_load_errors(build.config):
+        build.compiled.make_up(executor, build.compile_programs())
+    state = DeviceState(num_blocks, build.context, {}, None)
+    return build.create_worker(build, *_load(build, state, Ledger(sys.maxsize)))
 
 
 def start_once(config: ModelConfig, executor: Executor, cache: CompileCache) -> None:
     """This fills the cache, and shows that the model lacks nothing."""
     build = build_model(ModelSource(config))
-    load_model(build, build.lone_pool, executor, Ledger(sys.maxsize), cache)
+    if build.draft:
+        check_tokenizers(build, build.draft)
+    for each in filter(None, (build.draft, build)):
+        _load_alone(each, executor, cache)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from npu_engine.weights.artifact import is_artifact
 from npu_engine.weights.gguf_names import GgufModel, gguf_models
+from npu_engine.weights.model_files import PIPELINE_INDEX
 
 _MAX_DEPTH = 3  # Enough for publisher/repository/quantization, and the end of any loop of links.
 
@@ -33,7 +34,11 @@ def _models_in(folder: Path, steps: tuple[str, ...]) -> Iterator[tuple[str, Path
         files = {_name_of(model): folder / model.parts[0] for model in models}
         # A repository of GGUF files may have a config.json too.
         has_weights = not files or any(path.suffix == ".safetensors" for path in entries)
-        is_whole = is_artifact(folder) or ((folder / "config.json").is_file() and has_weights)
+        is_whole = (
+            is_artifact(folder)
+            or (folder / PIPELINE_INDEX).is_file()
+            or ((folder / "config.json").is_file() and has_weights)
+        )
         folders = [path for path in entries if path.is_dir()]
     except OSError:  # It is unreadable, or has just been removed.
         return

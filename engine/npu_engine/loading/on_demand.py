@@ -4,14 +4,14 @@ import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from npu_engine.config import ModelConfig
 from npu_engine.device.executors import Executor
 from npu_engine.device.ledger import Ledger
 from npu_engine.errors import LoadError
 from npu_engine.loading.budget import Share, share_memory
-from npu_engine.loading.build import Build, DeviceState
+from npu_engine.loading.build import Build
 from npu_engine.loading.loader import LoadedModel, load_model, reserve_memory
 from npu_engine.loading.planner import Plan, Planner, plan_of
 from npu_engine.loading.precompile import NotCachedError, Precompiler, ReadOnlyCache
@@ -44,6 +44,7 @@ class OnDemandLoader:
         """`plans` are those of the models that are loaded already."""
         self._executor, self._ledger, self._cache = executor, ledger, cache
         self.plans = {plan.model: plan for plan in plans}  # Of all that hold memory.
+        self._shares: dict[str, Share] = {}  # Of those that are being loaded.
         self._precompiler = Precompiler(executor.name, cache)
 
     def prepare(self, config: ModelConfig) -> PendingModel:
@@ -59,7 +60,7 @@ class OnDemandLoader:
         pending = PendingModel(config, build, least_context)
         if not self._fits(pending, ()):
             with giving_way():
-                build.create_model(build, DeviceState(0, build.context, {}, None))
+                build.check_small_files()
         return pending
 
     def fewest_to_unload(self, pending: PendingModel, idle: Sequence[str]) -> Sequence[str] | None:
@@ -76,17 +77,23 @@ class OnDemandLoader:
         return leaving
 
     def reserve(self, pending: PendingModel) -> None:
-        share = self._share(pending.build, ())
+        share = self._shares[pending.name] = self._share(pending.build, ())
         reserve_memory(pending.build, share.num_blocks, self._ledger)
         self.plans = self.plans | {pending.name: plan_of(pending.build, share)}
 
     def load(self, pending: PendingModel) -> LoadedModel:
         """Into the memory that was reserved for it."""
-        build, num_blocks = pending.build, self.plans[pending.name].num_kv_blocks or 0
+        build, share = pending.build, self._shares.pop(pending.name)
 
         def load_from(cache: CompileCache) -> LoadedModel:
             with giving_way():
-                return load_model(build, num_blocks, self._executor, self._ledger, cache)
+                # It takes none of what is spare, which another load may have been given.
+                own = replace(share, spare=dict.fromkeys(share.spare, 0))
+                loaded, used = load_model(build, own, self._executor, self._ledger, cache)
+            if not build.config.on_host:
+                left = {device: share.spare[device] + used.spare[device] for device in share.spare}
+                self.plans[pending.name] = plan_of(build, replace(used, spare=left))
+            return loaded
 
         with suppress(NotCachedError):
             return load_from(ReadOnlyCache(self._cache))
@@ -111,15 +118,18 @@ class OnDemandLoader:
         build = pending.build
         share = self._share(build, without)
         free = self._ledger.free + sum(map(self._ledger.held, without))
-        if share.spare < 0 or sum(build.host_memory(share.num_blocks).values()) > free:
+        if not share.fits or sum(build.host_memory(share.num_blocks).values()) > free:
             return False
         return not build.kv or build.kv.context(share.num_blocks) >= pending.least_context
 
     def _share(self, build: Build, without: Collection[str]) -> Share:
         ledger = self._ledger
-        taken = Counter(host=ledger.capacity - ledger.free - sum(map(ledger.held, without)))
+        taken = Counter(
+            {("host", 0): ledger.capacity - ledger.free - sum(map(ledger.held, without))}
+        )
         for name, plan in self.plans.items():
             if name not in without and plan.npu != "host":
-                taken[plan.npu] += sum(plan.memory.values())
+                for device, memory in plan.memory_by_device.items():
+                    taken[plan.npu, device] += sum(memory.values())
         (share,) = share_memory([build], self._ledger.capacity, taken)
         return share

@@ -17,7 +17,7 @@ from npu_engine.npu.rules import is_eager
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """How one model would be served. Bytes are those of one device."""
+    """How one model would be served. Bytes are those of its fullest device."""
 
     model: str
     npu: str
@@ -36,6 +36,7 @@ class Plan:
     full_length_requests: int | None = None
     fewest_devices: int | None = None
     remedies: list[str] = field(default_factory=list)  # Flags, each of which would make it fit.
+    memory_by_device: dict[int, dict[str, int]] = field(default_factory=dict)
 
     @property
     def problem(self) -> str | None:
@@ -102,26 +103,32 @@ class Planner:
         builds = list(self.builds)
         try:
             builds[index] = build_model(builds[index].source.changed(**settings))
+            return share_memory(builds, self._host_bytes)[index].fits
         except LoadError:  # It breaks one of the device's rules.
             return False
-        return share_memory(builds, self._host_bytes)[index].spare >= 0
 
 
 def plan_of(build: Build, share: Share) -> Plan:
-    config, context, fits = build.config, build.context, share.spare >= 0
+    config, context, fits = build.config, build.context, share.fits
+    memory = {d: {k: size for k, size in each.items() if size} for d, each in share.memory.items()}
     plan = Plan(
         model=config.served_name,
         npu=config.npu or "host",
         devices=int(config.tensor_parallel_size),
         fits=fits,
         device_bytes=share.capacity,
-        spare_bytes=share.spare,
-        memory={purpose: size for purpose, size in share.memory.items() if size},
+        spare_bytes=share.spare[share.tightest],
+        memory=memory[share.tightest],
+        memory_by_device=memory,
         max_model_len=context,
     )
+    on_npu = "eager" if is_eager(config.block_size, context) else "flash"
+    if build.fixed_kv:
+        sizes = {"block_size": config.block_size, "prefill_chunk_size": config.prefill_chunk_size}
+        alone: dict[str, Any] = {"max_num_seqs": 1, "full_length_requests": 1, **sizes}
+        return replace(plan, attention=on_npu, num_kv_blocks=build.fixed_kv[0], **alone)
     if not build.kv:
         return plan
-    on_npu = "eager" if is_eager(config.block_size, context) else "flash"
     return replace(
         plan,
         max_model_len=build.kv.context(share.num_blocks) if fits else context,

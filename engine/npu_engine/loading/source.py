@@ -21,6 +21,7 @@ from npu_engine.weights import artifact
 from npu_engine.weights.checkpoint import Checkpoint
 from npu_engine.weights.gguf.checkpoint import GgufCheckpoint
 from npu_engine.weights.model_files import ModelFiles
+from npu_engine.weights.pipeline import PipelineCheckpoint
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +32,12 @@ _DRAFT_SETTINGS = ("enable_prefix_caching", "kv_cache_dtype")  # Which a draft m
 _FIRST_SETTINGS: dict[str, Any] = {"model_impl": "native"}
 
 
+def _open(files: ModelFiles) -> Checkpoint:
+    if files.gguf_files:
+        return GgufCheckpoint(files)
+    return PipelineCheckpoint(files) if files.is_pipeline else Checkpoint(files)
+
+
 class ModelSource:
     def __init__(self, config: ModelConfig) -> None:
         self.config = config
@@ -39,11 +46,13 @@ class ModelSource:
         self.artifact = artifact.Artifact(folder) if artifact.is_artifact(folder) else None
         stored_in = folder / artifact.MODEL if self.artifact else None
         files = ModelFiles(name, stored_in, config.revision)
-        self.checkpoint = GgufCheckpoint(files) if files.gguf_files else Checkpoint(files)
+        self.checkpoint = _open(files)
         stored = _FIRST_SETTINGS | self.artifact.settings if self.artifact else {}
         self.family = family_of(self.checkpoint, stored.get("model_impl", config.model_impl))
         self.checkpoint.rename = self.family.rename
-        self.model_config: Any = self.checkpoint.config(self.family.config_type)
+        self.model_config: Any = self.family.inner_config(
+            self.checkpoint.config(self.family.config_type)
+        )
         if paired := self.family.by_text_model:
             if (kind := self.model_config.text_config.model_type) not in paired:
                 known = " or ".join(paired)
@@ -62,9 +71,13 @@ class ModelSource:
         # So that an artifact keeps its kind, whatever families a later release has.
         self.config = replace(
             self.config,
-            model_impl="transformers" if self.pipeline == "generate_traced" else "native",
+            model_impl="transformers" if self.is_traced else "native",
         )
         self.draft = self._open_draft()
+
+    @property
+    def is_traced(self) -> bool:
+        return self.pipeline in ("generate_traced", "states") and self.family.describe is None
 
     def fetch_all(self) -> None:
         if not self.artifact:
@@ -106,8 +119,11 @@ class ModelSource:
         # Imported here since it takes a second, which other families need not wait.
         from npu_engine.models.towers.meta_model import meta_model
 
+        if self.family.is_headless:  # Its parts are found as in the model that has a head.
+            kind = type(self.model_config).__name__.removesuffix("Config")
+            options["architecture"] = f"{kind}ForConditionalGeneration"
         with self.checkpoint.reading("config.json"):
-            return meta_model(self.checkpoint, self.model_config, **options)
+            return meta_model(self.checkpoint, self.model_config, self.family.rename, **options)
 
     def processor(self, *, for_audio: bool = False) -> Any:
         """Images take its Pillow path: torchvision does not import beside a CPU build of torch."""

@@ -11,14 +11,15 @@ from npu_engine.config import ModelConfig
 from npu_engine.device import host
 from npu_engine.device.executors import create_executor
 from npu_engine.errors import LoadError
-from npu_engine.loading.build import DeviceState
-from npu_engine.loading.loader import as_load_errors, start_once
+from npu_engine.loading.builders import build_model
+from npu_engine.loading.loader import as_load_errors, made_up_worker, start_once
 from npu_engine.loading.planner import Plan, Planner
 from npu_engine.loading.source import ModelSource
-from npu_engine.npu.host_peak import measure_host
 from npu_engine.npu.profiles import NPUS
 from npu_engine.npu.roofline import Roofline
-from npu_engine.npu.simulation import Forecast, Simulation, Traffic
+from npu_engine.npu.simulation import Clock, Forecast, RooflineClock, Simulation
+from npu_engine.npu.traffic import Traffic
+from npu_engine.pipelines.decoding.calibration import MeasuredClock
 from npu_engine.progress import track
 from npu_engine.weights import artifact
 from npu_engine.weights.cache import CompileCache
@@ -36,23 +37,30 @@ def plan(*models: ModelConfig) -> list[Plan]:
 
 
 def simulate(model: ModelConfig, traffic: Traffic, threads: int | None = None) -> Forecast:
-    """Estimates a decoder's speed under load. On the host, its peaks are measured on `threads`."""
-    source = ModelSource(replace(model, enable_prefix_caching=False))
+    """Estimates a decoder's speed under load. On the host, it times real steps on `threads`."""
+    caches = model.enable_prefix_caching and any(each.shared for each in traffic.arrivals)
+    source = ModelSource(replace(model, enable_prefix_caching=caches))
     planner = Planner([source], host.available_memory())
     (build,), (share,) = planner.builds, planner.shares
-    if not build.kv or build.kv.has_encoder:
+    if not build.kv or not source.pipeline.startswith("generate"):
         raise LoadError(f"Only decoders can be simulated, and {model.served_name} has an encoder.")
     if model.speculates:
         raise LoadError("Speculation cannot be simulated, since its gain depends on the text.")
     if problem := planner.plan(0).problem:
         raise LoadError(problem)
-    config = build.config
+    config, context = build.config, build.kv.context(share.num_blocks)
+    traffic.check_fit(context)
+    clock: Clock
     if config.on_host:
-        peak = measure_host(create_executor("native", threads), config, build.compiled.usual_format)
+        timed = build_model(source.changed(enable_prefix_caching=False, enable_lora=False))
+        worker = made_up_worker(timed, share.num_blocks, create_executor("native", threads))
+        clock = MeasuredClock(
+            worker, config, context, batch=max(min(config.max_num_seqs, share.num_blocks // 2), 1)
+        )
     else:
-        peak = NPUS[str(config.npu)].peak
-    roofline = Roofline(build.network, config, peak, build.compiled.usual_format)
-    return Simulation(config, build.kv, share.num_blocks, roofline, traffic).forecast()
+        peak, layer_format = NPUS[str(config.npu)].peak, build.compiled.usual_format
+        clock = RooflineClock(config, Roofline(build.network, config, peak, layer_format))
+    return Simulation(config, build.kv, share.num_blocks, clock, traffic).forecast()
 
 
 def compile_model(model: ModelConfig, folder: str | os.PathLike[str]) -> None:
@@ -69,7 +77,7 @@ def compile_model(model: ModelConfig, folder: str | os.PathLike[str]) -> None:
     if build.source.artifact:
         raise LoadError(f"{checkpoint.name} is already compiled; name the model that it came from.")
     with artifact.writing(Path(folder).expanduser()) as new, as_load_errors(model):
-        build.create_model(build, DeviceState(0, build.context, {}, None))  # Reads the small files.
+        build.check_small_files()
         for name in ("generation_config.json", "tokenizer_config.json"):
             checkpoint.settings(name)
         for path in checkpoint.small_files():

@@ -30,10 +30,12 @@ def read_image(
     param: str = "image",
     *,
     admit: Callable[[int], None] = lambda _: None,
+    opacity: bool = False,
 ) -> Image.Image:
     """A JPEG, PNG or WebP as upright RGB, on white where it is transparent.
 
     `admit` is given its pixels before they are decoded, and may raise `OverloadedError`.
+    With `opacity`, it gives only how opaque each pixel is.
     """
     try:
         with Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "WEBP"]) as image:
@@ -45,7 +47,8 @@ def read_image(
             if max(width, height) > MAX_ASPECT * min(width, height):
                 raise ValueError(f"one side is over {MAX_ASPECT} times the other")
             admit(width * height)
-            return _as_rgb(_upright(image))
+            upright = _upright(image)
+            return upright.convert("RGBA").getchannel("A") if opacity else _as_rgb(upright)
     except OverloadedError:
         raise
     except UnidentifiedImageError as error:

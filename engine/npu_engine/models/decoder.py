@@ -44,6 +44,21 @@ class SamplingHead(nn.Module):
         return ops.softcap(logits, self.softcap) if self.softcap else logits
 
 
+class StatesHead(nn.Module):
+    """Any rows of hidden states as they are, or projected to that many `outputs`."""
+
+    def __init__(self, width: int, outputs: int | None) -> None:
+        super().__init__()
+        self.projection = Linear(width, outputs, True) if outputs else None
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        project = self.projection
+        result: Tensor = (
+            project(hidden, None) if project else ops.activate(hidden, "identity", None)
+        )
+        return result
+
+
 class CrossKv(nn.Module):
     """Writes every layer's keys and values of the encoder's output into a slot."""
 

@@ -31,6 +31,10 @@ Pipeline = Literal[
     "seq2seq",
     "encode_text",
     "encode_media",
+    "states",
+    "detect",
+    "depth",
+    "diffusion",
     "whisper",
     "ctc",
     "forecast",
@@ -72,6 +76,9 @@ class Family:
     # Which hidden states its head for a whole sequence is given.
     head_input: Callable[[Any], HeadInput] = lambda _: "cls"
     vision: type[Vision] | None = None
+    is_headless: bool = False  # Whether it gives hidden states, and has no way to pool them.
+    # The part of its config that describes it, if it wraps another model.
+    inner_config: Callable[[Any], Any] = lambda config: config
     # For a family that pairs a tower with any of several language models: those, by model type.
     by_text_model: Mapping[str, "Family"] = field(default_factory=dict)
 

@@ -10,7 +10,7 @@ from npu_engine.models.feed_forward import ExpertStack
 from npu_engine.models.layers import Embedding, Linear
 from npu_engine.models.parameters import StoredFormat
 from npu_engine.models.stack import Network, Stack
-from npu_engine.models.towers.lowering import DeviceLinear
+from npu_engine.models.towers.lowering import DeviceConvolution, DeviceLinear
 from npu_engine.weights.schemes.scheme import Scheme
 
 _IN_A_LAYER = re.compile(r"(?:body\.layers|module\.\D+)\.(\d+)\.")
@@ -25,7 +25,11 @@ def matrix_formats(
     """
     formats: dict[str, str] = {}
     for name, module in network.named_modules():
-        if isinstance(module, Linear | Embedding | ExpertStack | DeviceLinear):
+        if isinstance(
+            module, DeviceConvolution
+        ):  # They are small, so quantizing would save little.
+            formats[f"{name}.weight"] = config.float_format
+        elif isinstance(module, Linear | Embedding | ExpertStack | DeviceLinear):
             asked = _format_of(name, network, config.weight_format)
             own = stored[f"{name}.weight"].native if f"{name}.weight" in stored else None
             keeps = own and asked != "float32" and code_bits(own) <= code_bits(asked)

@@ -139,7 +139,7 @@ class KvLayout:
         """For the scheduler. `caches` are the arrays that `buffers` describes."""
 
         def copy_state(source: int, target: int) -> None:
-            for name in self._states:
+            for name in self._states.keys() & caches.keys():  # A simulation has none.
                 caches[name][target] = caches[name][source]
 
         groups: list[CacheGroup] = []

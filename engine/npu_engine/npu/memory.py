@@ -10,7 +10,7 @@ from npu_engine.device.arrays import round_up
 from npu_engine.device.formats import WeightFormat, code_bits
 from npu_engine.models.decoder import Decoder
 from npu_engine.models.layers import Linear
-from npu_engine.models.spec import AttentionSpec
+from npu_engine.models.spec import AttentionSpec, StackSpec
 from npu_engine.models.stack import Network
 from npu_engine.npu.profiles import ALIGNMENT, LANES
 
@@ -45,12 +45,17 @@ def weight_memory(
     return {
         "layers": _sharded(layers, 1, config),
         "head": _sharded([head_parameters(network)], code_bits(config.float_format), config),
-        "tower": _sharded([tower_parameters(network)], max(8, usual), config),
     }
 
 
-def tower_parameters(network: Network) -> int:
-    return count_parameters(network.tower) if network.tower else 0
+def tower_memory(parameters: int, config: ModelConfig, devices: int) -> int:
+    bits = max(8, code_bits(config.weight_format))
+    return round_up(-(-parameters * bits // (8 * devices)), ALIGNMENT)
+
+
+def tower_parameters(network: Network, prefix: str = "") -> int:
+    named = network.tower.named_parameters() if network.tower else ()
+    return sum(parameter.numel() for name, parameter in named if name.startswith(prefix))
 
 
 def adapter_memory(network: Network, config: ModelConfig) -> int:
@@ -73,6 +78,16 @@ def kv_token_bytes(spec: AttentionSpec, config: ModelConfig) -> int:
 
 def kv_layer_memory(spec: AttentionSpec, config: ModelConfig, tokens: int) -> int:
     return 2 * round_up(tokens * kv_token_bytes(spec, config), ALIGNMENT)
+
+
+def prefill_kv_memory(spec: StackSpec, config: ModelConfig, blocks: int) -> int:
+    """For one sequence. A sliding layer holds only its window and a chunk."""
+
+    def tokens(window: int) -> int:
+        return window + config.prefill_chunk_size if window else blocks * config.block_size
+
+    mixers = (layer.mixer for layer in spec.layers)
+    return sum(kv_layer_memory(each, config, tokens(spec.window_of(each))) for each in mixers)
 
 
 def _sharded(tensors: Iterable[int], bits: int, config: ModelConfig) -> int:

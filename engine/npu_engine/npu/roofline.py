@@ -1,6 +1,7 @@
 """Estimates a call's time: each part takes as long as its arithmetic or its reading, if longer."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from torch import nn
@@ -8,6 +9,7 @@ from torch import nn
 from npu_engine.config import ModelConfig
 from npu_engine.device.arrays import Array
 from npu_engine.device.formats import QUANT_FORMATS, code_bits, weight_bytes
+from npu_engine.device.program import Program, multiplications
 from npu_engine.models.attention import CrossAttention, KvLayer
 from npu_engine.models.decoder import Decoder
 from npu_engine.models.feed_forward import ExpertStack
@@ -16,7 +18,6 @@ from npu_engine.npu.memory import (
     count_parameters,
     head_parameters,
     kv_token_bytes,
-    tower_parameters,
 )
 from npu_engine.npu.profiles import Peak
 
@@ -28,16 +29,32 @@ class _AttentionCost(NamedTuple):
     most: int
 
 
+def _tower_work(program: Program, network: Network) -> tuple[int, int]:
+    """The weights that it reads, and its multiplications."""
+    whole = [each for each in program.instructions if not each.arguments.get("part")]
+    read = {tensor for each in whole for tensor in each.reads()}
+    weights = sum(each.numel() for name, each in network.named_parameters() if name in read)
+    return weights, sum(multiplications(each, program.buffers) for each in whole)
+
+
 class Roofline:
     """Devices share the work perfectly, and nothing else takes time."""
 
     def __init__(
-        self, network: Network, config: ModelConfig, peak: Peak, layer_format: str
+        self,
+        network: Network,
+        config: ModelConfig,
+        peak: Peak,
+        layer_format: str,
+        programs: Iterable[Program] = (),
     ) -> None:
         self._quantized = layer_format if layer_format in QUANT_FORMATS else None
         self._config, self._peak = config, peak
         self._head = head_parameters(network)
-        body, self._tower = getattr(network, "body", nn.Identity()), tower_parameters(network)
+        body = getattr(network, "body", nn.Identity())
+        self._towers = {
+            p.name: _tower_work(p, network) for p in programs if "features" in p.outputs
+        }
         # For each stack of experts: its parameters, and the share of those that a row uses.
         stacks = (each for each in body.modules() if isinstance(each, ExpertStack))
         self._experts = Counter((count_parameters(each), each.share) for each in stacks)
@@ -74,8 +91,8 @@ class Roofline:
         if kind in ("head", "decode", "readout"):
             is_quantized = self._config.on_host and self._quantized is not None
             total += self._product(self._head, self._head * rows, "int8" if is_quantized else None)
-        if kind in ("image", "media", "text"):  # As if each of a tower's weights met each row.
-            total += self._product(self._tower, self._tower * rows, None)
+        if program in self._towers:
+            total += self._product(*self._towers[program], None)
         return total / self._config.tensor_parallel_size
 
     def _layers(self, rows: int) -> float:

@@ -38,11 +38,16 @@ def apply_device_rules(config: ModelConfig, network: Network) -> ModelConfig:
             f"a sliding window ({window}) and --prefill-chunk-size ({chunk}) may together be at "
             f"most {npu.longest_window}; lower the chunk, or --max-model-len to the window",
         )
-    if isinstance(network, Decoder):
+    if isinstance(network, Decoder) or runs_as_prefill(spec, config):
         return replace(config, block_size=_block_size(config, npu, spec))
     if spec.context > npu.longest_eager:
         raise _broken(config, f"an encoder's --max-model-len must be at most {npu.longest_eager}")
     return config
+
+
+def runs_as_prefill(spec: StackSpec, config: ModelConfig) -> bool:
+    """On an NPU, a decoder that only encodes is its prefill program, with KV blocks."""
+    return spec.causal and not config.on_host
 
 
 def is_eager(block_size: int, context: int) -> bool:

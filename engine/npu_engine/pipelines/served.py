@@ -10,7 +10,17 @@ from npu_engine.text.tokenizer import MARK, Tokenizer
 _ALWAYS_COUNTED = 1 << 17  # Tokens. Clients count a text that does not fit, to know what to cut.
 
 Ability = Literal[
-    "generate", "transcribe", "embed", "rerank", "classify", "pool", "see", "forecast"
+    "generate",
+    "transcribe",
+    "embed",
+    "rerank",
+    "classify",
+    "pool",
+    "see",
+    "forecast",
+    "detect",
+    "estimate_depth",
+    "draw",
 ]
 
 

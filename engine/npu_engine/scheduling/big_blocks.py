@@ -28,6 +28,7 @@ class BigBlockCache(PagedCache):
         self._spare_blocks = 0  # A sequence seldom needs another.
 
     def cached_prefix(self, sequence: Sequence, limit: int) -> int:
+        limit = min([limit, *sequence.padding])  # Later chunks start at other places.
         whole, chunk = super().cached_prefix(sequence, limit), self._tokens_per_hash
         longest = min(limit, whole + self._block_size) // chunk * chunk
         ends = range(longest, whole, -chunk)
@@ -42,6 +43,9 @@ class BigBlockCache(PagedCache):
             if (target := sequence.block_tables[self.name][index]) != source:
                 self._copy(source, target, length)
             self.commit(sequence, prefix - length, prefix)
+
+    def _padding(self, sequence: Sequence) -> int:
+        return sum(sequence.padding.values())
 
     def commit(self, sequence: Sequence, start: int, end: int) -> None:
         """A hash moves to the newest block that holds it, which will be evicted last."""

@@ -100,7 +100,7 @@ class PagedCache(CacheGroup):
         freed = sum(count == self.pool.holders(block) for block, count in released.items())
         cached = self._cached_blocks(sequence, prefix)
         shared = sum(self.pool.holders(block) > released[block] for block in cached)
-        needed = self._blocks_for(len(sequence.tokens)) - shared
+        needed = self._blocks_for(len(sequence.tokens) + self._padding(sequence)) - shared
         return needed + self._spare_blocks * num_staying <= self.pool.free + freed
 
     def admit(self, sequence: Sequence, prefix: int) -> None:
@@ -111,7 +111,7 @@ class PagedCache(CacheGroup):
 
     def reserve(self, sequence: Sequence, length: int) -> bool:
         blocks = sequence.block_tables[self.name]
-        missing = self._blocks_for(length) - len(blocks)
+        missing = self._blocks_for(length + self._padding(sequence)) - len(blocks)
         if missing > self.pool.free:
             return False
         blocks += [self.pool.allocate() for _ in range(missing)]
@@ -129,6 +129,10 @@ class PagedCache(CacheGroup):
 
     def _block(self, sequence: Sequence, index: int) -> int:
         return sequence.block_tables[self.name][index]
+
+    def _padding(self, sequence: Sequence) -> int:
+        """The positions that it takes besides its tokens'."""
+        return 0
 
     def _blocks_for(self, tokens: int) -> int:
         return -(-tokens // self._block_size)

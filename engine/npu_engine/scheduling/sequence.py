@@ -1,6 +1,7 @@
 """A run of tokens, as the scheduler sees it."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from itertools import pairwise
 
 
 class Sequence:
@@ -24,6 +25,9 @@ class Sequence:
         self.cache_keys_from: Mapping[int, str] = {}
         # Runs of tokens that attend to one another both ways, and so must share a chunk.
         self.bidirectional_ranges: list[range] = []
+        # On an NPU, each of those has a chunk to itself. A chunk that is cut short there is padded,
+        # and the padding takes room in the cache. These are its lengths, by the position after it.
+        self.padding: Mapping[int, int] = {}
 
         self.num_computed = 0  # The leading tokens whose KV is in the cache.
         self.num_cached: int | None = None  # What the prefix cache supplied when it first ran.
@@ -36,8 +40,18 @@ class Sequence:
         """How many leading tokens may come from the prefix cache. The last must always run."""
         return len(self.tokens) - 1
 
+    def padding_before(self, position: int) -> int:
+        return sum(length for end, length in self.padding.items() if end <= position)
+
     def chunk_end(self, budget: int) -> int:
         """Where a chunk of at most `budget` tokens ends. It never cuts a bidirectional range."""
         end = min(self.num_computed + budget, len(self.tokens))
+        end = min([end, *(edge for edge in self.padding if edge > self.num_computed)])
         cut = (span.start for span in self.bidirectional_ranges if span.start < end < span.stop)
         return max(next(cut, end), self.num_computed)
+
+
+def padding_for(ranges: Iterable[range], chunk_size: int) -> dict[int, int]:
+    """`Sequence.padding`, for those bidirectional ranges."""
+    edges = sorted({0, *(edge for each in ranges for edge in (each.start, each.stop))})
+    return {end: (start - end) % chunk_size for start, end in pairwise(edges)}

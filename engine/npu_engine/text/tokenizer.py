@@ -71,6 +71,11 @@ class Tokenizer:
         # Only the batch call releases the GIL.
         return self._backend.encode_batch([text], add_special_tokens=add_special_tokens)[0]
 
+    def token_for(self, role: str) -> str | None:
+        """The text of the token with a role such as "bos" or "pad"."""
+        text: str | None = getattr(self._templates, f"{role}_token")
+        return text
+
     def has_more_tokens(self, text: str, limit: int) -> bool:
         """It counts by parts, and stops early. Each cut may add a few, so leave a margin."""
         if len(text.encode()) <= limit:  # A token has a byte at least.

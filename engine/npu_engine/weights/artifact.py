@@ -27,6 +27,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from npu_engine.device.formats import FLOAT_BITS, QUANT_FORMATS
+from npu_engine.device.ops.dense import as_patch_matrix
 from npu_engine.device.quantized import QuantizedTensor
 from npu_engine.errors import LoadError, summarize
 
@@ -96,6 +97,8 @@ class Artifact:
                 raise ValueError(f"the tensor {name} is missing")
             with safe_open(self.stored[name][0], "pt") as file:
                 tensor = cast(Tensor, file.get_tensor(name))
+            if (tensor.ndim, len(shape)) == (4, 2):  # From before convolutions were matrices.
+                tensor = as_patch_matrix(tensor) if tensor.is_floating_point() else tensor
             if quantized := QUANT_FORMATS.get(format_name):
                 if tensor.dtype.itemsize == 1 and tensor.shape == quantized.blocks_shape(shape):
                     return QuantizedTensor(tensor.view(torch.uint8), quantized, shape[-1])

@@ -222,9 +222,9 @@ class Checkpoint:
 
     @cached_property
     def _headers(self) -> dict[str, _Header]:
-        headers, paths = {}, self.files.weight_files
-        for path in paths:
-            prefix = "" if path.parent == paths[0].parent else f"{path.parent.name}/"
+        headers = {}
+        for path in self.files.weight_files:
+            prefix = self._prefix_of(path)
             with self.reading(path.name), safe_open(path, "pt") as file:
                 for name in file.keys():  # noqa: SIM118
                     part = file.get_slice(name)
@@ -234,6 +234,9 @@ class Checkpoint:
                         path, part.get_dtype(), part.get_shape(), values
                     )
         return headers
+
+    def _prefix_of(self, path: Path) -> str:
+        return "" if path.parent == self.files.weight_files[0].parent else f"{path.parent.name}/"
 
     def fingerprint(self) -> object:
         """Changes whenever the settings or the weights do."""

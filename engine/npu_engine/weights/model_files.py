@@ -30,6 +30,11 @@ _VOCABULARY = (
     *("*vocab*.json", "*vocab*.txt", "merges.txt"),
     *("*.model", "tekken.json", "normalizer.json"),
 )
+# A diffusers pipeline has a folder for each of its parts.
+PIPELINE_INDEX = "model_index.json"
+PIPELINE_TOKENIZERS = ("tokenizer*/*.json", "tokenizer*/merges.txt")
+_PIPELINE_MODELS = ("text_encoder", "text_encoder_2", "unet", "vae")
+_PIPELINE_SETTINGS = ("scheduler/*.json", *(f"{each}/config.json" for each in _PIPELINE_MODELS))
 _BLOB = re.compile(r"(?:.*/)?blobs/([0-9a-f]{40,64})")
 
 
@@ -39,6 +44,7 @@ class _Folder:
     def __init__(self, path: Path) -> None:
         self.folder = path.resolve()
         paths = [*self.folder.glob("*"), *self.folder.glob(_MODULE_WEIGHTS)]
+        paths += self.folder.glob("*/*") if (self.folder / PIPELINE_INDEX).exists() else ()
         self.names = sorted(path.relative_to(self.folder).as_posix() for path in paths)
 
     def fetch(self, names: Iterable[str], optional: Iterable[str] = ()) -> None:
@@ -78,6 +84,10 @@ class ModelFiles:
         self._home.keep_for_offline_use()
         return [self._home.folder / part for part in model.parts]
 
+    @property
+    def is_pipeline(self) -> bool:
+        return bool(self._matching(PIPELINE_INDEX)) and not self._matching("config.json")
+
     def setting(self, name: str) -> Path:
         """Where a JSON file is, if the model has it."""
         if name == "config.json":
@@ -88,17 +98,24 @@ class ModelFiles:
     @cached_property
     def folder(self) -> Path:
         """It holds the settings and the tokenizer's files."""
-        needed = _TOKENIZER if self._matching("tokenizer.json") else _TOKENIZER + _VOCABULARY
+        needed: tuple[str, ...] = (
+            _TOKENIZER if self._matching("tokenizer.json") else _TOKENIZER + _VOCABULARY
+        )
+        needed += (*PIPELINE_TOKENIZERS, *_PIPELINE_SETTINGS) if self.is_pipeline else ()
         self._home.fetch(self._matching(*needed), optional=self._matching(*_SETTINGS, *_VOCABULARY))
         return self._home.folder
 
     @cached_property
     def weight_files(self) -> list[Path]:
         """The safetensors files, with those of sentence-transformers' modules last."""
-        home = self._home if self._matching(_WHOLE, _INDEX) else self._conversion()
-        # As in transformers, one whole file wins over shards that were left beside it.
-        names = [_WHOLE] if _WHOLE in home.names else self._shards(home)
-        names += _matching(home.names, _MODULE_WEIGHTS)
+        home = (
+            self._home if self.is_pipeline or self._matching(_WHOLE, _INDEX) else self._conversion()
+        )
+        if self.is_pipeline:
+            names = [name for part in _PIPELINE_MODELS for name in self._weights_in(part)]
+        else:  # As in transformers, one whole file wins over shards that were left beside it.
+            names = [_WHOLE] if _WHOLE in home.names else self._shards(home)
+            names += _matching(home.names, _MODULE_WEIGHTS)
         _ = self.folder  # So that a commit is whole before it takes an older one's place.
         home.fetch(names)
         self._home.keep_for_offline_use()
@@ -191,6 +208,13 @@ class ModelFiles:
             f"{self.name} has no model.safetensors, and pickled weights are never loaded; "
             "convert them with transformers' save_pretrained."
         )
+
+    def _weights_in(self, part: str) -> list[str]:
+        """One copy of a pipeline's part, whole or in shards. That in fp16 is the last choice."""
+        for ending in ("model", "model-?????-of-?????", "model.fp16", "model.fp16-?????-of-?????"):
+            if names := self._matching(f"{part}/*{ending}.safetensors"):
+                return names
+        raise LoadError(f"{self.name} has no safetensors in {part}, and pickles are never loaded.")
 
     def _shards(self, home: _Folder | Repository) -> list[str]:
         home.fetch([_INDEX])

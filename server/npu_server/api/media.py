@@ -3,10 +3,12 @@
 import asyncio
 import base64
 import binascii
+import io
 import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 from urllib.parse import unquote
 
 import httpx
@@ -42,17 +44,26 @@ class Media:
         finally:
             self._claim.hold("pixels", 0)
 
-    def image(self, url: str) -> Image:
+    @contextmanager
+    def images_among(self, inputs: Sequence[Any]) -> Iterator[list[Any]]:
+        """The inputs, with each data: URL read as an image."""
+        is_image = [isinstance(each, str) and is_data_url(each) for each in inputs]
+        with self.reading(sum(is_image)):
+            yield [self.image(x) if read else x for x, read in zip(inputs, is_image, strict=True)]
+
+    def image(self, given: str | bytes, *, opacity: bool = False) -> Image:
         each = self._limits.max_image_pixels
         most = min(each, 2 * each - self._pixels)
-        return read_image(self.file(url), most, self._param, admit=self._admit)
+        return read_image(self.file(given), most, self._param, admit=self._admit, opacity=opacity)
 
     def _admit(self, pixels: int) -> None:
         self._pixels += pixels
         self._claim.hold("pixels", _BYTES_PER_PIXEL * self._pixels)
 
-    def file(self, url: str) -> bytes:
-        data = self._decode(url) if is_data_url(url) else self._fetch(url)
+    def file(self, given: str | bytes) -> bytes:
+        """From a URL, or an upload's bytes."""
+        read = self._decode if isinstance(given, str) and is_data_url(given) else self._fetch
+        data = read(given) if isinstance(given, str) else given
         if len(data) > self._most_bytes:
             raise self._refusal(f"A file is larger than {self._limits.max_image_megabytes:g} MB")
         return data
@@ -102,6 +113,11 @@ class Media:
 
     def _refusal(self, cause: str) -> InvalidRequestError:
         return InvalidRequestError(f"{cause}.", self._param)
+
+
+def as_base64(image: Image, form: str, **options: int) -> str:
+    image.save(file := io.BytesIO(), form, **options)
+    return base64.b64encode(file.getbuffer()).decode()
 
 
 def is_data_url(text: str) -> bool:

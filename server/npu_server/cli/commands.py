@@ -132,7 +132,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     sizing = [
         *CompileSettings.model_fields,
-        *("kv_cache_dtype", "speculative_ngram", "speculative_model"),
+        *("device", "kv_cache_dtype", "speculative_ngram", "speculative_model"),
         "max_request_memory_mib",
         "lora_modules",
         "lora_dir",

@@ -25,6 +25,8 @@ TRAFFIC_FLAGS = {
     "tokens_in": (int, "tokens in each prompt (default: 128)"),
     "tokens_out": (int, "tokens in each answer (default: 128)"),
     "requests": (int, "requests to simulate (default: 256)"),
+    "shared_prefix": (int, "how many tokens all prompts start with (default: none)"),
+    "trace": (Path, "a file of recorded requests, in place of made-up ones"),
     "target_rate": (float, "the rate to count replicas for (default: --request-rate)"),
 }
 _LIBRARY_BYTES, _TOKENIZER_BYTES = 512 << 20, 192 << 20  # Estimates.
@@ -103,6 +105,7 @@ def _print_plan(console: Console, plan: "Plan") -> None:
             bar = Bar(max(plan.device_bytes, 1), 0, size, width=30)
             table.add_row(purpose.replace("_", " "), f"{size / 2**20:,.0f}", bar)
     console.print(table)
+    used = (f"{d}: {sum(m.values()) / 2**20:,.0f}" for d, m in plan.memory_by_device.items())
     facts = {
         "context": plan.max_model_len > 1 and f"{plan.max_model_len:,} tokens",
         "attention": plan.attention and f"{plan.attention}, in chunks of {plan.prefill_chunk_size}",
@@ -110,6 +113,7 @@ def _print_plan(console: Console, plan: "Plan") -> None:
         "requests at once": plan.num_kv_blocks
         and f"{plan.full_length_requests} at full length, and up to {plan.max_num_seqs}",
         "fewest devices": plan.fewest_devices,
+        "MiB by device": plan.npu != "host" and ", ".join(used),
     }
     for name, fact in facts.items():
         if fact:

@@ -186,10 +186,10 @@ class _EngineCollector(Collector):
         )
         capacities = {}
         for plan in self._engine.plans.values():
-            for device in map(str, range(plan.devices)):
-                capacities[plan.npu, device] = plan.device_bytes
-                for purpose, size in plan.memory.items():
-                    reserved.add_metric([plan.npu, device, plan.model, purpose], size)
+            for device, memory in plan.memory_by_device.items():
+                capacities[plan.npu, str(device)] = plan.device_bytes
+                for purpose, size in memory.items():
+                    reserved.add_metric([plan.npu, str(device), plan.model, purpose], size)
         for labels, size in capacities.items():
             capacity.add_metric(labels, size)
         yield from (capacity, reserved)

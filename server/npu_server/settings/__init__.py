@@ -30,6 +30,8 @@ DEFAULT_MODELS = [
 _SPLIT = BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value)
 # So that one model can opt out of a shared setting.
 _NONE = BeforeValidator(lambda value: None if value == "none" else value)
+# YAML reads a lone id as a number.
+_AS_TEXT = BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)
 Words = Annotated[list[str], NoDecode, _SPLIT]
 Seconds = Annotated[float, Field(gt=0, le=1e6)]
 Origin = Annotated[str, Field(pattern=r"^(\*|[a-z][a-z+-]*://[^/\sA-Z]+)$")]
@@ -117,6 +119,12 @@ class CompileSettings(BaseModel):
 
 
 class ModelSettings(CompileSettings):
+    device: Annotated[str | None, _NONE, _AS_TEXT] = Field(
+        None, description="which NPU chips hold the model, as in 0,1; '0,1 image=2' moves a program"
+    )
+    enable_prompt_embeds: bool = Field(
+        False, description="let completions send a prompt as vectors, in prompt_embeds"
+    )
     enable_prefix_caching: bool = Field(
         True, description="skip the start of a prompt if an earlier one began the same way"
     )

@@ -147,8 +147,6 @@ def test_a_chunk_must_hold_what_attends_both_ways(tmp_path):
     folder = save_vision_model(tmp_path, "gemma3")
     with pytest.raises(LoadError, match="at least 16, not 8"):
         Engine(ModelConfig(folder, prefill_chunk_size=8))
-    with pytest.raises(LoadError, match="use --npu host"):
-        Engine(ModelConfig(folder, npu="atom"))
 
 
 def test_a_text_model_takes_no_images(engine):

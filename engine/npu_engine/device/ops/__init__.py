@@ -13,6 +13,7 @@ from npu_engine.device.ops.attention import (
     rotary_angles,
     rotary_cache_update,
 )
+from npu_engine.device.ops.dense import convolve, dense_attention, max_pool
 from npu_engine.device.ops.experts import expert_linear, experts, route
 from npu_engine.device.ops.formula import formula
 from npu_engine.device.ops.matrices import embedding, linear, linear_by_head, lora_shapes, project
@@ -32,6 +33,8 @@ __all__ = [
     "cache_shape",
     "cache_update",
     "causal_conv",
+    "convolve",
+    "dense_attention",
     "embedding",
     "expert_linear",
     "experts",
@@ -41,6 +44,7 @@ __all__ = [
     "linear_by_head",
     "logprobs",
     "lora_shapes",
+    "max_pool",
     "norm",
     "project",
     "rotary",

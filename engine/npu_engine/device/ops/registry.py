@@ -16,7 +16,7 @@ Definition = TypeVar("Definition", bound=Callable[..., Any])
 class Op:
     definition: Callable[..., Any]
     matrices: tuple[str, ...]  # Arguments that are weight matrices, which an executor lays out.
-    shared: tuple[str, ...]  # Its other arguments that have no row for each token.
+    shared: tuple[str, ...]  # Its other arguments, or "out", that have no row for each token.
     mutates: tuple[str, ...]
     returns_several: bool
 
@@ -31,7 +31,8 @@ class Op:
             return value[:rows, :rows] if isinstance(value, Tensor) else value
 
         whole = self.matrices + self.shared
-        return {n: v if n in whole else cut(v) for n, v in arguments.items()}, cut(outputs)
+        kept = {n: v if n in whole else cut(v) for n, v in arguments.items()}
+        return kept, outputs if "out" in whole else cut(outputs)
 
 
 OPS: dict[str, Op] = {}

@@ -2,9 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from importlib.util import find_spec
 
+from npu_engine.errors import LoadError
 from npu_engine.loading.build import Build
-from npu_engine.loading.builders import draft, encode, forecast, generate, transcribe
+from npu_engine.loading.builders import (
+    draft,
+    encode,
+    forecast,
+    generate,
+    images,
+    states,
+    transcribe,
+)
 from npu_engine.loading.source import ModelSource
 from npu_engine.models.family import Pipeline
 
@@ -16,6 +26,16 @@ def _build_traced(source: ModelSource) -> Build:
     return build_traced(source)
 
 
+def _build_diffusion(source: ModelSource) -> Build:
+    if find_spec("diffusers") is None:
+        raise LoadError(
+            f"{source.checkpoint.name} needs diffusers; run pip install '.[diffusion]'."
+        )
+    from npu_engine.loading.builders.diffusion import build_diffusion
+
+    return build_diffusion(source)
+
+
 _BUILDERS: dict[Pipeline, Callable[[ModelSource], Build]] = {
     "generate": generate.build_text,
     "generate_traced": _build_traced,
@@ -23,6 +43,10 @@ _BUILDERS: dict[Pipeline, Callable[[ModelSource], Build]] = {
     "seq2seq": generate.build_seq2seq,
     "encode_text": encode.build_text,
     "encode_media": encode.build_media,
+    "states": states.build_states,
+    "detect": images.build_detector,
+    "depth": images.build_depth_estimator,
+    "diffusion": _build_diffusion,
     "whisper": transcribe.build_whisper,
     "ctc": transcribe.build_ctc,
     "forecast": forecast.build_forecaster,
@@ -32,7 +56,7 @@ _BUILDERS: dict[Pipeline, Callable[[ModelSource], Build]] = {
 
 def build_model(source: ModelSource) -> Build:
     with source.checkpoint.reading("config.json"):
-        build = _BUILDERS[source.pipeline](source)
+        build = _BUILDERS["generate_traced" if source.is_traced else source.pipeline](source)
     if source.draft is None:
         return build
     small = build_model(draft.draft_source(build, source.draft))

@@ -17,6 +17,7 @@ from npu_engine.npu.rules import apply_device_rules
 from npu_engine.pipelines.decoding import programs as decoding
 from npu_engine.pipelines.decoding.cross_encoder import CrossEncoder
 from npu_engine.pipelines.decoding.drafters import NgramDrafter
+from npu_engine.pipelines.decoding.image_encoder import ImageEncoder
 from npu_engine.pipelines.decoding.runner import InputWriter, Runner, write_tokens
 from npu_engine.pipelines.decoding.sampler import HeadIO, Sampler
 from npu_engine.pipelines.decoding.stored_prefixes import StoredPrefixes
@@ -39,20 +40,24 @@ def decoder_build(
     inputs: Mapping[str, Input] = decoding.TOKENS,
     encoder_inputs: Mapping[str, Input] | None = None,
     trace_head: Callable[[Decoder], TracedModule] = decoding.trace_sampling_head,
+    decodes: bool = True,
 ) -> Build:
-    """By default it takes tokens, has no encoder, and samples."""
+    """By default it takes tokens, has no encoder, and samples one token after another."""
+    if not source.pipeline.startswith("generate"):
+        source = source.changed(enable_prompt_embeds=False)
     spec, config = decoder.spec, apply_device_rules(source.config, decoder)
     kv = (KvLayout if config.on_host else NpuKvLayout)(decoder, config)
+    buckets = decode_buckets(config) if decodes else []
 
     def compile_programs() -> list[Program]:
         own = decoding.compile_decoder(
-            decoder, config, kv.table_widths, inputs, trace_head(decoder)
+            decoder, config, kv.table_widths, inputs, trace_head(decoder), buckets
         )
         if encoder_inputs:
             own.append(decoding.compile_cross_encoder(decoder, encoder_inputs))
         return own
 
-    logits_and_biases = 8 * spec.head.outputs * (HEAD_ROWS + sum(decode_buckets(config)))
+    logits_and_biases = 8 * spec.head.outputs * (HEAD_ROWS + sum(buckets))
     return Build(
         source=source,
         config=config,
@@ -60,7 +65,11 @@ def decoder_build(
         context=spec.context,
         kv=kv,
         compile_programs=compile_programs,
-        num_programs=1 + len(decode_buckets(config)) + kv.has_encoder,
+        program_key=lambda: config.enable_prompt_embeds,
+        num_programs=1
+        + len(buckets)
+        + kv.has_encoder
+        + decoding.has_image_prefill(decoder, config),
         activation_bytes=logits_and_biases + spec.row_bytes * config.prefill_chunk_size,
         id_limits={
             "tokens": spec.head.outputs,
@@ -68,8 +77,19 @@ def decoder_build(
             "positions": max(spec.context, (spec.encoder or spec).context),
         },
         create_model=create_model,
-        create_worker=decode_worker,
+        create_worker=image_worker if config.enable_prompt_embeds else decode_worker,
     )
+
+
+def image_worker(
+    build: Build, state: DeviceState, programs: Programs, head: HeadIO | None = None
+) -> DecodeWorker:
+    """For a decoder whose prompts may hold vectors in place of some tokens."""
+    assert isinstance(build.network, Decoder)
+    spec = build.network.spec
+    rope = spec.layers[0].mixer.rope if spec.rope_axes else None
+    images = ImageEncoder(programs, rope, spec.rope_axes)
+    return decode_worker(build, state, programs, images.write_inputs, head, images.work_for)
 
 
 def decode_worker(

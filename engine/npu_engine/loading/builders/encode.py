@@ -24,7 +24,8 @@ from npu_engine.models.parameters import ParameterReader
 from npu_engine.models.spec import StackSpec
 from npu_engine.models.stack import Network
 from npu_engine.models.towers.tower import Tower
-from npu_engine.npu.rules import apply_device_rules
+from npu_engine.npu.memory import prefill_kv_memory
+from npu_engine.npu.rules import apply_device_rules, runs_as_prefill
 from npu_engine.pipelines.encode.inputs import InputTokenizer, Truncate
 from npu_engine.pipelines.encode.labels import LabelSet
 from npu_engine.pipelines.encode.media import MediaEncoder, MediaRunner, Medium, preprocess
@@ -39,7 +40,7 @@ _TOWER_ACTIVATION_BYTES = 32 << 20
 
 def build_text(source: ModelSource) -> Build:
     config, checkpoint = source.config, source.checkpoint
-    pooling = read_pooling_config(checkpoint)
+    pooling = pooling_of(source)
     spec = source.describe(StackSpec, longest_text(source, pooling))
     family, labels, readout = source.family, text_labels(source, pooling), pooling.dense
     if pooling.score_tokens:
@@ -47,7 +48,7 @@ def build_text(source: ModelSource) -> Build:
         readout = [score]
     elif labels:
         readout = family.heads[labels.head](source.model_config)
-    if spec.causal and not pooling.pools and not labels:
+    if spec.causal and not (pooling.pools or labels or family.is_headless):
         raise LoadError(f"{checkpoint.name} is a decoder whose modules.json names no pooling.")
     if config.output_attentions:
         if spec.causal:
@@ -58,18 +59,30 @@ def build_text(source: ModelSource) -> Build:
             lambda _, each: each.with_mixer(output_heads=range(each.mixer.heads))
         )
     encoder = Encoder(spec, readout, keeps_states=config.output_hidden_states)
+    config, blocks, block_size = apply_device_rules(config, encoder), pages_needed(spec), PAGE
+    if is_prefill := runs_as_prefill(spec, config):
+        blocks, block_size = -(-spec.context // config.block_size), config.block_size
     build = encoder_build(
         source,
         encoder,
         lambda build, _: EncoderModel(build.config, encoder, source.tokenizer, pooling, labels),
-        partial(TextRunner, spec=spec),
-        lambda: compile_programs(encoder, apply_device_rules(config, encoder)),
-        blocks=pages_needed(spec),
-        block_size=PAGE,
+        partial(TextRunner, spec=spec, is_prefill=is_prefill),
+        lambda: compile_programs(encoder, config),
+        blocks=blocks,
+        block_size=block_size,
         unit="tokens",
         id_limits={"tokens": spec.tokens.vocab_size, "types": spec.tokens.segment_types},
     )
-    return replace(build, parameters=ParameterReader(checkpoint, family, encoder))
+    fixed_kv = (blocks, prefill_kv_memory(spec, config, blocks)) if is_prefill else None
+    return replace(
+        build, parameters=ParameterReader(checkpoint, family, encoder), fixed_kv=fixed_kv
+    )
+
+
+def pooling_of(source: ModelSource) -> PoolingConfig:
+    """Nothing says how to pool a headless decoder's states, and a guess would be a poor vector."""
+    pooling = read_pooling_config(source.checkpoint)
+    return replace(pooling, poolings=()) if source.family.is_headless else pooling
 
 
 def longest_text(source: ModelSource, pooling: PoolingConfig) -> int | None:

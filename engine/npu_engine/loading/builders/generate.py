@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from PIL import Image
@@ -12,21 +11,22 @@ from npu_engine.config import ModelConfig
 from npu_engine.device.arrays import round_up
 from npu_engine.device.program import Program
 from npu_engine.errors import LoadError
-from npu_engine.loading.build import Build, DeviceState
-from npu_engine.loading.builders.common import Programs, decode_worker, decoder_build
+from npu_engine.loading.build import Build, DeviceState, Part
+from npu_engine.loading.builders.common import decoder_build, image_worker
 from npu_engine.loading.source import ModelSource
 from npu_engine.models.decoder import Decoder
+from npu_engine.models.layers import Embedding
 from npu_engine.models.spec import DecoderSpec
 from npu_engine.models.towers.tower import Tower
 from npu_engine.models.towers.vision import Vision
-from npu_engine.pipelines.decoding.image_encoder import ImageEncoder
+from npu_engine.npu.profiles import NPUS
+from npu_engine.pipelines.decoding.image_prompts import ImagePrompts
 from npu_engine.pipelines.decoding.programs import TOKENS
 from npu_engine.pipelines.generate.model import TextModel
 from npu_engine.pipelines.generate.recommended import recommended_sampling
 from npu_engine.pipelines.generate.seq2seq import Seq2SeqModel
 from npu_engine.pipelines.generate.vision_model import VisionModel
 from npu_engine.pipelines.towers import compile_pass
-from npu_engine.runtime.job import Worker
 from npu_engine.text.chat.template_file import with_template_file
 
 logger = logging.getLogger(__name__)
@@ -57,32 +57,50 @@ def _described_decoder(source: ModelSource, _: Vision) -> Decoder:
 def build_vision(
     source: ModelSource,
     create_decoder: Callable[[ModelSource, Vision], Decoder] = _described_decoder,
+    build_decoder: Callable[[ModelSource, Decoder, Vision], Build] | None = None,
 ) -> Build:
+    """By default, its decoder writes text."""
     assert source.family.vision is not None
     vision, config = source.family.vision(source.model_config), source.config
     source = source.changed(prefill_chunk_size=_chunk_size(config, vision))
     decoder = create_decoder(source, vision)
     passes, buckets = {"image": vision.encode}, vision.programs()
     decoder.tower = Tower(source.meta_model(), passes, config.float_dtype, vision.language_modules)
-    text = decoder_build(source, decoder, partial(_vision_model, vision))
+    text = (build_decoder or _writing_build)(source, decoder, vision)
 
     def compile_programs() -> list[Program]:
         with source.checkpoint.reading("the vision tower"):
             towers = [compile_pass(decoder, "image", *bucket) for bucket in buckets.items()]
         return [*text.compile_programs(), *towers]
 
-    def create_worker(build: Build, state: DeviceState, programs: Programs) -> Worker:
-        axes = decoder.spec.rope_axes
-        images = ImageEncoder(programs, decoder.spec.layers[0].mixer.rope if axes else None, axes)
-        return decode_worker(build, state, programs, images.write_inputs, stage=images.work_for)
-
     return replace(
         text,
         compile_programs=compile_programs,
         num_programs=text.num_programs + len(buckets),
+        parts={"image": Part(len(buckets))},
         activation_bytes=text.activation_bytes + 4 * _LIVE_STATES * vision.activations,
-        create_worker=create_worker,
     )
+
+
+def _writing_build(source: ModelSource, decoder: Decoder, vision: Vision) -> Build:
+    def create_model(build: Build, state: DeviceState) -> VisionModel:
+        return VisionModel(*_text_arguments(build, state), images=image_prompts(build, vision))
+
+    return replace(decoder_build(source, decoder, create_model), create_worker=image_worker)
+
+
+def _embeds_width(build: Build) -> int | None:
+    if not build.config.enable_prompt_embeds:
+        return None
+    decoder = build.network
+    assert isinstance(decoder, Decoder)
+    tables = [each for each in decoder.modules() if isinstance(each, Embedding)]
+    if len(tables) > 1 or decoder.spec.tokens.narrow_width or decoder.spec.tokens.has_norm:
+        raise LoadError(
+            f"--enable-prompt-embeds is not supported for {build.config.served_name}, whose "
+            "embeddings are more than one table's rows."
+        )
+    return decoder.spec.width
 
 
 def _text_arguments(build: Build, state: DeviceState) -> tuple[Any, ...]:
@@ -99,6 +117,7 @@ def _text_arguments(build: Build, state: DeviceState) -> tuple[Any, ...]:
         state.adapters,
         config.allow_control_tokens,
         _recommended_sampling(build),
+        _embeds_width(build),
     )
 
 
@@ -140,31 +159,26 @@ def _seq2seq_model(build: Build, state: DeviceState) -> Seq2SeqModel:
         return Seq2SeqModel(name, source.tokenizer, *sizes, ends, decoder_prompt, sampling)
 
 
-def _vision_model(vision: Vision, build: Build, state: DeviceState) -> VisionModel:
-    text, processor = _text_arguments(build, state), build.source.processor()
+def image_prompts(build: Build, vision: Vision) -> ImagePrompts:
+    processor = build.source.processor()
     with build.source.checkpoint.reading("preprocessor_config.json"):
         _, (tile, *_) = vision.prepare(processor, Image.new("RGB", (64, 64)), True)
-        for name, wanted in vision.programs()[tile.program].items():
+        for name, wanted in vision.programs()[str(tile.program)].items():
             if (made := tile.inputs[name].shape)[1:] != wanted.shape[1:]:
                 raise ValueError(f"it makes {list(made)}, and the model takes {wanted.shape}")
-    chunk_size, dtype = build.config.prefill_chunk_size, build.config.float_dtype
-    return VisionModel(
-        *text, vision=vision, processor=processor, chunk_size=chunk_size, dtype=dtype
-    )
+    return ImagePrompts(vision, processor, build.config)
 
 
 def _chunk_size(config: ModelConfig, vision: Vision) -> int:
     """Tokens that attend to one another both ways must fit one chunk."""
     if not vision.bidirectional:
         return config.prefill_chunk_size
-    if not config.on_host:
-        raise LoadError(
-            f"{config.served_name} needs chunks that start where its images do, and those of "
-            f"{config.npu} start at fixed places; use --npu host."
-        )
     if not config.states("prefill_chunk_size"):
         room = vision.tile_tokens + (_PROMPT_ALLOWANCE if vision.bidirectional == "prompt" else 0)
-        return max(round_up(room, 64), config.prefill_chunk_size)
+        if config.on_host:
+            return max(round_up(room, 64), config.prefill_chunk_size)
+        # A power of two, so that whole chunks fill the usual blocks.
+        return max(1 << (room - 1).bit_length(), NPUS[str(config.npu)].default_chunk)
     if config.prefill_chunk_size < vision.tile_tokens:
         raise LoadError(
             f"{config.served_name} reads an image in one chunk; --prefill-chunk-size must be "

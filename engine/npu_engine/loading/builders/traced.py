@@ -16,7 +16,9 @@ from npu_engine.errors import LoadError, summarize
 from npu_engine.loading.build import Build
 from npu_engine.loading.builders.common import decoder_build
 from npu_engine.loading.builders.generate import build_vision, text_model
+from npu_engine.loading.builders.states import build_behind_tower
 from npu_engine.loading.source import ModelSource
+from npu_engine.models.decoder import StatesHead
 from npu_engine.models.towers.vision import Vision
 from npu_engine.models.traced.decoder import TracedDecoder
 from npu_engine.models.traced.parameters import TracedReader
@@ -34,13 +36,15 @@ _TRACES = WeakKeyDictionary[Checkpoint, dict[tuple[int, bool], TracedDecoder]]()
 
 
 def build_traced(source: ModelSource) -> Build:
-    if source.family.vision:
+    if source.family.is_headless:
+        build = build_vision(source.changed(enable_lora=False), _trace_headless, build_behind_tower)
+    elif source.family.vision:
         build = build_vision(source, _trace)
     else:
         build = decoder_build(source, _trace(source), text_model)
     assert isinstance(build.network, TracedDecoder)
     reader = TracedReader(source.checkpoint, build.network, partial(_module, source))
-    return replace(build, parameters=reader, check=_check)
+    return replace(build, parameters=reader, check=None if source.family.is_headless else _check)
 
 
 def _module(source: ModelSource) -> Any:
@@ -54,6 +58,12 @@ def _trace(source: ModelSource, vision: Vision | None = None) -> TracedDecoder:
         with _refusing(source):
             traces[settings] = TracedDecoder(_module(source), *settings, vision)
     return traces[settings]
+
+
+def _trace_headless(source: ModelSource, vision: Vision) -> TracedDecoder:
+    decoder = _trace(source, vision)
+    decoder.head = StatesHead(decoder.spec.width, None)
+    return decoder
 
 
 def _check(build: Build, worker: Worker, context: int) -> None:

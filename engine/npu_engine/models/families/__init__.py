@@ -11,6 +11,7 @@ from npu_engine.models.families import (
     chronos,
     deberta,
     decoder_scores,
+    detr,
     distilbert,
     exaone,
     exported,
@@ -18,6 +19,7 @@ from npu_engine.models.families import (
     gemma_vision,
     gpt2,
     gpt_oss,
+    headless,
     idefics,
     llama,
     midm,
@@ -29,6 +31,7 @@ from npu_engine.models.families import (
     qwen_vision,
     roberta,
     rotary_bert,
+    sdxl,
     t5,
     time_series,
     traced,
@@ -36,6 +39,7 @@ from npu_engine.models.families import (
     whisper,
 )
 from npu_engine.models.family import Family
+from npu_engine.weights import pipeline
 from npu_engine.weights.checkpoint import Checkpoint
 
 FAMILIES = {
@@ -66,16 +70,20 @@ FAMILIES = {
     "qwen3": qwen.QWEN3,
     "qwen3_moe": qwen_moe.QWEN3_MOE,
     "roberta": roberta.ROBERTA,
+    pipeline.MODEL_TYPE: sdxl.SDXL,
     "t5": t5.T5,
     "wav2vec2": wav2vec2.WAV2VEC2,
     "whisper": whisper.WHISPER,
     "xlm-roberta": roberta.ROBERTA,
     "time_series_transformer": time_series.TIME_SERIES,
     "gemma3": gemma_vision.GEMMA3,
+    "colpali": headless.COLPALI,
     "paligemma": gemma_vision.PALIGEMMA,
     **dict.fromkeys(("idefics3", "smolvlm"), idefics.IDEFICS3),
     **dict.fromkeys(("qwen2_vl", "qwen2_5_vl"), qwen_vision.QWEN2_VL),
     **dict.fromkeys(("audio-spectrogram-transformer", "clip", "resnet", "vit"), exported.EXPORTED),
+    **dict.fromkeys(("detr", "grounding-dino"), detr.DETECTOR),
+    **dict.fromkeys(("dpt", "depth_anything"), exported.DEPTH),
 }
 
 
@@ -93,6 +101,9 @@ def family_of(checkpoint: Checkpoint, model_impl: ModelImpl = "auto") -> Family:
         family = t5.T5_ENCODER
     if family.pipeline == "generate" and architecture.endswith(bert.SEQUENCE):
         family = decoder_scores.with_labels(family)
+    is_bare = architecture.endswith("Model") and not architecture.endswith(family.architectures)
+    if is_bare and not checkpoint.has_modules and _may_be_headless(family):
+        family = headless.headless(family)
     # sentence-transformers takes any architecture's hidden states.
     endings = (*family.architectures, *(["Model"] if checkpoint.has_modules else []))
     if architecture and not architecture.endswith(endings):
@@ -104,6 +115,10 @@ def family_of(checkpoint: Checkpoint, model_impl: ModelImpl = "auto") -> Family:
     return family
 
 
+def _may_be_headless(family: Family) -> bool:
+    return family.pipeline.startswith("generate") or family in (bart.BART, bart.PEGASUS)
+
+
 def _traced_family(checkpoint: Checkpoint, model_type: str, model_impl: ModelImpl) -> Family:
     name, config = f"{checkpoint.name} ({model_type!r:.100})", checkpoint.raw_config
     if model_type not in CONFIG_MAPPING:
@@ -113,6 +128,7 @@ def _traced_family(checkpoint: Checkpoint, model_type: str, model_impl: ModelImp
         )
     architecture = checkpoint.architecture
     is_decoder = not architecture or architecture.endswith(traced.TRACED.architectures)
+    is_decoder |= architecture.endswith("Model") and bool(traced.with_images(checkpoint).vision)
     if not is_decoder or checkpoint.has_modules or config.get("is_encoder_decoder"):
         raise LoadError(
             f"{name} has the unsupported architecture {architecture!r:.100}, and only decoders "

@@ -1,5 +1,7 @@
 """Image and audio encoders, which need no code of their own: they are exported whole."""
 
+from dataclasses import replace
+
 from npu_engine.models.family import Family
 
 EXPORTED = Family(
@@ -10,3 +12,4 @@ EXPORTED = Family(
     context=lambda _: 1,
     architectures=("ForImageClassification", "ForAudioClassification", "CLIPModel"),
 )
+DEPTH = replace(EXPORTED, pipeline="depth", architectures=("ForDepthEstimation",))

@@ -15,6 +15,7 @@ class Gemma3Vision(Vision):
     bidirectional = "image"
     text_requires: ClassVar = {"final_logit_softcapping": False}
     marker = "<start_of_image>"
+    lone_image = "{bos}{image}{text}"
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
@@ -29,6 +30,7 @@ class Gemma3Vision(Vision):
 class PaliGemmaVision(Vision):
     bidirectional = "prompt"
     marker = "<image>"
+    lone_image = "{image}{bos}{text}\n"
     template = (
         "{% if messages | length != 1 %}"
         "{{ raise_exception('PaliGemma takes one message, with its images and a task') }}"

@@ -18,7 +18,7 @@ from npu_engine.models.families import llama, qwen
 from npu_engine.models.family import Family, with_vision
 from npu_engine.models.rope import plain_rope
 from npu_engine.models.spec import DecoderSpec
-from npu_engine.models.towers.lowering import workspace
+from npu_engine.models.towers.attention import workspace
 from npu_engine.models.towers.vision import Tile, Vision
 
 _BUCKETS = (256, 1280)  # In tokens. A larger image is scaled down to the last.
@@ -27,6 +27,7 @@ _BUCKETS = (256, 1280)  # In tokens. A larger image is scaled down to the last.
 class QwenVision(Vision):
     older_prefix = "model"
     marker = "<|image_pad|>"
+    lone_image = "<|vision_start|>{image}<|vision_end|>{text}"
     tile_tokens = _BUCKETS[-1]
 
     def __init__(self, config: Any) -> None:

@@ -2,6 +2,8 @@
 
 import copy
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -11,24 +13,32 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.overrides import TorchFunctionMode
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming, rename_source_key
+from transformers.masking_utils import eager_mask
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from npu_engine.models.layers import placeholder
-from npu_engine.models.towers.lowering import attend
+from npu_engine.models.towers.attention import ATTENTION, MASKED_ATTENTION, attend
 from npu_engine.weights.checkpoint import Checkpoint
 
 _LARGEST_BUFFER = 1 << 26
-ATTENTION = "npuserve"
 transformers.AttentionInterface.register(ATTENTION, attend)
+transformers.AttentionInterface.register(MASKED_ATTENTION, attend)
+transformers.AttentionMaskInterface.register(MASKED_ATTENTION, eager_mask)
 
 
-def meta_model(checkpoint: Checkpoint, config: Any, attention: str = ATTENTION) -> Any:
+def meta_model(
+    checkpoint: Checkpoint,
+    config: Any,
+    rename: Callable[[str], str],
+    attention: str = ATTENTION,
+    architecture: str = "",
+) -> Any:
     """Its parameters have only a shape, but the buffers that it computes for itself are real.
 
-    From then on, the checkpoint's tensors answer to this model's names for them.
+    From then on, the checkpoint's tensors answer to this model's names for them, after `rename`.
     """
-    kind, config = _class_for(checkpoint.architecture, config)
-    with _NoLargeTensors(), register_module_parameter_registration_hook(_without_values):  # type: ignore[arg-type]
+    kind, config = _class_for(architecture or checkpoint.architecture, config)
+    with without_values():
         model = kind._from_config(
             _without_own_code(copy.deepcopy(config)),
             attn_implementation=attention,
@@ -37,8 +47,17 @@ def meta_model(checkpoint: Checkpoint, config: Any, attention: str = ATTENTION) 
         )
     renamings = [r for r in get_model_conversion_mapping(model) if isinstance(r, WeightRenaming)]
     prefix, state = model.base_model_prefix, model.state_dict()
-    checkpoint.rename = lambda name: rename_source_key(name, renamings, [], prefix, state)[0]
+    checkpoint.rename = lambda name: rename_source_key(rename(name), renamings, [], prefix, state)[
+        0
+    ]
     return model.eval()
+
+
+@contextmanager
+def without_values() -> Iterator[None]:
+    """For making a module whose parameters have only a shape."""
+    with _NoLargeTensors(), register_module_parameter_registration_hook(_without_values):  # type: ignore[arg-type]
+        yield
 
 
 def _class_for(architecture: str, config: Any) -> tuple[Any, Any]:

@@ -1,5 +1,6 @@
 """The parts of a transformers model that make one or more static programs."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -7,8 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from npu_engine.device.arrays import Array, as_array
+from npu_engine.device.ops.dense import as_patch_matrix
 from npu_engine.models.layers import placeholder
-from npu_engine.models.towers.lowering import DevicePatches, lower, working_in
+from npu_engine.models.towers.attention import working_in
+from npu_engine.models.towers.lowering import DeviceConvolution, DevicePatches, lower
 from npu_engine.weights.checkpoint import Checkpoint
 
 # Takes the lowered model and named inputs, and gives [1, rows, width].
@@ -30,6 +33,7 @@ class Tower(nn.Module):
         for name in without:
             path, _, leaf = name.rpartition(".")
             setattr(model.get_submodule(path), leaf, nn.Identity())
+        self._aliases = _aliases(model)
         self.model = lower(model)
         self.constants: dict[str, Array] = {}
         stored = model.state_dict().keys()
@@ -46,9 +50,22 @@ class Tower(nn.Module):
 
     def read(self, checkpoint: Checkpoint, parameter: str) -> Tensor:
         path, _, kind = parameter.rpartition(".")
-        tensor = checkpoint.tensor(parameter.removeprefix("model."))
-        is_patches = kind == "weight" and isinstance(self.get_submodule(path), DevicePatches)
-        return tensor.flatten(1) if is_patches else tensor
+        names = self._aliases.get(name := parameter.removeprefix("model."), [])
+        tensor = checkpoint.tensor(next(filter(checkpoint.has, [name, *names]), name))
+        match self.get_submodule(path) if kind == "weight" else None:
+            case DeviceConvolution():
+                return as_patch_matrix(tensor)
+            case DevicePatches():
+                return tensor.flatten(1)
+        return tensor
+
+
+def _aliases(model: nn.Module) -> dict[str, list[str]]:
+    """All the names of each parameter. A checkpoint may hold a tied one under any."""
+    names = defaultdict[Tensor, list[str]](list)
+    for name, parameter in model.named_parameters(remove_duplicate=False):
+        names[parameter].append(name)
+    return {name: each for each in names.values() for name in each}
 
 
 class _Traced(nn.Module):

@@ -14,14 +14,20 @@ from npu_engine.compiler.trace import Input
 
 @dataclass(frozen=True)
 class Tile:
-    """One run of the tower, which stands for consecutive tokens."""
+    """Some `runs` of the tower, which stand for consecutive tokens."""
 
-    program: str
+    program: str | None  # With none, its only input is its "features".
     inputs: Mapping[str, Tensor]
     tokens: int
     rows: int | None = None  # The program's real rows, if not all.
     grid: tuple[int, int] | None = None  # Its tokens' height and width, for multi-axis rotary.
-    order: Tensor | None = None  # The row of the tower's output for each token, if not its own.
+    # The row of the tower's outputs for each token, if not its own; -1 keeps its embedding.
+    order: Tensor | None = None
+    runs: int = 1  # Each input is cut into so many, along its first axis.
+
+    @property
+    def image_tokens(self) -> int:
+        return self.tokens if self.order is None else int((self.order >= 0).sum())
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,7 @@ class Vision(ABC):
     # Keys of the language model's that transformers treats otherwise when it has a tower.
     text_requires: ClassVar[Mapping[str, object]] = {}
     marker: ClassVar[str]  # What the chat template writes for an image.
+    lone_image: ClassVar[str] = "{image}{text}"  # A prompt of one image, with no chat.
     tile_tokens: int  # The most that a tile has.
 
     def __init__(self, config: Any) -> None:

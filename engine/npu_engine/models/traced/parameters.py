@@ -36,6 +36,8 @@ class TracedReader(ParameterReader):
         return [re.escape(name) for name in self._conversions.known_to_the_model]
 
     def _tied_names(self) -> list[str]:
+        if "head.logits" not in self.network.linears:
+            return []
         head = self.network.sources[self.network.get_parameter("head.logits.weight")]
         return self.network.aliases[head]
 

@@ -29,7 +29,9 @@ class ImageEncoder:
         """Only the tiles of this chunk, so one that the prefix cache covers is never encoded."""
         images = span.sequence.images
         for placed in images.within(span.start, span.end):
-            if placed.key in self._cache:
+            if placed.tile.program is None:
+                images.features[placed.key] = placed.tile.inputs["features"].numpy()
+            elif placed.key in self._cache:
                 self._cache.move_to_end(placed.key)
                 images.features[placed.key] = self._cache[placed.key]
             elif placed.key not in images.features:
@@ -70,9 +72,13 @@ class ImageEncoder:
         return embeddings
 
     def _encode(self, placed: PlacedTile, images: PromptImages) -> Iterator[None]:
-        tile, program = placed.tile, self._programs[placed.tile.program]
-        yield from run_pass(program, tile.inputs, tile.rows)
+        tile, outputs = placed.tile, []
+        program = self._programs[str(tile.program)]
+        for run in range(tile.runs):
+            inputs = {name: each.chunk(tile.runs)[run] for name, each in tile.inputs.items()}
+            yield from run_pass(program, inputs, tile.rows)
+            outputs.append(program.read("features").copy())
         order = np.arange(tile.tokens) if tile.order is None else tile.order.numpy()
-        images.features[placed.key] = self._cache[placed.key] = program.read("features")[order]
+        images.features[placed.key] = self._cache[placed.key] = np.concatenate(outputs)[order]
         while sum(map(len, self._cache.values())) > _CACHED_TOKENS:
             self._cache.popitem(last=False)

@@ -20,7 +20,10 @@ class PromptImages:
         for each in self.within(start, end):
             first, stop = max(start, each.span.start), min(end, each.span.stop)
             rows = slice(first - each.span.start, stop - each.span.start)
-            embeddings[first - start : stop - start] = self.features[each.key][rows]
+            features, order = self.features[each.key][rows], each.tile.order
+            target = embeddings[first - start : stop - start, : features.shape[1]]
+            is_image = slice(None) if order is None else order[rows].numpy() >= 0
+            target[is_image] = features[is_image]
         unfinished = {each.key for each in self.within(end - 1, end) if end < each.span.stop}
         self.features = {key: self.features[key] for key in unfinished}
 
@@ -28,7 +31,9 @@ class PromptImages:
         """Its time, height and width. An image advances time by its longer side."""
         skipped = 0
         for each in self.tiles:
-            high, wide = each.tile.grid or (1, len(each.span))
+            if each.tile.grid is None:
+                continue
+            high, wide = each.tile.grid
             if position in each.span:
                 time, (down, across) = (
                     each.span.start - skipped,

@@ -1,6 +1,6 @@
 """A decoder's programs. Each is linked from the same three traced modules: embed, body and head."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 
@@ -10,7 +10,7 @@ from npu_engine.config import ModelConfig
 from npu_engine.device.program import Program
 from npu_engine.models.attention import CROSS_TABLE, GLOBAL_TABLE
 from npu_engine.models.decoder import Decoder
-from npu_engine.npu.buckets import HEAD_ROWS, decode_buckets, prefill_shape
+from npu_engine.npu.buckets import HEAD_ROWS, prefill_shape
 from npu_engine.pipelines.tracing import FLOAT, INT, ROWS, trace_body, vectors
 from npu_engine.text.masks import mask_words
 
@@ -34,14 +34,20 @@ def trace_sampling_head(decoder: Decoder) -> TracedModule:
     return TracedModule(decoder, "head", inputs, outputs)
 
 
+def has_image_prefill(decoder: Decoder, config: ModelConfig) -> bool:
+    """An NPU has a second prefill program, for tokens that attend to one another both ways."""
+    return decoder.spec.has_bidirectional_ranges and not config.on_host
+
+
 def compile_decoder(
     decoder: Decoder,
     config: ModelConfig,
     table_widths: Mapping[str, int],
     inputs: Mapping[str, Input],
     head: TracedModule,
+    buckets: Sequence[int],
 ) -> list[Program]:
-    """`inputs` are what stands at each position, such as TOKENS."""
+    """`inputs` are what stands at each position, such as TOKENS. `buckets` are for decoding."""
     embed = TracedModule(decoder, "embed", {**inputs, **_row_inputs(decoder)}, ["embeddings"])
     spec, body_inputs = decoder.spec, _row_inputs(decoder)
     body_inputs |= {
@@ -49,17 +55,20 @@ def compile_decoder(
     }
     body_inputs |= {"encoder_end": INT} if spec.encoder else {}
     body_inputs |= {"kv_end": INT} if spec.has_bidirectional_ranges else {}
+    body_inputs |= {"cache_padding": INT} if has_image_prefill(decoder, config) else {}
     body_inputs |= {"rope_angles": vectors(2 * len(spec.rope_axes))} if spec.rope_axes else {}
     body_inputs |= {"embeddings": vectors(spec.embedding_width or spec.width)}
     body = trace_body(decoder, "body", table_widths, body_inputs)
-    # With a tower, the host puts an image's embeddings between the two.
-    prefill = {"embed": [embed], "prefill": [body]} if decoder.tower else {"prefill": [embed, body]}
+    # The host puts an image's embeddings, or a request's own, between the two.
+    is_split = decoder.tower or config.enable_prompt_embeds
+    prefill = {"embed": [embed], "prefill": [body]} if is_split else {"prefill": [embed, body]}
+    prefill |= {"prefill_image": [body]} if has_image_prefill(decoder, config) else {}
     return [
         *(link(name, modules, prefill_shape(config)) for name, modules in prefill.items()),
         link("head", [head], {"batch": HEAD_ROWS, "tokens": 1}),
         *(
             link(f"decode_{rows}", [embed, body, head], {"batch": rows, "tokens": 1})
-            for rows in decode_buckets(config)
+            for rows in buckets
         ),
     ]
 

@@ -21,6 +21,7 @@ InputWriter = Callable[[LoadedProgram, Sequence[Row]], None]
 # The inputs that a program may have, whatever its pipeline.
 _ROW_INPUTS: dict[str, Callable[[Row], int]] = {
     "positions": lambda row: row.position,
+    "cache_padding": lambda row: row.sequence.padding_before(row.position),
     "adapters": lambda row: row.sequence.adapter_id,
     "encoder_end": lambda row: row.sequence.num_prompt_tokens - 1,
     "wants_weights": lambda row: ATTENTION_WEIGHTS in row.sequence.policy.wanted_outputs,
@@ -43,6 +44,7 @@ class Runner:
     ) -> None:
         self.before_running: Callable[[], None] = lambda: None  # Called once inputs are written.
         self._prefill, self._head_program = programs["prefill"], programs["head"]
+        self._image_prefill = programs.get("prefill_image")
         buckets = [program for name, program in programs.items() if name.startswith("decode")]
         self._decode_buckets = sorted(buckets, key=lambda program: program.rows)
         self._write_inputs, self._head = write_inputs, head
@@ -76,6 +78,9 @@ class Runner:
             if self._adapters and sequence.adapter:
                 self._adapters.install(sequence.adapter, sequence.adapter_id - 1)
         body, head, rows = self._prefill, self._head_program, _rows_of(spans)
+        sequence, start = rows[0]
+        if self._image_prefill and any(start in each for each in sequence.bidirectional_ranges):
+            body = self._image_prefill
         self._write_tables(body, spans)
         self._write_inputs(body, rows)
         self._run(body, rows)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from npu_engine.device.arrays import Array
 from npu_engine.device.runtime import LoadedProgram
-from npu_engine.errors import InvalidRequestError
+from npu_engine.errors import InvalidRequestError, summarize
 from npu_engine.media.audio import SAMPLE_RATE, read_audio
 from npu_engine.pipelines.encode.inputs import InputTokenizer, Truncate
 from npu_engine.pipelines.encode.labels import Classification, LabelSet
@@ -29,11 +29,20 @@ Medium = Literal["image", "audio"]
 @dataclass(eq=False)
 class MediaItem(BatchItem):
     program: str
-    values: Tensor
+    inputs: Mapping[str, Tensor]
 
     @property
     def nbytes(self) -> int:
-        return self.values.nbytes
+        return sum(each.nbytes for each in self.inputs.values())
+
+
+def media_job(
+    model: str, items: list[MediaItem], finish: Callable[[int, Array], Result]
+) -> EncoderJob[Result]:
+    """`finish` is given an item's index, and the rows that its program made."""
+    if not items:
+        raise InvalidRequestError("input is empty.", "input")
+    return EncoderJob(model, items, lambda index, item: finish(index, item.result))
 
 
 class MediaEncoder(ServedModel):
@@ -76,28 +85,32 @@ class MediaEncoder(ServedModel):
         )
 
     def _job(self, items: list[MediaItem], finish: Callable[[Array], Result]) -> EncoderJob[Result]:
-        if not items:
-            raise InvalidRequestError("input is empty.", "input")
-        return EncoderJob(self.name, items, lambda _, item: finish(item.result))
+        return media_job(self.name, items, lambda _, rows: finish(rows[0]))
 
     def _text(self, ids: list[int]) -> MediaItem:
         """It attends only backwards, and is read at its first end token, so padding is unseen."""
-        return MediaItem(
-            len(ids), "text", torch.tensor([ids + ids[-1:] * (self.max_model_len - len(ids))])
-        )
+        padded = ids + ids[-1:] * (self.max_model_len - len(ids))
+        return MediaItem(len(ids), "text", {"values": torch.tensor([padded])})
 
     def _item(self, given: Image | bytes) -> MediaItem:
         if isinstance(given, Image) != (self.medium == "image"):
             raise InvalidRequestError(f"{self.name} takes {self.medium} input.", "input")
         if isinstance(given, Image):
-            return MediaItem(1, "media", preprocess(self._processor, given.convert("RGB")))
+            return MediaItem(
+                1, "media", {"values": preprocess(self._processor, given.convert("RGB"))}
+            )
         samples = np.concatenate(list(read_audio(io.BytesIO(given), MAX_SOUND_SECONDS)))
-        return MediaItem(1, "media", preprocess(self._processor, samples))
+        return MediaItem(1, "media", {"values": preprocess(self._processor, samples)})
 
 
-def preprocess(processor: Any, given: Image | Array) -> Tensor:
+def preprocess(processor: Any, given: Image | Array, **options: Any) -> Tensor:
     if isinstance(given, Image):
-        made = processor(given, return_tensors="pt")
+        try:
+            made = processor(given, return_tensors="pt", **options)
+        except (ValueError, ZeroDivisionError) as error:
+            raise InvalidRequestError(
+                f"An image cannot be used: {summarize(error)}.", "input"
+            ) from error
     else:  # A spectrogram needs one whole frame.
         samples = np.pad(given, (0, max(0, SAMPLE_RATE // 40 - len(given))))
         made = processor(samples, sampling_rate=SAMPLE_RATE, return_tensors="pt")
@@ -114,5 +127,5 @@ class MediaRunner:
     def run(self, items: Sequence[MediaItem]) -> Iterator[None]:
         (item,) = items
         program = self._programs[item.program]
-        yield from run_pass(program, {"values": item.values})
-        item.result = program.read("features")[0].copy()
+        yield from run_pass(program, item.inputs)
+        item.result = program.read("features").copy()

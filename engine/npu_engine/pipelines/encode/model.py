@@ -73,9 +73,9 @@ class TokenStates:
     attentions: Array | None  # [layers, heads, tokens, tokens]
 
 
-def encoder_abilities(labels: LabelSet | None) -> list[Ability]:
+def encoder_abilities(labels: LabelSet | None, pooling: PoolingConfig) -> list[Ability]:
     abilities: list[Ability] = ["pool"]
-    abilities += ["embed"] if labels is None or labels.head == MASKED else []
+    abilities += ["embed"] if pooling.poolings and (not labels or labels.head == MASKED) else []
     abilities += ["classify"] if labels else []
     abilities += ["rerank"] if labels and labels.head == SEQUENCE and len(labels.names) == 1 else []
     return abilities
@@ -91,7 +91,7 @@ class EncoderModel(TokenModel):
         labels: LabelSet | None,
     ) -> None:
         self._spec = spec = encoder.spec
-        super().__init__(config.served_name, spec.context, encoder_abilities(labels))
+        super().__init__(config.served_name, spec.context, encoder_abilities(labels, pooling))
         self.tokenizer, self.vocab_size = tokenizer, spec.tokens.vocab_size
         self.dimensions = (
             pooling.dense[-1].columns if pooling.dense else spec.width * len(pooling.poolings)

@@ -19,7 +19,8 @@ from npu_engine.device.runtime import LoadedProgram
 from npu_engine.models.attention import FIRST_BLOCK
 from npu_engine.models.encoder import Encoder
 from npu_engine.models.spec import StackSpec
-from npu_engine.pipelines.tracing import INT, trace_body, vectors
+from npu_engine.npu.rules import runs_as_prefill
+from npu_engine.pipelines.tracing import INT, ROWS, trace_body, vectors
 from npu_engine.runtime.batching import BatchItem
 
 BATCH_ROWS = 512
@@ -55,7 +56,8 @@ def compile_programs(encoder: Encoder, config: ModelConfig) -> list[Program]:
         trace_body(encoder, "body", {FIRST_BLOCK: 1}),
     ]
     rows = config.prefill_chunk_size if spec.causal else max(spec.context, BATCH_ROWS)
-    programs = [link("encode", segments, {"batch": rows, "tokens": 1}, pausable=True)]
+    sizes = (1, rows) if runs_as_prefill(spec, config) else (rows, 1)
+    programs = [link("encode", segments, dict(zip(ROWS, sizes, strict=True)), pausable=True)]
     if encoder.readout.specs:
         readout = TracedModule(encoder, "readout", {"hidden": vectors(spec.width)}, ["result"])
         programs.append(link("readout", [readout], {"batch": READOUT_ROWS, "tokens": 1}))
@@ -63,9 +65,12 @@ def compile_programs(encoder: Encoder, config: ModelConfig) -> list[Program]:
 
 
 class TextRunner:
-    batch_rows, batch_items = BATCH_ROWS, BATCH_ITEMS
+    batch_rows = BATCH_ROWS
 
-    def __init__(self, programs: Mapping[str, LoadedProgram], spec: StackSpec) -> None:
+    def __init__(
+        self, programs: Mapping[str, LoadedProgram], spec: StackSpec, is_prefill: bool
+    ) -> None:
+        self.batch_items = 1 if is_prefill else BATCH_ITEMS
         self._programs = programs
         self._window = spec.longest_window
 
@@ -94,9 +99,8 @@ class TextRunner:
         for first in range(0, len(owners), program.rows):
             rows = slice(first, first + program.rows)
             for name in program.inputs:
-                program.write(
-                    name, by_row[name][rows] if name in by_row else by_item[name][owners[rows]]
-                )
+                values = by_row[name][rows] if name in by_row else by_item[name][owners[rows]]
+                program.write(name, values[: program.table_shapes.get(name, values.shape)[0]])
             yield from program.run_in_segments(len(owners[rows]))
             for name in wanted:
                 chunks[name].append(program.read(name)[: len(owners[rows])].copy())

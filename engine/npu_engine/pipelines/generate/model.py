@@ -6,10 +6,12 @@ from typing import Any, Self
 
 from npu_engine.errors import ContextLengthError, InvalidRequestError
 from npu_engine.pipelines.decoding.adapters import Adapter, AdapterStore
+from npu_engine.pipelines.decoding.image_prompts import attach_tiles, tile_bytes
 from npu_engine.pipelines.decoding.params import SamplingParams
 from npu_engine.pipelines.decoding.sequence import DecodeSequence, EncoderInput
 from npu_engine.pipelines.generate.output import OutputProcessor
 from npu_engine.pipelines.generate.policy import GenerationPolicy
+from npu_engine.pipelines.generate.prompt_embeds import PARAM, PromptEmbeds
 from npu_engine.pipelines.generate.recommended import with_recommended
 from npu_engine.pipelines.generate.request import Request
 from npu_engine.pipelines.served import TokenModel
@@ -23,6 +25,8 @@ from npu_engine.text.grammars.matcher import GrammarMatcher
 from npu_engine.text.infill import find_infill
 from npu_engine.text.tokenizer import Message, Tokenizer
 
+Prompt = Sequence[int] | Conversation | PromptEmbeds
+
 
 class TextModel(TokenModel):
     def __init__(
@@ -35,12 +39,14 @@ class TextModel(TokenModel):
         adapter_store: AdapterStore | None,
         allow_control_tokens: bool = False,
         recommended_sampling: Mapping[str, Any] | None = None,
+        embeds_width: int | None = None,
     ) -> None:
+        """`embeds_width` is that of `PromptEmbeds`, if it takes those."""
         super().__init__(name, max_model_len, ["generate"])
         self.adapter: Adapter | None = None
         self.adapter_store = adapter_store
         self.tokenizer = tokenizer
-        self.vocab_size = vocab_size
+        self.vocab_size, self._embeds_width = vocab_size, embeds_width
         self._recommended = recommended_sampling or {}
         self._context = max_model_len  # Of the decoder.
         self._end_tokens = frozenset(token for token in end_tokens if 0 <= token < vocab_size)
@@ -109,16 +115,29 @@ class TextModel(TokenModel):
     def _encode_rendered(self, text: str) -> list[int]:
         return self._template.controls.encode(self._check_length(text, "messages"))
 
-    def request(
-        self, prompt: Sequence[int] | Conversation, params: SamplingParams, choice: int = 0
-    ) -> Request:
+    def request(self, prompt: Prompt, params: SamplingParams, choice: int = 0) -> Request:
         """With one seed, each `choice` gives a different answer, and always the same one."""
+        if isinstance(prompt, PromptEmbeds):
+            return self._request_from(prompt, params, choice)
         chat = None
         if isinstance(prompt, Conversation):
             chat, prompt = prompt, prompt.tokens
         if len(prompt) == 0:
             raise InvalidRequestError("The prompt is empty.", "prompt")
         return self._request(prompt, params, choice, chat=chat)
+
+    def _request_from(self, embeds: PromptEmbeds, params: SamplingParams, choice: int) -> Request:
+        if embeds.width != self._embeds_width:
+            advice = f"vectors of {self._embeds_width} values, not {embeds.width}"
+            advice = advice if self._embeds_width else "none; serve it with --enable-prompt-embeds"
+            raise InvalidRequestError(f"As prompt_embeds, {self.name} takes {advice}.", PARAM)
+        request = self._request([0] * embeds.tokens, params, choice)
+        if params.prompt_logprobs is not None or request.params.repetition_penalty not in (None, 1):
+            message = "Vectors have no tokens to score or to count for a repetition penalty."
+            raise InvalidRequestError(message, PARAM)
+        attach_tiles(request.sequences[0], [embeds.placed], params.cache_salt)
+        request.nbytes += 0 if choice else tile_bytes([embeds.placed])
+        return request
 
     def _request(
         self,
@@ -127,9 +146,11 @@ class TextModel(TokenModel):
         choice: int,
         encoder_input: EncoderInput | None = None,
         chat: Conversation | None = None,
+        padding: int = 0,
     ) -> Request:
+        """`padding` is what an NPU adds to the prompt, around its images."""
         params = with_recommended(params, self._recommended)
-        max_tokens = self._tokens_to_generate(len(prompt), params)
+        max_tokens = self._tokens_to_generate(len(prompt) + padding, params)
         tokens = self.check_ids(prompt, "prompt")
         self.check_ids(params.logit_bias, "logit_bias")
         self.check_ids(params.stop_token_ids, "stop_token_ids")

@@ -9,7 +9,8 @@ import numpy as np
 from npu_engine.errors import ContextLengthError, InvalidRequestError
 from npu_engine.pipelines.decoding.params import SamplingParams
 from npu_engine.pipelines.decoding.sequence import EncoderInput
-from npu_engine.pipelines.generate.model import TextModel
+from npu_engine.pipelines.generate.model import Prompt, TextModel
+from npu_engine.pipelines.generate.prompt_embeds import PromptEmbeds
 from npu_engine.pipelines.generate.request import Request
 from npu_engine.text.chat.conversation import Conversation
 from npu_engine.text.tokenizer import Message, Tokenizer
@@ -52,11 +53,11 @@ class Seq2SeqModel(TextModel):
         message = f"{self.name} is an encoder-decoder model, which takes a prompt and not a chat."
         raise InvalidRequestError(message, "messages")
 
-    def request(
-        self, prompt: Sequence[int] | Conversation, params: SamplingParams, choice: int = 0
-    ) -> Request:
+    def request(self, prompt: Prompt, params: SamplingParams, choice: int = 0) -> Request:
         if isinstance(prompt, Conversation):
             self._refuse_chat()
+        if isinstance(prompt, PromptEmbeds):
+            raise InvalidRequestError(f"{self.name} takes no prompt_embeds.", "prompt_embeds")
         if len(prompt) == 0:
             raise InvalidRequestError("The prompt is empty.", "prompt")
         if len(prompt) > self.max_model_len:

@@ -1,5 +1,6 @@
 """/v1/completions"""
 
+import base64
 import codecs
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from fastapi import APIRouter
 from npu_engine import (
     Completion,
     InvalidRequestError,
+    PromptEmbeds,
     Request,
     SamplingParams,
     TextModel,
@@ -63,13 +65,15 @@ class CompletionAnswer(Answer):
         self.requests = []
         self._writers: list[ChoiceWriter] = []
         for prompt in body.prompts:
-            tokens = _tokens_of(prompt, body, model)
-            requests = [model.request(tokens, params, n) for n in range(body.choices_per_prompt)]
+            given = (
+                _embeds_of(str(prompt)) if body.prompt_embeds else _tokens_of(prompt, body, model)
+            )
+            requests = [model.request(given, params, n) for n in range(body.choices_per_prompt)]
             echo = None
             if body.echo and isinstance(prompt, str):
                 echo = Echo(prompt, model.tokenizer.offsets_in(prompt, add_special_tokens))
             elif body.echo:
-                echo = Echo(*model.tokenizer.spell_out(tokens))
+                echo = Echo(*model.tokenizer.spell_out(requests[0].tokens))
             self.requests += requests
             self._writers += [ChoiceWriter(model, request, echo) for request in requests]
 
@@ -106,6 +110,14 @@ class CompletionAnswer(Answer):
 def for_infill(params: SamplingParams, model: TextModel) -> SamplingParams:
     ends = [] if params.ignore_eos else model.infill_end_tokens
     return replace(params, stop_token_ids=[*params.stop_token_ids, *ends])
+
+
+def _embeds_of(text: str) -> PromptEmbeds:
+    try:
+        data = base64.b64decode(text)
+    except ValueError as error:
+        raise InvalidRequestError("prompt_embeds is not valid base64.", "prompt_embeds") from error
+    return PromptEmbeds.read(data)
 
 
 def _tokens_of(prompt: str | list[int], body: CompletionBody, model: TextModel) -> list[int]:

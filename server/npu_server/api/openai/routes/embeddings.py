@@ -1,17 +1,26 @@
 """/v1/embeddings, and /pooling with vLLM's body."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, NotRequired
+from typing import Annotated, Any, ClassVar, Literal, NotRequired
 
 from fastapi import APIRouter
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from npu_engine import EncoderJob, InvalidRequestError, MediaEncoder, TokenStates
+from npu_engine import (
+    EncoderJob,
+    ImageStatesModel,
+    InvalidRequestError,
+    MediaEncoder,
+    Seq2SeqStatesModel,
+    StatesJob,
+    TokenStates,
+)
 from npu_server.api.bridge import Bridge, BridgeDependency
-from npu_server.api.media import Media, is_data_url, names_files
+from npu_server.api.media import Media, names_files
 from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.replies import JobReply
+from npu_server.api.openai.schemas.common import TokenIds
 from npu_server.api.openai.schemas.encoders import ListFields, VectorBody, list_fields
 from npu_server.http.json_bodies import JsonRoute
 
@@ -54,6 +63,14 @@ class PoolingBody(VectorBody):
     task: Literal["token_embed"] | None = None
     output_hidden_states: bool | None = None
     output_attentions: bool | None = None
+    image_prompt: str | None = Field(None, description="A text that follows each image.")
+    decoder_input_ids: Annotated[list[TokenIds], Field(fail_fast=True)] | None = Field(
+        None, description="For each input, what an encoder-decoder's decoder reads."
+    )
+
+    @property
+    def has_files(self) -> bool:
+        return names_files(self.input)
 
 
 class Pooled(TypedDict):
@@ -91,12 +108,7 @@ def create_embedding(body: EmbeddingBody, bridge: BridgeDependency) -> JobReply:
 def create_pooling(body: PoolingBody, bridge: BridgeDependency) -> JobReply:
     """A vector for each token of each input."""
     queueing = body.queueing(bridge.limits)
-    job = bridge.engine.encoder(body.model, "pool").pool(
-        body.inputs,
-        hidden_states=bool(body.output_hidden_states),
-        attentions=bool(body.output_attentions),
-        truncate=body.truncation,
-    )
+    job = _pooling_job(body, bridge)
 
     def entry(index: int, states: TokenStates) -> Pooled:
         pooled: Pooled = {
@@ -115,6 +127,39 @@ def create_pooling(body: PoolingBody, bridge: BridgeDependency) -> JobReply:
         return {**list_fields(job, "pool"), "data": [entry(*e) for e in enumerate(job.results())]}
 
     return JobReply(bridge, queueing, job, render)
+
+
+def _pooling_job(
+    body: PoolingBody, bridge: Bridge
+) -> EncoderJob[TokenStates] | StatesJob[TokenStates]:
+    model = bridge.engine.any_model(body.model, "pool")
+
+    def take_only(*names: str) -> None:
+        for name in (
+            "output_hidden_states",
+            "output_attentions",
+            "image_prompt",
+            "decoder_input_ids",
+        ):
+            if name not in names and getattr(body, name):
+                raise InvalidRequestError(f"{model.name} takes no {name}.", name)
+
+    if isinstance(model, Seq2SeqStatesModel):
+        take_only("decoder_input_ids")
+        return model.pool(
+            body.inputs, truncate=body.truncation, decoder_input_ids=body.decoder_input_ids
+        )
+    if isinstance(model, ImageStatesModel):
+        take_only("image_prompt")
+        with Media(bridge.limits, "input").images_among(body.inputs) as inputs:
+            return model.pool(inputs, truncate=body.truncation, image_prompt=body.image_prompt)
+    take_only("output_hidden_states", "output_attentions")
+    return bridge.engine.encoder(model.name, "pool").pool(
+        body.inputs,
+        hidden_states=bool(body.output_hidden_states),
+        attentions=bool(body.output_attentions),
+        truncate=body.truncation,
+    )
 
 
 def embedding_job(body: EmbeddingBody, bridge: Bridge) -> EncoderJob[Any]:
@@ -137,6 +182,5 @@ def _embed_mixed(model: MediaEncoder, body: EmbeddingBody, media: Media) -> Enco
             raise InvalidRequestError(f"{model.name} takes no {name}.", name)
     if body.normalize is False:
         raise InvalidRequestError(f"{model.name} gives only unit vectors.", "normalize")
-    with media.reading(sum(map(is_data_url, body.inputs))):
-        inputs = [media.image(each) if is_data_url(each) else each for each in body.inputs]
+    with media.images_among(body.inputs) as inputs:
         return model.embed(inputs, truncate=body.truncation)

@@ -7,8 +7,9 @@ from fastapi import APIRouter
 from pydantic import Field, StrictBool, model_validator
 from typing_extensions import TypedDict
 
-from npu_engine import InvalidRequestError
+from npu_engine import EncoderJob, InvalidRequestError, PageRetriever, StatesJob
 from npu_server.api.bridge import Bridge, BridgeDependency
+from npu_server.api.media import Media, names_files
 from npu_server.api.openai.leasing import with_model
 from npu_server.api.openai.replies import JobReply
 from npu_server.api.openai.schemas.common import Strings, expecting
@@ -59,6 +60,15 @@ class RerankBody(EncoderBody):
             raise InvalidRequestError("Give either documents or texts.", "documents")
         return self
 
+    @property
+    def has_files(self) -> bool:
+        return names_files(self.given)
+
+    @property
+    def given(self) -> list[str]:
+        listed = self.texts or self.documents or []
+        return [each if isinstance(each, str) else each["text"] for each in listed]
+
     def counts(self, limits: Limits) -> Iterator[Count]:
         yield "documents", count_of(self.documents), limits.max_inputs
         yield "texts", count_of(self.texts), limits.max_inputs
@@ -88,19 +98,33 @@ def rerank(body: RerankBody, bridge: BridgeDependency) -> JobReply:
     return _rerank(body, bridge)
 
 
-def _rerank(body: RerankBody, bridge: Bridge) -> JobReply:
-    queueing = body.queueing(bridge.limits)
-    is_tei, given = body.texts is not None, body.texts or body.documents or []
-    texts = [each if isinstance(each, str) else each["text"] for each in given]
-    model = bridge.engine.encoder(body.model, "rerank")
-    with naming({"documents": "texts"} if is_tei else {}):
-        job = model.rerank(
+def _scoring_job(
+    body: RerankBody, texts: list[str], bridge: Bridge
+) -> EncoderJob[float] | StatesJob[float]:
+    model = bridge.engine.any_model(body.model, "rerank")
+    raw_scores = body.raw_scores if body.texts is None else bool(body.raw_scores)
+    if not isinstance(model, PageRetriever):
+        return bridge.engine.encoder(model.name, "rerank").rerank(
             body.query,
             texts,
             truncate=body.truncation,
             max_tokens_per_doc=body.max_tokens_per_doc,
-            raw_scores=bool(body.raw_scores) if is_tei else body.raw_scores,
+            raw_scores=raw_scores,
         )
+    if raw_scores is False or body.max_tokens_per_doc or body.truncate_prompt_tokens:
+        message = f"{model.name} cuts nothing, and its scores are not from 0 to 1; use /v1/rerank."
+        raise InvalidRequestError(message, "model")
+    body.return_documents = bool(body.return_documents)  # They would be whole files.
+    media = Media(bridge.limits, "documents")
+    with media.reading(len(texts)):
+        return model.rerank(body.query, list(map(media.image, texts)))
+
+
+def _rerank(body: RerankBody, bridge: Bridge) -> JobReply:
+    queueing = body.queueing(bridge.limits)
+    is_tei, texts = body.texts is not None, body.given
+    with naming({"documents": "texts"} if is_tei else {}):
+        job = _scoring_job(body, texts, bridge)
 
     def ranked() -> list[tuple[int, float]]:
         return sorted(enumerate(job.results()), key=lambda scored: -scored[1])[: body.top_n or None]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field, StrictBool
 from typing_extensions import TypedDict
 
-from npu_engine import EncoderJob, InvalidRequestError, Truncation
+from npu_engine import EncoderJob, InvalidRequestError, StatesJob, Truncation
 from npu_server.api.openai.schemas.common import Envelope, Strings, TokenIds, expecting
 from npu_server.api.openai.schemas.queued import Count, QueuedBody, count_of
 from npu_server.settings import Limits
@@ -95,7 +95,7 @@ class ListFields(Envelope):
     usage: InputUsage
 
 
-def list_fields(job: EncoderJob[Any], id_prefix: str) -> ListFields:
+def list_fields(job: EncoderJob[Any] | StatesJob[Any], id_prefix: str) -> ListFields:
     return {
         "id": f"{id_prefix}-{uuid.uuid4().hex}",
         "created": int(time.time()),
