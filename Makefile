@@ -15,14 +15,19 @@ MEMORY_SANITIZERS := address,undefined,float-cast-overflow
 ONLY_KERNELS := --ignore tests/device/test_validation.py --ignore tests/device/test_host_threads.py
 FOR_PYTHON = -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" -Dnanobind_DIR="$$($(BIN)/python -m nanobind --cmake_dir)"
 
-.PHONY: serve test test-arm test-clang test-cluster census console-libraries lint openapi sanitize sanitize-address sanitize-thread
+.PHONY: serve test test-arm test-clang test-cluster test-zoo census console-libraries lint openapi sanitize sanitize-address sanitize-thread
 
 serve: .venv/installed
 	$(BIN)/npuserve serve $(ARGS)
 
 # Most of a test's time is in Python, so two run at once.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --deselect $(CLUSTER_TEST)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --deselect $(CLUSTER_TEST) \
+	--ignore tests/zoo
+
+# Detection, depth, diffusion and hidden states. Their models are slow to compile.
+test-zoo: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/zoo
 
 # Starts Ray several times, which takes minutes.
 test-cluster: .venv/installed-dev

@@ -408,6 +408,127 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/ErrorBody'
+  /detect:
+    post:
+      summary: Detect
+      description: The objects in each image, with their boxes in its own pixels.
+      operationId: detect
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/DetectBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/DetectReply'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /depth:
+    post:
+      summary: Estimate Depth
+      description: A map of each image's depth, of the image's own size.
+      operationId: estimate_depth
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/DepthBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/DepthReply'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /v1/images/generations:
+    post:
+      summary: Create Image
+      description: Images from a text.
+      operationId: create_image
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: '#/components/schemas/ImageBody'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ImagesReply'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+  /v1/images/edits:
+    post:
+      summary: Create Image Edit
+      description: Images from another and a text. With a mask, or transparent parts,
+        only those are painted.
+      operationId: create_image_edit
+      requestBody:
+        content:
+          multipart/form-data:
+            schema:
+              $ref: '#/components/schemas/ImageEditForm'
+        required: true
+      responses:
+        '200':
+          description: Successful Response
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ImagesReply'
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
   /v1/forecast:
     post:
       summary: Create Forecast
@@ -2384,7 +2505,17 @@ components:
                 type: integer
               type: array
             type: array
+          - type: 'null'
           title: Prompt
+        prompt_embeds:
+          anyOf:
+          - type: string
+          - items:
+              type: string
+            type: array
+          - type: 'null'
+          title: Prompt Embeds
+          description: 'In place of `prompt`: a safetensors file in base64, or several.'
         suffix:
           anyOf:
           - type: string
@@ -2407,8 +2538,6 @@ components:
           - type: 'null'
           title: Add Special Tokens
       type: object
-      required:
-      - prompt
       title: CompletionBody
     CompletionChoice:
       properties:
@@ -2755,6 +2884,112 @@ components:
       required:
       - custom
       title: CustomTool
+    DepthBody:
+      properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
+        input:
+          anyOf:
+          - type: string
+          - items:
+              type: string
+            type: array
+          title: Input
+        response_format:
+          anyOf:
+          - type: string
+            enum:
+            - array
+            - png
+          - type: 'null'
+          title: Response Format
+          description: array by default.
+      type: object
+      required:
+      - input
+      title: DepthBody
+    DepthMap:
+      properties:
+        index:
+          type: integer
+          title: Index
+        width:
+          type: integer
+          title: Width
+        height:
+          type: integer
+          title: Height
+        min:
+          type: number
+          title: Min
+        max:
+          type: number
+          title: Max
+        depth:
+          items:
+            items:
+              type: number
+            type: array
+          type: array
+          title: Depth
+        b64_png:
+          type: string
+          title: B64 Png
+      type: object
+      required:
+      - index
+      - width
+      - height
+      - min
+      - max
+      title: DepthMap
+    DepthReply:
+      properties:
+        id:
+          type: string
+          title: Id
+        created:
+          type: integer
+          title: Created
+        model:
+          type: string
+          title: Model
+        object:
+          type: string
+          const: list
+          title: Object
+        usage:
+          $ref: '#/components/schemas/InputUsage'
+        data:
+          items:
+            $ref: '#/components/schemas/DepthMap'
+          type: array
+          title: Data
+      type: object
+      required:
+      - id
+      - created
+      - model
+      - object
+      - usage
+      - data
+      title: DepthReply
     Details:
       properties:
         parent_model:
@@ -2786,6 +3021,121 @@ components:
       - parameter_size
       - quantization_level
       title: Details
+    DetectBody:
+      properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
+        input:
+          anyOf:
+          - type: string
+          - items:
+              type: string
+            type: array
+          title: Input
+        labels:
+          anyOf:
+          - items:
+              type: string
+            type: array
+          - type: 'null'
+          title: Labels
+          description: What to look for; by default, all classes.
+        threshold:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Threshold
+          description: By default 0.5, or 0.25 in Grounding DINO.
+      type: object
+      required:
+      - input
+      title: DetectBody
+    DetectReply:
+      properties:
+        id:
+          type: string
+          title: Id
+        created:
+          type: integer
+          title: Created
+        model:
+          type: string
+          title: Model
+        object:
+          type: string
+          const: list
+          title: Object
+        usage:
+          $ref: '#/components/schemas/InputUsage'
+        data:
+          items:
+            $ref: '#/components/schemas/Detected'
+          type: array
+          title: Data
+      type: object
+      required:
+      - id
+      - created
+      - model
+      - object
+      - usage
+      - data
+      title: DetectReply
+    Detected:
+      properties:
+        index:
+          type: integer
+          title: Index
+        detections:
+          items:
+            $ref: '#/components/schemas/Detection'
+          type: array
+          title: Detections
+      type: object
+      required:
+      - index
+      - detections
+      title: Detected
+    Detection:
+      properties:
+        label:
+          type: string
+          title: Label
+        score:
+          type: number
+          title: Score
+        box:
+          prefixItems:
+          - type: number
+          - type: number
+          - type: number
+          - type: number
+          type: array
+          maxItems: 4
+          minItems: 4
+          title: Box
+      type: object
+      required:
+      - label
+      - score
+      - box
+      title: Detection
     DetokenizeBody:
       properties:
         model:
@@ -3381,6 +3731,185 @@ components:
       - type
       - source
       title: ImageBlock
+    ImageBody:
+      properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
+        prompt:
+          type: string
+          title: Prompt
+        negative_prompt:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Negative Prompt
+        n:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: N
+        size:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Size
+          description: auto, or the model's own, such as 1024x1024.
+        seed:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Seed
+        num_inference_steps:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Num Inference Steps
+          description: 20 by default.
+        guidance_scale:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Guidance Scale
+          description: 5 by default.
+        response_format:
+          anyOf:
+          - type: string
+            const: b64_json
+          - type: 'null'
+          title: Response Format
+        output_format:
+          anyOf:
+          - type: string
+            enum:
+            - png
+            - jpeg
+            - webp
+          - type: 'null'
+          title: Output Format
+      type: object
+      required:
+      - prompt
+      title: ImageBody
+    ImageEditForm:
+      properties:
+        model:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Model
+        priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Priority
+          description: Lower goes first; 0 by default.
+        deadline_seconds:
+          anyOf:
+          - type: number
+            exclusiveMinimum: 0.0
+          - type: 'null'
+          title: Deadline Seconds
+          description: Shortens the server's own.
+        prompt:
+          type: string
+          title: Prompt
+        negative_prompt:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Negative Prompt
+        n:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: N
+        size:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Size
+          description: auto, or the model's own, such as 1024x1024.
+        seed:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Seed
+        num_inference_steps:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Num Inference Steps
+          description: 20 by default.
+        guidance_scale:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Guidance Scale
+          description: 5 by default.
+        response_format:
+          anyOf:
+          - type: string
+            const: b64_json
+          - type: 'null'
+          title: Response Format
+        output_format:
+          anyOf:
+          - type: string
+            enum:
+            - png
+            - jpeg
+            - webp
+          - type: 'null'
+          title: Output Format
+        image:
+          type: string
+          format: binary
+          contentMediaType: application/octet-stream
+          title: Image
+        mask:
+          anyOf:
+          - type: string
+            format: binary
+            contentMediaType: application/octet-stream
+          - type: 'null'
+          title: Mask
+          description: Transparent, or else white, where to paint.
+        strength:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Strength
+          description: 0.3 by default, or 1 with a mask.
+      type: object
+      required:
+      - prompt
+      - image
+      title: ImageEditForm
+    ImageEntry:
+      properties:
+        b64_json:
+          type: string
+          title: B64 Json
+      type: object
+      required:
+      - b64_json
+      title: ImageEntry
     ImageUrl:
       properties:
         url:
@@ -3400,6 +3929,29 @@ components:
       required:
       - url
       title: ImageUrl
+    ImagesReply:
+      properties:
+        created:
+          type: integer
+          title: Created
+        data:
+          items:
+            $ref: '#/components/schemas/ImageEntry'
+          type: array
+          title: Data
+        output_format:
+          type: string
+          title: Output Format
+        size:
+          type: string
+          title: Size
+      type: object
+      required:
+      - created
+      - data
+      - output_format
+      - size
+      title: ImagesReply
     InfillBody:
       properties:
         structured_outputs:
@@ -4945,6 +5497,22 @@ components:
           - type: boolean
           - type: 'null'
           title: Output Attentions
+        image_prompt:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Image Prompt
+          description: A text that follows each image.
+        decoder_input_ids:
+          anyOf:
+          - items:
+              items:
+                type: integer
+              type: array
+            type: array
+          - type: 'null'
+          title: Decoder Input Ids
+          description: For each input, what an encoder-decoder's decoder reads.
       type: object
       required:
       - input

@@ -1,12 +1,15 @@
 """Block counts against cases worked by hand, in MiB. docs/npu.md has the arithmetic."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
-from npu_engine import Engine, LoadError, ModelConfig, Traffic, plan, simulate
+from npu_engine import Engine, LoadError, ModelConfig, SamplingParams, Traffic, plan, simulate
 from npu_engine.device import host
+from npu_engine.npu.profiles import NPUS
 from npu_server.cli import main
+from tests.support.checkpoints import save_checkpoint
 
 LLAMA_8B = {
     "model_type": "llama",
@@ -143,7 +146,9 @@ def test_serving_follows_the_plan(tiny, monkeypatch, npu):
     configs = [ModelConfig(tiny, name=name, npu=npu, max_num_seqs=16) for name in "ab"]
     with Engine(*configs) as engine:
         for each in plan(*configs):
-            assert engine.plans[each.model].memory == each.memory
+            served = engine.plans[each.model].memory
+            guessed = {} if npu == "host" else {"programs": each.memory["programs"]}
+            assert served | guessed == each.memory
             assert engine.stats()[each.model].kv_blocks.total == each.num_kv_blocks < 16 * 20
 
 
@@ -189,3 +194,123 @@ def test_the_command(model, capsys):
     with pytest.raises(SystemExit, match="1"):
         main(["plan", folder, "--npu", "atom"])
     assert "--tensor-parallel-size 8" in " ".join(capsys.readouterr().out.split())
+
+
+QWEN3_EMBEDDER = {
+    "model_type": "qwen3",
+    "architectures": ["Qwen3Model"],
+    "vocab_size": 151669,
+    "max_position_embeddings": 32768,
+    "hidden_size": 1024,
+    "intermediate_size": 3072,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+}
+SIGLIP = {"hidden_size": 1152, "intermediate_size": 4304, "num_hidden_layers": 27}
+GEMMA_4B_WITH_IMAGES = {
+    "model_type": "gemma3",
+    "architectures": ["Gemma3ForConditionalGeneration"],
+    "text_config": GEMMA_4B,
+    "vision_config": SIGLIP | {"num_attention_heads": 16, "image_size": 896, "patch_size": 14},
+}
+
+
+@pytest.mark.parametrize(("npu", "blocks"), [("atom", ("eager", 1)), ("rebel", ("flash", 4))])
+def test_a_decoder_that_embeds_has_kv_blocks(model, npu, blocks):
+    # 56 tensors of 8 x 32,768 x 128 x 2 bytes.
+    (result,) = plan(model(QWEN3_EMBEDDER, npu=npu))
+    assert (mib(result)["kv_blocks"], result.attention, result.num_kv_blocks) == (3584, *blocks)
+
+
+def test_gemma_has_a_second_prefill_program_and_its_tower_can_move(model):
+    settings = {"max_num_seqs": 1, "max_model_len": 8192}
+    (together,) = plan(model(GEMMA_4B_WITH_IMAGES, **settings))
+    assert (together.prefill_chunk_size, mib(together)["programs"]) == (256, 4 * 256)
+    (apart,) = plan(model(GEMMA_4B_WITH_IMAGES, device="prefill=3 decode=3 image=1", **settings))
+    tower = {"tower": together.memory["tower"], "programs": 256 << 20}
+    rest = {name: size - tower.get(name, 0) for name, size in together.memory.items()}
+    assert apart.memory_by_device == {1: tower, 3: {n: size for n, size in rest.items() if size}}
+
+
+def test_models_on_other_devices_take_nothing_from_each_other(model):
+    alone = model(LLAMA_8B, max_model_len=4096, block_size=1024, max_num_seqs=2)
+    assert [each.fits for each in plan(alone, alone)] == [False, False]
+    first, second = plan(alone, replace(alone, device="5"))
+    assert (first.num_kv_blocks, second.num_kv_blocks, [*second.memory_by_device]) == (7, 7, [5])
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"device": "0", "npu": "host"}, "add --npu"),
+        ({"device": "gpu"}, "takes ids"),
+        ({"device": "1,1"}, "different devices"),
+        ({"device": "0,1"}, "--tensor-parallel-size is 1"),
+        ({"device": "image=1"}, "no program 'image'"),
+        ({"device": "prefill=0 decode=1"}, "share its KV"),
+    ],
+)
+def test_a_bad_placement(model, settings, cause):
+    with pytest.raises(LoadError, match=cause):
+        plan(model(LLAMA_8B, **settings))
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_compiled_programs_leave_room_for_more_blocks(tmp_path, monkeypatch, caplog, lazy):
+    # Three programs are guessed to take 768 MiB, and really take a few.
+    monkeypatch.setitem(NPUS, "atom", replace(NPUS["atom"], memory=(768 + 18) << 20))
+    folder = save_checkpoint(tmp_path, num_hidden_layers=1, max_position_embeddings=16384)
+    config = ModelConfig(folder, npu="atom", block_size=2048, max_num_seqs=2, lazy=lazy)
+    with caplog.at_level("INFO"), Engine(config) as engine:
+        engine.generate("hello", SamplingParams(max_tokens=2))
+        (served,), (stats,) = engine.plans.values(), engine.stats().values()
+    assert (plan(config)[0].num_kv_blocks, served.num_kv_blocks, stats.kv_blocks.total) == (
+        12,
+        16,
+        16,
+    )
+    assert (
+        "16 KV blocks fit beside its compiled programs; the plan's estimate was 12" in caplog.text
+    )
+
+
+def test_a_shared_prefix_shortens_the_wait(model):
+    config = model(LLAMA_8B, npu="rebel", max_model_len=8192)
+    waits = [
+        simulate(
+            config, Traffic(tokens_in=4200, tokens_out=2, requests=9, **more)
+        ).estimate.ttft_p50_ms
+        for more in ({}, {"shared_prefix": 4096})
+    ]
+    assert waits[1] == pytest.approx(waits[0] / 9, rel=0.3)  # One chunk of nine is left.
+
+
+def test_a_trace_gives_the_times_the_lengths_and_the_prefixes(model, tmp_path):
+    def forecast(*hashes):
+        lines = [
+            {
+                "timestamp": 5000 + 2000 * n,
+                "input_length": 1100,
+                "output_length": 3 + n,
+                "hash_ids": h,
+            }
+            for n, h in enumerate(hashes)
+        ]
+        (trace := tmp_path / "trace.jsonl").write_text(
+            "\r\n".join(map(json.dumps, lines)), "utf-8-sig"
+        )
+        return simulate(
+            model(LLAMA_8B, npu="rebel", max_model_len=8192), Traffic(trace=trace)
+        ).estimate
+
+    apart, shared = forecast([1, 2], [3, 4], [5, 6]), forecast(*[[2**70, 2]] * 3)
+    assert (apart.request_rate, apart.output_tok_s) == (0.5, pytest.approx(12 / 4, rel=0.05))
+    assert shared.ttft_p50_ms == pytest.approx(apart.ttft_p50_ms / 3, rel=0.1)
+    with pytest.raises(LoadError, match="two or more"):
+        forecast([1])
+    with pytest.raises(LoadError, match=r"Line 2 .* hash_ids"):
+        forecast([1], "x")
+    with pytest.raises(LoadError, match="leave out --tokens-in"):
+        Traffic(trace="any", tokens_in=128)

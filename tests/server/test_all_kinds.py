@@ -77,8 +77,11 @@ def test_schemathesis_finds_no_5xx_and_no_reply_outside_the_schema(server, tmp_p
     unanswered = {
         p for p in posted if not server.metric("http_requests_total", route=p, status="200")
     }
-    # It cannot guess a series' shapes, and the model has no fill-in-the-middle tokens.
-    assert unanswered == {"/v1/forecast", "/infill"}
+    # No model here has these abilities.
+    assert unanswered == {
+        *("/v1/forecast", "/infill", "/detect", "/depth"),
+        *("/v1/images/generations", "/v1/images/edits"),
+    }
 
 
 def test_nan_is_never_a_200(tmp_path_factory):

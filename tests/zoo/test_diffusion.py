@@ -78,7 +78,7 @@ def server(folder, tiny):
         yield server
 
 
-def assert_as_diffusers(image, folder, kind, seed=7, **options):
+def assert_as_diffusers(image, folder, kind, seed=7, /, **options):
     pipeline = getattr(diffusers, f"StableDiffusionXL{kind}Pipeline").from_pretrained(folder)
     options = {"num_inference_steps": 4, "guidance_scale": 5} | options
     (expected,) = pipeline("a cat", generator=torch.manual_seed(seed), **options).images

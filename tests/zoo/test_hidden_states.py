@@ -19,7 +19,7 @@ TEXT = "the quick brown fox jumps over the dog " * 5
 
 
 def behead(folder):
-    model = AutoModel.from_pretrained(folder, attn_implementation="eager").eval()
+    model = AutoModel.from_pretrained(folder, attn_implementation="eager", dtype="float32").eval()
     model.save_pretrained(folder)
     (folder / "generation_config.json").unlink(missing_ok=True)
     assert not model.config.architectures[0].endswith(("LM", "HeadModel", "Generation"))

@@ -22,6 +22,9 @@ const ABILITIES = {
   classify: "labels",
   pool: "token vectors",
   forecast: "forecasts",
+  detect: "detection",
+  estimate_depth: "depth",
+  draw: "making images",
 };
 
 let cards = [];

@@ -17,6 +17,7 @@ def headless(family: Family, **changes: Any) -> Family:
         family,
         pipeline="encode_text" if family.pipeline == "generate" else "states",
         is_headless=True,
+        other_names={},
         unused=(*family.unused, *_HEADS),
         modules={**family.modules, "head.projection": "embedding_proj_layer"},
         by_text_model={

@@ -70,7 +70,7 @@ class MeasuredClock:
         prefills = [self._steps(1, length, 1)[0] for length in self._lengths]
         yield max(median(deep[chunks:]) - decodes[0], 0) / depth
         slope = np.polyfit(np.arange(chunks), deep[:chunks], 1)[0] if chunks > 2 else 0
-        yield max(slope, 0) / self._chunk**2
+        yield max(float(slope), 0) / self._chunk**2
         yield from (*decodes, *prefills)
 
     def _steps(self, sequences: int, length: int, count: int, skip: int = 0) -> list[float]:
