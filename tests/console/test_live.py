@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from playwright.sync_api import expect
 
 from tests.console.watched import button, send, show
+from tests.support.servers import wait_until
 
 
 def test_the_queue_the_batch_and_the_blocks(page, server, script, gate):
@@ -47,11 +48,12 @@ def test_a_hidden_page_does_not_poll_and_polls_never_overlap(watched, server):
     page.clock.install(time=0)
     page.clock.pause_at(3600)
     page.add_init_script("""
-        Object.assign(window, { polls: 0, isHidden: true });
+        Object.assign(window, { polls: 0, looks: 0, isHidden: true });
         window.fetch = () => new Promise(() => polls++);  // It is never answered.
-        Object.defineProperty(document, "hidden", { get: () => isHidden });
+        Object.defineProperty(document, "hidden", { get: () => ++looks && isHidden });
     """)
     watched.open(server.url)
+    wait_until(lambda: page.evaluate("looks"))
     page.clock.run_for(3000)
     assert page.evaluate("polls") == 0
     page.evaluate("isHidden = false")

@@ -13,6 +13,7 @@ from npu_engine.device.executors import create_executor
 from npu_engine.device.ledger import Ledger
 from npu_engine.device.program import Instruction, Ref, TorchConstant
 from npu_engine.errors import DeviceError
+from npu_engine.loading.budget import share_memory
 from npu_engine.loading.builders import build_model
 from npu_engine.loading.loader import load_model
 from npu_engine.loading.source import ModelSource
@@ -28,7 +29,8 @@ def run(tmp_path_factory):
     sizes = {"num_local_experts": 4, "num_experts_per_tok": 2, "sliding_window": 20}
     folder = save_checkpoint(tmp_path_factory.mktemp("model"), "gpt_oss", **sizes)
     build = build_model(ModelSource(ModelConfig(folder, max_num_seqs=2, enable_lora=True)))
-    load_model(build, 2, create_executor("native", 2), Ledger(1 << 40), CompileCache())
+    (share,) = share_memory([build], 1 << 30)
+    load_model(build, share, create_executor("native", 2), Ledger(1 << 40), CompileCache())
     decode, kv = build.compiled.programs[-1], build.kv
 
     def changed(change):

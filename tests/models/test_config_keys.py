@@ -14,7 +14,6 @@ from transformers import AutoConfig, PreTrainedConfig
 from npu_engine import Engine, LoadError, ModelConfig, SamplingParams, plan
 from npu_engine.models.config_keys import UNSUPPORTED_KEYS, apply_shared_keys
 from npu_engine.models.families import FAMILIES
-from npu_engine.models.families.exported import EXPORTED
 from tests.support import encoders, families, vision
 from tests.support.checkpoints import SIZES, edit_json
 
@@ -101,8 +100,9 @@ def run_in_transformers(config):
 
 
 def test_every_family_with_layers_of_its_own_is_covered():
-    written = {kind for kind, family in FAMILIES.items() if family is not EXPORTED}
-    assert written - CONFIGS.keys() == {"midm-bitext-S"}  # It has no module in transformers.
+    written = {kind for kind, family in FAMILIES.items() if family.describe}
+    # One has no module in transformers, and the other is PaliGemma inside.
+    assert written - CONFIGS.keys() == {"midm-bitext-S", "colpali"}
 
 
 @pytest.mark.parametrize("kind", CONFIGS)

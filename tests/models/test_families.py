@@ -10,7 +10,7 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 from npu_engine import Engine, ModelConfig, SamplingParams
 from npu_engine.device import host
 from npu_engine.models.families import FAMILIES as SUPPORTED
-from tests.support import encoders, vision
+from tests.support import encoders, vision, zoo
 from tests.support.adapters import adapted_oracle, save_adapter
 from tests.support.batches import run_together
 from tests.support.checkpoints import edit_json
@@ -32,6 +32,7 @@ def test_every_family_is_tested():
     decoders = {kind for kind, _ in FAMILIES.values()} | {"midm-bitext-S"}
     # tests/pipelines makes these by their classes.
     others = {"audio-spectrogram-transformer", "clip", "resnet", "time_series_transformer", "vit"}
+    others |= {*zoo.KINDS, "colpali", "stable-diffusion-xl"}  # In tests/zoo.
     with_towers = vision.FAMILIES.keys() - vision.TRACED.keys()
     assert decoders | encoders.SIZES.keys() | with_towers | others == SUPPORTED.keys()
 

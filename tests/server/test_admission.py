@@ -14,8 +14,8 @@ import pytest
 from PIL import Image
 
 from npu_engine import Engine, ModelConfig
+from npu_engine.pipelines.decoding.image_prompts import ImagePrompts
 from npu_engine.pipelines.decoding.runner import Runner
-from npu_engine.pipelines.generate.vision_model import VisionModel
 from npu_engine.text.grammars import trial
 from npu_engine.text.tokenizer import Tokenizer
 from npu_server.http import admission, json_bodies
@@ -77,7 +77,7 @@ def others_are_served(server):
 
 def test_images_wait_unprepared_are_counted_and_may_leave(three, monkeypatch):
     with serve_in_thread(three) as server, ExitStack() as clients:
-        with Held(monkeypatch, VisionModel, "_prepare") as preparing:
+        with Held(monkeypatch, ImagePrompts, "prepare") as preparing:
             for _ in range(60):
                 clients.enter_context(open_request(server, **looking_at(picture())))
             wait_until(lambda: server.metric("num_requests_waiting", model_name="sees") == 58)
@@ -94,7 +94,7 @@ def test_images_wait_unprepared_are_counted_and_may_leave(three, monkeypatch):
 
 def test_images_are_prepared_only_as_the_device_takes_them(three, monkeypatch):
     with serve_in_thread(three, max_queued_requests=5) as server, ExitStack() as clients:
-        with Held(monkeypatch, VisionModel, "_prepare") as preparing:
+        with Held(monkeypatch, ImagePrompts, "prepare") as preparing:
             pass
         with Held(monkeypatch, Runner, "run_mixed"):
             sent = []
@@ -110,7 +110,7 @@ def test_images_are_prepared_only_as_the_device_takes_them(three, monkeypatch):
 def test_images_that_wait_hold_up_no_other_key_or_priority(three, monkeypatch, key, priority):
     with serve_in_thread(three, api_key=["a", "b"]) as server, ExitStack() as clients:
         server.use_key("a")
-        with Held(monkeypatch, VisionModel, "_prepare") as preparing:
+        with Held(monkeypatch, ImagePrompts, "prepare") as preparing:
             for _ in range(5):
                 clients.enter_context(open_request(server, **looking_at(picture())))
             wait_until(lambda: server.metric("num_requests_waiting") == 3)
@@ -255,7 +255,7 @@ def test_requests_share_a_budget_of_memory(gated):
 def test_pixels_are_admitted_before_they_are_decoded(three, monkeypatch):
     blank = looking_at(Image.new("RGB", (1000, 1000)))
     with serve_in_thread(three, max_request_memory_mib=30) as server, ThreadPoolExecutor() as pool:
-        with Held(monkeypatch, VisionModel, "_prepare") as preparing:
+        with Held(monkeypatch, ImagePrompts, "prepare") as preparing:
             first = pool.submit(server.http.post, CHAT, json=blank)
             wait_until(lambda: preparing.calls)
             assert server.http.post(CHAT, json=blank).status_code == 429

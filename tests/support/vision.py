@@ -162,7 +162,8 @@ ROW_BY_ROW = {
         {"image_token": "[IMG]", "row_end": "[IMG_BREAK]", "end": "[IMG_END]"},
     ),
 }
-FAMILIES |= TRACED | ROW_BY_ROW
+TRACED |= ROW_BY_ROW
+FAMILIES |= TRACED
 _WRITTEN = {
     "gemma3": "<start_of_image>",
     "gemma4": "<|image|>",
@@ -225,9 +226,12 @@ def oracle_inputs(folder, kind, messages):
         processor = transformers.Gemma3Processor(images, tokenizer, image_seq_length=16)
         return processor([shown], [text], **options)
     if kind == "llava":
-        return transformers.PixtralProcessor(images, tokenizer, patch_size=4)(
-            [shown], [text], **options
-        )
+        made = images(shown, return_tensors="pt")
+        first, *others = text.split("[IMG]")
+        grids = (["[IMG]" * (wide // 4)] * (high // 4) for high, wide in made["image_sizes"])
+        runs = ("[IMG_BREAK]".join(rows) + "[IMG_END]" for rows in grids)
+        text = first + "".join(map(str.__add__, runs, others))
+        return {"input_ids": tokenizer(text, **options)["input_ids"], **made}
     if kind == "llava_next":
         sizes = {"patch_size": 4, "num_additional_image_tokens": 1}
         processor = transformers.LlavaNextProcessor(

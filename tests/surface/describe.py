@@ -16,6 +16,8 @@ from npu_server.cli import main
 # The engine makes these, so only their members are promised.
 MADE_BY_THE_ENGINE = {
     *("Conversation", "EncoderJob", "EncoderModel", "ForecastModel", "Job", "MediaEncoder"),
+    *("DepthEstimator", "Detector", "DiffusionModel", "ImageStatesModel", "PageRetriever"),
+    *("Seq2SeqStatesModel", "StatesJob"),
     *("Request", "ServedModel", "TextModel", "Transcription"),
 }
 

@@ -19,6 +19,13 @@ _LONGEST_LINE = 1 << 20
 _MADE_UP = ("tokens_in", "tokens_out", "requests", "shared_prefix")
 
 
+class _Unstated(float):
+    """Tells the default from the same number given on purpose."""
+
+
+_USUAL_RATE = _Unstated(1)
+
+
 class Arrival(NamedTuple):
     time: float  # In seconds, if one came each second on average.
     tokens_in: int
@@ -45,7 +52,7 @@ class _Recorded(BaseModel):
 class Traffic:
     """Requests that arrive at random, or as in a `trace`. Rates are in requests a second."""
 
-    request_rate: float = Default(1)  # A trace has its own, unless this is given.
+    request_rate: float = _USUAL_RATE  # A trace has its own, unless this is given.
     tokens_in: int = Default(128)
     tokens_out: int = Default(128)
     requests: int = Default(256)
@@ -71,7 +78,7 @@ class Traffic:
 
     @property
     def rate(self) -> float:
-        if self.is_recorded and isinstance(self.request_rate, Default):
+        if self.is_recorded and isinstance(self.request_rate, _Unstated):
             return self._recorded_rate
         return float(self.request_rate)
 

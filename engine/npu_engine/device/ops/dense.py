@@ -7,6 +7,7 @@ of its result, so that a long one can be run as several instructions.
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -94,4 +95,4 @@ def dense_attention(
     q, k, v = (x.unflatten(-1, (-1, head_dim)).transpose(1, 2) for x in (queries, keys, values))
     scores = q @ k.mT * scale
     weights: Tensor = (scores if bias is None else scores + bias).softmax(-1)
-    return (weights @ v).transpose(1, 2).flatten(2)
+    return torch.flatten((weights @ v).transpose(1, 2), 2)

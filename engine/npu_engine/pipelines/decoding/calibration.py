@@ -50,14 +50,13 @@ class MeasuredClock:
     def step_seconds(self, spans: list[Span[Any]]) -> float:
         decoding = [end for sequence, _, end in spans if sequence.is_decoding]
         prompts = [(start, end) for sequence, start, end in spans if not sequence.is_decoding]
-        seconds = sum(decoding) * self._decode_cost + len(decoding) * _TOKEN_SECONDS
+        seconds: float = sum(decoding) * self._decode_cost + len(decoding) * _TOKEN_SECONDS
         if not prompts:
             return seconds + float(np.interp(len(decoding), self._batches, self._decodes))
         rows = len(decoding) + sum(end - start for start, end in prompts)
         seconds += sum(start * (end - start) for start, end in prompts) * self._prefill_cost
-        return seconds + float(np.interp(rows, self._lengths, self._prefills)) * max(
-            rows / self._chunk, 1
-        )
+        beyond = max(rows / self._chunk, 1)  # A mixed step may have more rows than a chunk.
+        return seconds + float(beyond * np.interp(rows, self._lengths, self._prefills))
 
     def _measure(self, depth: int) -> Iterator[float]:
         """The two costs of one more position for a row, and then steps that have few positions."""
