@@ -20,7 +20,7 @@ from npu_engine.pipelines.towers import compile_pass
 from npu_engine.runtime.batching import BatchWorker
 from npu_engine.weights.pipeline import PipelineCheckpoint
 
-_LIVE_PLANES = 14  # About what the VAE's two programs hold, in images of its outermost width.
+_LIVE_PLANES = 10  # About what the VAE's two programs hold, in images of its outermost width.
 
 
 def build_diffusion(source: ModelSource) -> Build:
