@@ -110,6 +110,7 @@ def test_the_lists(server, llama):
         ["completion", "tools", "thinking", "insert"],
     )
     assert "vision" in llama.show("eyes").capabilities
+    assert server.http.post("/api/show", json={"model": "", "name": "chat"}).status_code == 200
     assert server.http.get("/api/version").json()["version"]
 
 

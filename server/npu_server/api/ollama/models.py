@@ -4,9 +4,10 @@ import hashlib
 import time
 from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
+from typing import Self
 
 from fastapi import APIRouter
-from pydantic import AliasChoices, Field
+from pydantic import Field, model_validator
 from typing_extensions import TypedDict
 
 from npu_engine import ModelStatus, TextModel
@@ -26,7 +27,12 @@ _CAPABILITIES = {"generate": ["completion", "tools"], "see": ["vision"], "embed"
 
 
 class ShowBody(OllamaBody):
-    model: str = Field(validation_alias=AliasChoices("model", "name"))
+    name: str | None = Field(None, description="The older `model`.")
+
+    @model_validator(mode="after")
+    def _take_name(self) -> Self:
+        self.model = self.model or self.name  # Ollama's own command sends an empty `model`.
+        return self
 
 
 class Details(TypedDict):
