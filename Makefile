@@ -15,7 +15,7 @@ MEMORY_SANITIZERS := address,undefined,float-cast-overflow
 ONLY_KERNELS := --ignore tests/device/test_validation.py --ignore tests/device/test_host_threads.py
 FOR_PYTHON = -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" -Dnanobind_DIR="$$($(BIN)/python -m nanobind --cmake_dir)"
 
-.PHONY: serve test test-arm test-clang test-cluster test-zoo census console-libraries lint openapi sanitize sanitize-address sanitize-thread
+.PHONY: serve test test-arm test-clang test-cluster test-console test-zoo census console-libraries lint openapi sanitize sanitize-address sanitize-thread
 
 serve: .venv/installed
 	$(BIN)/npuserve serve $(ARGS)
@@ -23,7 +23,11 @@ serve: .venv/installed
 # Most of a test's time is in Python, so two run at once.
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --deselect $(CLUSTER_TEST) \
-	--ignore tests/zoo
+	--ignore tests/console --ignore tests/zoo
+
+# Needs chromium.
+test-console: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/console
 
 # Detection, depth, diffusion and hidden states. Their models are slow to compile.
 test-zoo: .venv/installed-dev
