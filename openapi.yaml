@@ -6269,7 +6269,9 @@ components:
     ShowBody:
       properties:
         model:
-          type: string
+          anyOf:
+          - type: string
+          - type: 'null'
           title: Model
         priority:
           anyOf:
@@ -6291,9 +6293,13 @@ components:
           - type: 'null'
           title: Keep Alive
           description: How long the model then stays loaded; below 0, for good.
+        name:
+          anyOf:
+          - type: string
+          - type: 'null'
+          title: Name
+          description: The older `model`.
       type: object
-      required:
-      - model
       title: ShowBody
     Shown:
       properties:

@@ -65,7 +65,9 @@ class Planner:
         build = self.builds[index]
         plan = plan_of(build, self.shares[index])
         if not build.config.on_host and (count_devices or not plan.fits):
-            fitting = (n for n in DEVICE_COUNTS if self._fits(index, tensor_parallel_size=n))
+            fitting = (
+                n for n in DEVICE_COUNTS if self._fits(index, tensor_parallel_size=n, device=None)
+            )
             plan = replace(plan, fewest_devices=next(fitting, None))
         if plan.fits:
             return plan
