@@ -56,7 +56,7 @@ class MeasuredClock:
         rows = len(decoding) + sum(end - start for start, end in prompts)
         seconds += sum(start * (end - start) for start, end in prompts) * self._prefill_cost
         beyond = max(rows / self._chunk, 1)  # A mixed step may have more rows than a chunk.
-        return seconds + float(beyond * np.interp(rows, self._lengths, self._prefills))
+        return float(seconds + beyond * np.interp(rows, self._lengths, self._prefills))
 
     def _measure(self, depth: int) -> Iterator[float]:
         """The two costs of one more position for a row, and then steps that have few positions."""
