@@ -1534,6 +1534,11 @@ components:
           - type: number
           - type: 'null'
           title: Temperature
+        beam_size:
+          type: integer
+          title: Beam Size
+          description: More than one is a beam search.
+          default: 1
         response_format:
           type: string
           enum:
@@ -1836,6 +1841,11 @@ components:
           - type: integer
           - type: 'null'
           title: Repeat Last N
+        no_repeat_ngram_size:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: No Repeat Ngram Size
         logit_bias:
           anyOf:
           - additionalProperties:
@@ -2412,6 +2422,11 @@ components:
           - type: integer
           - type: 'null'
           title: Repeat Last N
+        no_repeat_ngram_size:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: No Repeat Ngram Size
         logit_bias:
           anyOf:
           - additionalProperties:
@@ -2476,7 +2491,7 @@ components:
           - type: integer
           - type: 'null'
           title: Best Of
-          description: Only 1 or `n`, which change nothing.
+          description: 1, `n` or, with `use_beam_search`, the beams.
         stream:
           anyOf:
           - type: boolean
@@ -2537,6 +2552,30 @@ components:
           - type: boolean
           - type: 'null'
           title: Add Special Tokens
+        use_beam_search:
+          anyOf:
+          - type: boolean
+          - type: 'null'
+          title: Use Beam Search
+          description: The choices are the best `n` beams.
+        num_beams:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: Num Beams
+          description: More than one implies `use_beam_search`.
+        length_penalty:
+          anyOf:
+          - type: number
+          - type: 'null'
+          title: Length Penalty
+        early_stopping:
+          anyOf:
+          - type: boolean
+          - type: string
+            const: never
+          - type: 'null'
+          title: Early Stopping
       type: object
       title: CompletionBody
     CompletionChoice:
@@ -4052,6 +4091,11 @@ components:
           - type: integer
           - type: 'null'
           title: Repeat Last N
+        no_repeat_ngram_size:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: No Repeat Ngram Size
         logit_bias:
           anyOf:
           - additionalProperties:
@@ -6027,6 +6071,11 @@ components:
           - type: integer
           - type: 'null'
           title: Repeat Last N
+        no_repeat_ngram_size:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          title: No Repeat Ngram Size
         logit_bias:
           anyOf:
           - additionalProperties:

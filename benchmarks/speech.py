@@ -70,6 +70,7 @@ def main() -> None:
     parser.add_argument("--flags", default="")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--beam-size", type=int, default=1, help="for both sides")
     parser.add_argument("--memory", action="store_true", help="also transcribe an hour")
     options = parser.parse_args()
 
@@ -81,16 +82,17 @@ def main() -> None:
             BatchedInferencePipeline(peer),
         ),
     }
+    fields = {"language": "en", "beam_size": options.beam_size}
     command = npuserve(options.model, f"--threads {options.threads} {options.flags}")
     with running(command) as server:
         for name, (data, pipeline) in cases.items():
 
             def theirs(data=data, pipeline=pipeline) -> object:
-                return list(pipeline.transcribe(io.BytesIO(data), beam_size=1, language="en")[0])
+                return list(pipeline.transcribe(io.BytesIO(data), **fields)[0])
 
             seconds = len(decode_audio(io.BytesIO(data))) / RATE
             sides = (
-                rate(seconds, partial(upload, server, data, language="en")),
+                rate(seconds, partial(upload, server, data, **fields)),
                 rate(seconds, theirs),
             )
             report(name, *sides, options.repeats, "s of audio a second")

@@ -1,4 +1,4 @@
-"""Word error rates and word times, against transformers and faster-whisper, all greedy.
+"""Word error rates and word times, against transformers and faster-whisper, with equal beams.
 
 python benchmarks/speech_accuracy.py FOLDER
 
@@ -65,10 +65,16 @@ def compare_mixed(paths: list[Path], entries: list[dict], options: argparse.Name
     clips = [(decode_audio(str(p), RATE), e["text"]) for p, e in zip(paths, entries, strict=True)]
     files, said = zip(*(mix_speakers(clips, seed) for seed in range(options.mixed)), strict=True)
     with running(npuserve(options.model, f"--threads {options.threads}")) as server:
-        texts = {"npuserve bf16": [upload(server, data)["text"] for data in files]}
+        texts = {
+            "npuserve bf16": [
+                upload(server, data, beam_size=options.beam_size)["text"] for data in files
+            ]
+        }
     peer = load_peer(options.model, options.threads)
     for name, model in (("int8", peer), ("int8, batched", BatchedInferencePipeline(peer))):
-        results = (model.transcribe(io.BytesIO(data), beam_size=1)[0] for data in files)
+        results = (
+            model.transcribe(io.BytesIO(data), beam_size=options.beam_size)[0] for data in files
+        )
         texts[f"faster-whisper {name}"] = ["".join(s.text for s in each) for each in results]
     report_errors("long recordings of mixed speakers", list(said), texts, options.model)
 
@@ -76,6 +82,7 @@ def compare_mixed(paths: list[Path], entries: list[dict], options: argparse.Name
 def compare_singly(paths: list[Path], entries: list[dict], options: argparse.Namespace) -> None:
     texts, timed = defaultdict(list), defaultdict(list)
     fields = {"response_format": "verbose_json", "timestamp_granularities[]": "word"}
+    fields["beam_size"] = options.beam_size
     for name, flags in (("bf16", ""), ("int8", "--quantization int8")):
         with running(npuserve(options.model, f"--threads {options.threads} {flags}")) as server:
             replies = [upload(server, path.read_bytes(), **fields) for path in paths]
@@ -89,9 +96,11 @@ def compare_singly(paths: list[Path], entries: list[dict], options: argparse.Nam
     errors = defaultdict(list)
     for index, path in enumerate(paths):
         samples = decode_audio(str(path), RATE)
-        result = oracle(samples, return_timestamps="word", generate_kwargs={"num_beams": 1})
+        result = oracle(
+            samples, return_timestamps="word", generate_kwargs={"num_beams": options.beam_size}
+        )
         texts["transformers"].append(result["text"])
-        segments, _ = peer.transcribe(samples, beam_size=1)
+        segments, _ = peer.transcribe(samples, beam_size=options.beam_size)
         texts["faster-whisper int8"].append("".join(segment.text for segment in segments))
         for name, words in timed.items():
             errors[name] += time_errors(words[index], result["chunks"])
@@ -108,6 +117,7 @@ def main() -> None:
     parser.add_argument("--model", default="openai/whisper-base")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--mixed", type=int, default=12, help="how many long recordings to make")
+    parser.add_argument("--beam-size", type=int, default=1)
     parser.add_argument("--only", choices=["single", "mixed"])
     options = parser.parse_args()
 

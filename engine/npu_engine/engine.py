@@ -379,6 +379,8 @@ class Engine:
             if plan and tokens > plan.max_model_len:
                 detail = f"the request was made for {tokens}, before the model was reloaded"
                 raise ContextLengthError(plan.max_model_len, detail, "prompt")
+            if loaded := self._residency.loaded.get(job.model):
+                cast(TextModel, loaded.model).check_beams(job)
 
 
 def _as_config(model: str | os.PathLike[str] | ModelConfig) -> ModelConfig:

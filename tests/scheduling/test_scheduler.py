@@ -11,7 +11,7 @@ on_both_devices = pytest.mark.parametrize("mixed", [True, False], ids=["host", "
 
 
 def make(blocks=1000, max_running=8, mixed=True, slots=2, **options):
-    caches = [PagedCache(blocks, block_size=4, **options), Slots("adapter", slots)]
+    caches = [PagedCache(blocks, block_size=4, copy=print, **options), Slots("adapter", slots)]
     return Scheduler(caches, max_running, chunk_size=8, mixed_batches=mixed)
 
 
@@ -109,7 +109,7 @@ def test_only_whole_blocks_of_an_equal_prefix_are_reused():
 
 @pytest.mark.parametrize(
     ("cache", "mixed"),
-    [(lambda: PagedCache(99, 4), True), (lambda: BigBlockCache(99, 16, 8, print), False)],
+    [(lambda: PagedCache(99, 4, print), True), (lambda: BigBlockCache(99, 16, 8, print), False)],
 )
 def test_prompts_that_arrive_together_compute_their_shared_prefix_once(cache, mixed):
     scheduler = Scheduler([cache()], 8, chunk_size=8, mixed_batches=mixed)
@@ -122,8 +122,10 @@ def test_prompts_that_arrive_together_compute_their_shared_prefix_once(cache, mi
 
 
 def test_cache_groups_agree_on_the_prefix_that_all_can_supply():
-    window, states = WindowCache(99, 4, ring=4, lookback=3), StateCache(99, 8, print, ring=2)
-    scheduler = Scheduler([PagedCache(99, 4), window, states], 8, chunk_size=8, mixed_batches=True)
+    window, states = WindowCache(99, 4, print, ring=4, lookback=3), StateCache(99, 8, print, ring=2)
+    scheduler = Scheduler(
+        [PagedCache(99, 4, print), window, states], 8, chunk_size=8, mixed_batches=True
+    )
     sequence = add(scheduler, range(30))
     steps_to_first_token(scheduler, sequence)
     scheduler.remove(sequence)
@@ -142,7 +144,7 @@ def test_eviction_takes_the_tail_of_the_least_recently_used():
 
 
 def test_a_ring_stops_growing():
-    scheduler = Scheduler([WindowCache(3, 4, ring=3, lookback=1)], 8, 8, mixed_batches=True)
+    scheduler = Scheduler([WindowCache(3, 4, print, ring=3, lookback=1)], 8, 8, mixed_batches=True)
     sequence = add(scheduler, range(30))
     for _ in range(100):
         step(scheduler)
@@ -245,7 +247,7 @@ def test_a_prompt_that_waits_for_its_encoder_leaves_the_rows_to_others(mixed):
 
 
 def test_a_block_whose_hashes_have_all_moved_is_blank():
-    pool = PagedCache(2, 4).pool
+    pool = PagedCache(2, 4, print).pool
     first, second = pool.allocate(), pool.allocate()
     pool.publish(first, b"hash")
     pool.release([first])

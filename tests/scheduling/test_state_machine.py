@@ -1,15 +1,17 @@
-"""Drives the scheduler through arrivals, aborts, restarts, adapters and drafts on a tiny pool.
+"""Drives the scheduler through arrivals, aborts, restarts, adapters, drafts and beams.
 
-A model of the cache records, for each slot, the whole prefix that its KV was computed from. Every
-read must find the reader's own prefix, which no wrongly shared or overwritten block can satisfy.
+A model of its tiny cache records, for each slot, the whole prefix that its KV was computed from.
+Every read must find the reader's own prefix, which no wrongly shared or overwritten block can.
 """
 
 from collections import Counter
+from random import Random
 
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from npu_engine.scheduling.beam_limits import BeamLimits
 from npu_engine.scheduling.big_blocks import BigBlockCache
 from npu_engine.scheduling.cache_groups import PagedCache
 from npu_engine.scheduling.scheduler import Scheduler
@@ -21,6 +23,13 @@ LONGEST = 14
 LOOKBACK, SNAPSHOT, MOST_DRAFTED = 3, 4, 3
 
 
+def copier(slots):
+    def copy(source, target, tokens):
+        slots.update({(target, n): slots[source, n] for n in range(tokens)})
+
+    return copy
+
+
 class SchedulerMachine(RuleBasedStateMachine):
     @initialize(
         max_running=st.integers(1, 5),
@@ -30,31 +39,38 @@ class SchedulerMachine(RuleBasedStateMachine):
         forgets=st.booleans(),
     )
     def start(self, max_running, chunk, on_host, pool, forgets):
-        self.block = 2 if on_host else 2 * chunk
-        blocks = pool * -(-LONGEST // self.block)
-        if on_host:
-            self.cache = PagedCache(blocks, self.block)
-        else:
-            self.cache = BigBlockCache(blocks, self.block, chunk, self.copy)
-        groups = [self.cache, Slots("adapter", 2)]
-        self.forgets, self.window_slots, self.states = forgets and on_host, {}, {}
-        if self.forgets:
-            step = max(chunk, 1 + MOST_DRAFTED)
-            self.ring, ring = -(-(LOOKBACK + step) // 2) + 1, -(-step // SNAPSHOT) + 1
-            self.window = WindowCache(pool * self.ring, 2, ring=self.ring, lookback=LOOKBACK)
-            self.recurrence = StateCache(pool * ring, SNAPSHOT, self.copy_state, ring=ring)
-            groups += [self.window, self.recurrence]
+        self.block, self.chunk, self.on_host = 2 if on_host else 2 * chunk, chunk, on_host
+        self.slots, self.window_slots, self.states = {}, {}, {}
+        self.forgets = forgets and on_host
+        groups = self.cache_groups(pool)
+        self.cache, _, self.window, self.recurrence = [*groups, None, None][:4]
         self.scheduler = Scheduler(groups, max_running, chunk, on_host)
-        self.max_running, self.chunk, self.on_host = max_running, chunk, on_host
+        self.limits = BeamLimits(max_running, LONGEST, self.cache_groups(pool))
+        self.max_running = max_running
         self.final_length = {}  # Of each unfinished sequence.
-        self.slots = {}
         self.best, self.steps_waited = None, 0
 
-    def copy(self, source, target, tokens):
-        self.slots |= {(target, n): self.slots[source, n] for n in range(tokens)}
+    def cache_groups(self, pool):
+        blocks, copy = pool * -(-LONGEST // self.block), copier(self.slots)
+        paged = (
+            PagedCache(blocks, self.block, copy)
+            if self.on_host
+            else BigBlockCache(blocks, self.block, self.chunk, copy)
+        )
+        if not self.forgets:
+            return [paged, Slots("adapter", 2)]
+        step = max(self.chunk, 1 + MOST_DRAFTED)
+        self.ring, ring = -(-(LOOKBACK + step) // 2) + 1, -(-step // SNAPSHOT) + 1
+        copy = copier(self.window_slots)
+        return [
+            paged,
+            Slots("adapter", 2),
+            WindowCache(pool * self.ring, 2, copy, ring=self.ring, lookback=LOOKBACK),
+            StateCache(pool * ring, SNAPSHOT, self.copy_state, ring=ring),
+        ]
 
-    def copy_state(self, source, target):
-        self.states[target] = self.states[source]
+    def copy_state(self, source, target, _):
+        self.states[target] = self.states.get(source)
 
     @rule(
         prompt=st.lists(st.integers(0, 1), min_size=1, max_size=LONGEST - 1),
@@ -62,13 +78,16 @@ class SchedulerMachine(RuleBasedStateMachine):
         key=st.sampled_from([None, None, "a", "b", "c"]),
         priority=st.sampled_from([0, 0, 0, -1, 1]),
         choices=st.sampled_from([1, 1, 2, 6]),
+        width=st.sampled_from([1, 1, 2, 3]),
     )
-    def arrive(self, prompt, new_tokens, key, priority, choices):
-        owner = object()
+    def arrive(self, prompt, new_tokens, key, priority, choices, width):
+        owner, length = object(), min(len(prompt) + new_tokens, LONGEST)
+        if width > self.max_running or self.limits.longest(width, 1) < length:
+            width = 1
         for _ in range(choices):
             sequence = Sequence(prompt, slot_keys={"adapter": key} if key else {})
             sequence.priority, sequence.owner = priority, owner
-            self.final_length[sequence] = min(len(prompt) + new_tokens, LONGEST)
+            sequence.width, self.final_length[sequence] = width, length
             self.scheduler.add(sequence)
 
     @precondition(lambda self: self.final_length)
@@ -86,22 +105,24 @@ class SchedulerMachine(RuleBasedStateMachine):
         steps=st.integers(1, 6),
         token=st.integers(0, 1),
         draft=st.lists(st.integers(0, 1), max_size=MOST_DRAFTED),
+        seed=st.integers(0, 99),
     )
-    def run(self, steps, token, draft):
-        for _ in range(steps):
-            self.step(token, draft)
+    def run(self, steps, token, draft, seed):
+        for step in range(steps):
+            self.step(token, draft, seed + step)
 
-    def step(self, token=0, draft=()):
+    def step(self, token=0, draft=(), seed=0):
         scheduler, before = self.scheduler, list(self.scheduler.running)
         spans = scheduler.schedule()
         assert bool(spans) == bool(self.final_length)
         if not spans:
             return
         self.check_shape(spans)
-        self.check_progress(before, [span.sequence for span in spans])
+        self.check_progress(before, [span.sequence.leader for span in spans])
         rows = {}  # The tokens up to each position that is computed.
         for sequence, start, end in spans:
-            has_room = sequence.is_decoding and scheduler.reserve(sequence, end + len(draft))
+            may_draft = sequence.is_decoding and sequence.width == 1
+            has_room = may_draft and scheduler.reserve(sequence, end + len(draft))
             written = [*sequence.tokens[:end], *(draft if has_room else ())]
             rows |= {(sequence, at): written[: at + 1] for at in range(start, len(written))}
         for (sequence, position), tokens in rows.items():
@@ -115,12 +136,30 @@ class SchedulerMachine(RuleBasedStateMachine):
             for position in range(end):
                 own = (sequence.cache_keys, sequence.tokens[: position + 1])
                 assert self.slots[self.slot(sequence, position)] == own
+            if sequence.width > 1:
+                if sequence is sequence.leader.rows[-1] and end == len(sequence.tokens):
+                    self.branch(sequence.leader, Random(seed))
+                continue
             while sequence.num_computed == len(sequence.tokens):
                 sequence.tokens.append(token)
                 if len(sequence.tokens) == self.final_length[sequence]:
                     self.finish(sequence)
                 elif rows.get((sequence, sequence.num_computed)) == sequence.tokens:
                     scheduler.advance(sequence, 1)  # The draft was right.
+
+    def branch(self, sequence, random):
+        parents = sequence.rows
+        if len(parents[0].tokens) + 1 == self.final_length[sequence]:
+            return self.finish(sequence)
+        offered = [(row, token) for row in range(len(parents)) for token in range(3)]
+        steps = random.sample(offered, random.choice([1, sequence.width, sequence.width]))
+        tables = [each.block_tables for each in parents]
+        tables = [{name: blocks.copy() for name, blocks in each.items()} for each in tables]
+        self.scheduler.branch(sequence, steps)
+        assert [(beam.tokens, beam.block_tables) for beam in sequence.beams] == [
+            ([*parents[row].tokens, token], tables[row]) for row, token in steps
+        ]
+        return None
 
     def run_what_forgets(self, rows):
         def place(sequence, position):
@@ -146,7 +185,7 @@ class SchedulerMachine(RuleBasedStateMachine):
         decoded = {span.sequence for span in spans if span not in chunks}
         assert sum(end - start for _, start, end in chunks) <= self.chunk
         if self.on_host or not chunks:
-            assert decoded == {each for each in self.scheduler.running if each.is_decoding}
+            assert decoded == {row for row in self.running_rows() if row.is_decoding}
         else:
             assert (len(spans), chunks[0].start % self.chunk) == (1, 0)
 
@@ -168,6 +207,9 @@ class SchedulerMachine(RuleBasedStateMachine):
         self.scheduler.remove(sequence)
         del self.final_length[sequence]
 
+    def running_rows(self):
+        return [row for sequence in self.scheduler.running for row in sequence.rows]
+
     def slot(self, sequence, position):
         return sequence.block_tables["paged"][position // self.block], position % self.block
 
@@ -175,17 +217,19 @@ class SchedulerMachine(RuleBasedStateMachine):
     def every_sequence_and_block_is_accounted_for(self):
         running, waiting, pool = self.scheduler.running, self.scheduler.waiting, self.cache.pool
         assert Counter([*running, *waiting]) == Counter(self.final_length.keys())
-        assert len(running) <= self.max_running
-        held = Counter(block for each in running for block in each.block_tables["paged"])
+        assert sum(each.width for each in running) <= self.max_running
+        held = Counter(
+            block for each in self.running_rows() for block in each.block_tables["paged"]
+        )
         assert all(pool.holders(block) == held[block] for block in range(pool.size))
         assert pool.free == pool.size - len(held)
-        assert not any(sequence.block_tables for sequence in waiting)
+        assert not any(sequence.block_tables or sequence.beams for sequence in waiting)
 
     @invariant()
     def each_running_adapter_has_a_slot_of_its_own(self):
         pairs = {
             (each.slot_keys.get("adapter"), each.block_tables.get("adapter", [-1])[0] + 1)
-            for each in self.scheduler.running
+            for each in self.running_rows()
         }
         keys, ids = {key for key, _ in pairs}, {id_ for _, id_ in pairs}
         assert len(pairs) == len(keys) == len(ids)

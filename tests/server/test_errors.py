@@ -56,8 +56,8 @@ BAD_ANYWHERE = [
     ("stop_token_ids", [5] * 1025),
     ("stream_options", "yes"),
     ("best_of", 3),
-    ("use_beam_search", True),
-    ("num_beams", 4),
+    ("num_beams", 17),
+    ("no_repeat_ngram_size", -1),
     ("response_format", {"type": "json_schema"}),
     ("structured_outputs", {"regex": "("}),
 ]
@@ -66,8 +66,11 @@ BAD_COMPLETIONS = [
     ("prompt", [[5]] * 1025),
     ("logprobs", 21),
     ("suffix", "end"),
+    ("length_penalty", 11),
+    ("early_stopping", "soon"),
 ]
 BAD_CHAT = [
+    ("use_beam_search", True),
     ("messages", []),
     ("messages", [{"role": "robot", "content": "hi"}]),
     *(("messages", user_says(bad)) for bad in (None, 5, "\ud800", [{"type": "text"}])),

@@ -95,7 +95,7 @@ def at_random(model, chat, seed):
     end, pending = model.tokenizer.encode("</parameter>", add_special_tokens=False).ids, []
 
     def choose(policy):
-        mask = policy.logit_adjustments(0)["allowed"]
+        mask = policy.logit_adjustments([], 0)["allowed"]
         allowed = np.unpackbits(mask.view(np.uint8), bitorder="little")[:size]
         if not pending and generator.random() < 0.2:  # Chance alone would never spell it.
             pending.extend(end)

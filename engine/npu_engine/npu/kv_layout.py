@@ -1,17 +1,20 @@
 """A decoder's KV caches: which layers use which block table, and what a pool of blocks costs."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+
+import numpy as np
 
 from npu_engine.config import ModelConfig
 from npu_engine.device.arrays import Array, Buffer, round_up
 from npu_engine.device.call_rules import CallRules
-from npu_engine.device.ops import state_shape
+from npu_engine.device.ops import PAGE, state_shape
 from npu_engine.models.attention import CROSS_TABLE, GLOBAL_TABLE, LOCAL_TABLE, STATE_TABLE
 from npu_engine.models.decoder import Decoder
 from npu_engine.models.layers import Recurrence
 from npu_engine.npu.caches import cache_buffer, caching_layers, encoder_caches
-from npu_engine.scheduling.cache_groups import CacheGroup, PagedCache
+from npu_engine.scheduling.beam_limits import BeamLimits
+from npu_engine.scheduling.cache_groups import BlockCopier, CacheGroup, PagedCache
 from npu_engine.scheduling.drafts import MAX_DRAFT
 from npu_engine.scheduling.slots import Slots
 from npu_engine.scheduling.windows import StateCache, WindowCache
@@ -136,19 +139,12 @@ class KvLayout:
         return buffers
 
     def cache_groups(self, num_blocks: int, caches: Mapping[str, Array]) -> list[CacheGroup]:
-        """For the scheduler. `caches` are the arrays that `buffers` describes."""
-
-        def copy_state(source: int, target: int) -> None:
-            for name in self._states.keys() & caches.keys():  # A simulation has none.
-                caches[name][target] = caches[name][source]
-
+        """For the scheduler. `caches` are the arrays that `buffers` describes, if they exist."""
         groups: list[CacheGroup] = []
+        reuse = self._caches_prefixes
         for table, blocks in self.blocks(num_blocks).items():
-            size, ring, reuse = (
-                self._block_sizes[table],
-                self.table_widths[table],
-                self._caches_prefixes,
-            )
+            size, ring = self._block_sizes[table], self.table_widths[table]
+            copy = _copier(self.arrays_of(table, caches) if caches else [], table != STATE_TABLE)
             if table == CROSS_TABLE:
                 groups.append(Slots(table, blocks, idle_first=True))
             elif table == LOCAL_TABLE:
@@ -156,6 +152,7 @@ class KvLayout:
                     WindowCache(
                         blocks,
                         size,
+                        copy,
                         ring=ring,
                         lookback=self._window - 1,
                         name=table,
@@ -164,13 +161,15 @@ class KvLayout:
                 )
             elif table == STATE_TABLE:
                 groups.append(
-                    StateCache(
-                        blocks, size, copy_state, ring=ring, name=table, prefix_caching=reuse
-                    )
+                    StateCache(blocks, size, copy, ring=ring, name=table, prefix_caching=reuse)
                 )
             else:
-                groups.append(self._global_cache(blocks, reuse, caches.values()))
+                groups.append(self._global_cache(blocks, reuse, copy))
         return groups
+
+    def beam_limits(self, num_blocks: int) -> BeamLimits:
+        groups = self.cache_groups(num_blocks, {})
+        return BeamLimits(self._config.max_num_seqs, self.context(num_blocks), groups)
 
     def arrays_of(self, table: str, caches: Mapping[str, Array]) -> list[Array]:
         """Those of the `caches` in which that table's blocks lie."""
@@ -189,12 +188,19 @@ class KvLayout:
             return self._config.block_size
         return min(self._block_sizes[table], round_up(self._spec.context, self._config.block_size))
 
-    def _global_cache(
-        self, blocks: int, prefix_caching: bool, caches: Collection[Array]
-    ) -> PagedCache:
-        return PagedCache(
-            blocks, self._config.block_size, name=GLOBAL_TABLE, prefix_caching=prefix_caching
-        )
+    def _global_cache(self, blocks: int, prefix_caching: bool, copy: BlockCopier) -> PagedCache:
+        size = self._config.block_size
+        return PagedCache(blocks, size, copy, name=GLOBAL_TABLE, prefix_caching=prefix_caching)
 
     def _usable(self, num_blocks: int) -> int:
         return num_blocks
+
+
+def _copier(arrays: list[Array], is_paged: bool) -> BlockCopier:
+    def copy(source: int, target: int, tokens: int) -> None:
+        # Whole pages, which lie in order of position for either executor.
+        part = np.s_[:, :, : round_up(tokens, PAGE)] if is_paged else ...
+        for array in arrays:
+            array[target][part] = array[source][part]
+
+    return copy

@@ -2,10 +2,9 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Collection
 
 from npu_engine.config import ModelConfig
-from npu_engine.device.arrays import Array, round_up
+from npu_engine.device.arrays import round_up
 from npu_engine.device.call_rules import CallRules
 from npu_engine.errors import LoadError
 from npu_engine.models.attention import CROSS_TABLE, GLOBAL_TABLE, LOCAL_TABLE
@@ -14,7 +13,7 @@ from npu_engine.npu.kv_layout import KvLayout
 from npu_engine.npu.memory import kv_layer_memory
 from npu_engine.npu.profiles import ALIGNMENT
 from npu_engine.scheduling.big_blocks import BigBlockCache
-from npu_engine.scheduling.cache_groups import PagedCache
+from npu_engine.scheduling.cache_groups import BlockCopier, PagedCache
 
 _PURPOSES = {GLOBAL_TABLE: "kv_blocks", LOCAL_TABLE: "sliding_kv", CROSS_TABLE: "cross_kv"}
 
@@ -77,14 +76,7 @@ class NpuKvLayout(KvLayout):
             )
         return dict(memory)
 
-    def _global_cache(
-        self, blocks: int, prefix_caching: bool, caches: Collection[Array]
-    ) -> PagedCache:
-        def copy(source: int, target: int, tokens: int) -> None:
-            """Whole pages, which lie in order of position for either executor."""
-            for cache in caches:
-                cache[target, :, :, :tokens] = cache[source, :, :, :tokens]
-
+    def _global_cache(self, blocks: int, prefix_caching: bool, copy: BlockCopier) -> PagedCache:
         sizes = self._config.block_size, self._config.prefill_chunk_size
         return BigBlockCache(blocks, *sizes, copy, name=GLOBAL_TABLE, prefix_caching=prefix_caching)
 

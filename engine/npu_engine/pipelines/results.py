@@ -41,6 +41,7 @@ class Completion:
     error: EngineError | None = None
     # For a `Conversation`, all of the reply in order. `text` is its content alone.
     pieces: list[Piece] = field(default_factory=list)
+    runners_up: list["Completion"] = field(default_factory=list)  # A beam search's other answers.
 
     @property
     def reasoning(self) -> str:
@@ -63,7 +64,8 @@ class Completion:
     def nbytes(self) -> int:
         """About what it takes to hold, and to render."""
         scored = sum(1 + len(entry.top) for entry in self.logprobs)
-        return _BYTES_PER_PART + BYTES_PER_LOGPROB * scored
+        others = sum(each.nbytes for each in self.runners_up)
+        return _BYTES_PER_PART + BYTES_PER_LOGPROB * scored + others
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -75,4 +77,5 @@ class Completion:
             parts[-1].finish_reason,
             parts[-1].error,
             merge_pieces(piece for part in parts for piece in part.pieces),
+            parts[-1].runners_up,
         )

@@ -1,12 +1,7 @@
 """Prefix caching for an NPU's blocks, which are too big to be filled by most prefixes."""
 
-from collections.abc import Callable
-
-from npu_engine.scheduling.cache_groups import PagedCache
+from npu_engine.scheduling.cache_groups import BlockCopier, PagedCache
 from npu_engine.scheduling.sequence import Sequence
-
-# Takes a source block, a target block, and how many leading tokens to copy.
-BlockCopier = Callable[[int, int, int], None]
 
 
 class BigBlockCache(PagedCache):
@@ -22,8 +17,7 @@ class BigBlockCache(PagedCache):
         name: str = "paged",
         prefix_caching: bool = True,
     ) -> None:
-        super().__init__(blocks, block_size, name=name, prefix_caching=prefix_caching)
-        self._copy = copy
+        super().__init__(blocks, block_size, copy, name=name, prefix_caching=prefix_caching)
         self._tokens_per_hash = chunk_size
         self._spare_blocks = 0  # A sequence seldom needs another.
 

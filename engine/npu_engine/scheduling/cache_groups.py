@@ -9,6 +9,9 @@ from collections.abc import Callable, Iterable
 from npu_engine.scheduling.blocks import BlockPool
 from npu_engine.scheduling.sequence import Sequence
 
+# Takes a source block, a target block, and how many leading tokens to copy.
+BlockCopier = Callable[[int, int, int], None]
+
 
 class CacheGroup(ABC):
     """The defaults are those of a state that does not grow with the tokens."""
@@ -25,7 +28,7 @@ class CacheGroup(ABC):
     def can_admit(
         self, sequence: Sequence, prefix: int, num_staying: int, leaving: Iterable[Sequence]
     ) -> bool:
-        """Whether it would fit, once the running sequences in `leaving` were released."""
+        """Whether it would fit with its beams, once the rows in `leaving` were released."""
 
     def restore(self, sequence: Sequence) -> bool:
         """Spend a turn on caching more of a sequence that fits. False if there is no more."""
@@ -39,6 +42,14 @@ class CacheGroup(ABC):
         """Take room for `length` tokens, if there is any."""
         return True
 
+    @abstractmethod
+    def fork(self, parent: Sequence, beam: Sequence) -> None:
+        """Let a beam share all that its parent holds. That takes no more room."""
+
+    def unshare(self, beam: Sequence) -> bool:
+        """Make the place of its next token its own, if there is room. Call `reserve` first."""
+        return True
+
     def commit(self, sequence: Sequence, start: int, end: int) -> None:  # noqa: B027
         """Note that those of its tokens have been computed."""
 
@@ -47,22 +58,26 @@ class CacheGroup(ABC):
 
 
 class PagedCache(CacheGroup):
-    """Blocks for a sequence's tokens. Sequences with a common prefix share the full ones."""
+    """Blocks for a sequence's tokens. Sequences with a common prefix share the full ones.
+
+    Beams also share the block that is being filled, and copy it when they write to it.
+    """
 
     def __init__(
         self,
         blocks: int,
         block_size: int,
+        copy: BlockCopier,
         *,
         name: str = "paged",
         prefix_caching: bool = True,
     ) -> None:
         self.name = name
         self.pool = BlockPool(blocks)
-        self._block_size = block_size
+        self._block_size, self._copy = block_size, copy
         self._prefix_caching = prefix_caching
         self._tokens_per_hash = block_size
-        # A spare block for each running sequence, or their next step would undo an admission.
+        # A spare block for each running row, or their next step would undo an admission.
         self._spare_blocks = 1
 
     def cached_prefix(self, sequence: Sequence, limit: int) -> int:
@@ -100,7 +115,10 @@ class PagedCache(CacheGroup):
         freed = sum(count == self.pool.holders(block) for block, count in released.items())
         cached = self._cached_blocks(sequence, prefix)
         shared = sum(self.pool.holders(block) > released[block] for block in cached)
-        needed = self._blocks_for(len(sequence.tokens) + self._padding(sequence)) - shared
+        padding = self._padding(sequence)
+        common = (len(sequence.tokens) + padding) // self._block_size
+        own = self._blocks_for(sequence.length_to_admit + padding) - common
+        needed = common + sequence.width * own - shared
         return needed + self._spare_blocks * num_staying <= self.pool.free + freed
 
     def admit(self, sequence: Sequence, prefix: int) -> None:
@@ -117,6 +135,22 @@ class PagedCache(CacheGroup):
         blocks += [self.pool.allocate() for _ in range(missing)]
         return True
 
+    def fork(self, parent: Sequence, beam: Sequence) -> None:
+        beam.block_tables[self.name] = blocks = parent.block_tables[self.name].copy()
+        for block in blocks:
+            self.pool.share(block)
+
+    def unshare(self, beam: Sequence) -> bool:
+        index, written = divmod(beam.num_computed + self._padding(beam), self._block_size)
+        blocks, entry = beam.block_tables[self.name], self._entry(index)
+        if self.pool.holders(shared := blocks[entry]) > 1:
+            if not self.pool.free:
+                return False
+            blocks[entry] = self.pool.allocate()
+            self._copy(shared, blocks[entry], written)
+            self.pool.release([shared])
+        return True
+
     def commit(self, sequence: Sequence, start: int, end: int) -> None:
         if self._prefix_caching:
             for index in self.blocks_filled(start, end):
@@ -128,7 +162,11 @@ class PagedCache(CacheGroup):
         self.pool.release(reversed(sequence.block_tables.pop(self.name)))
 
     def _block(self, sequence: Sequence, index: int) -> int:
-        return sequence.block_tables[self.name][index]
+        return sequence.block_tables[self.name][self._entry(index)]
+
+    def _entry(self, index: int) -> int:
+        """Where a sequence's table has its block of that index."""
+        return index
 
     def _padding(self, sequence: Sequence) -> int:
         """The positions that it takes besides its tokens'."""

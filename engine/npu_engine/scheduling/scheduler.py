@@ -4,11 +4,15 @@ Sequences rank by priority, and then by how few running sequences their client h
 The best waiting one is admitted first, and equals take turns. The worst running one is preempted
 first, and of equals the last admitted. So some sequence of the best priority is never preempted,
 and ends as long as it fits the pool by itself, which callers ensure.
+
+A sequence may branch into beams. They stand in for it in the batch, and it stays the one that is
+ranked, admitted, preempted and removed, so they all come and go together.
 """
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
+from itertools import takewhile
 from typing import Generic, NamedTuple, TypeVar
 
 from npu_engine.scheduling.cache_groups import CacheGroup, common_prefix
@@ -77,9 +81,22 @@ class Scheduler(Generic[S]):
     def restart(self, sequence: S, tokens: Iterable[int]) -> None:
         """Begin a running sequence again with other tokens. If they fit, it keeps its slots."""
         self._requeue(sequence)
-        sequence.tokens, sequence.block_hashes = list(tokens), {}
+        sequence.tokens, sequence.block_hashes, sequence.reach = list(tokens), {}, 0
         if self._caches_fit(sequence, 0, []):
             self._admit(sequence, 0)
+
+    def branch(self, sequence: S, steps: Iterable[tuple[int, int]]) -> None:
+        """Give a running sequence new rows: each is an old row, by its index, and one more token.
+
+        The old rows must all have been advanced to their ends.
+        """
+        parents, beams = sequence.rows, []
+        for index, token in steps:
+            beams.append(beam := parents[index].followed_by(token))
+            for cache in self._caches:
+                cache.fork(parents[index], beam)
+        self._release_rows(sequence)
+        sequence.beams, sequence.reach = beams, max(sequence.reach, len(beams[0].tokens))
 
     def schedule(self, is_ready: Callable[[Span[S]], bool] = lambda _: True) -> list[Span[S]]:
         """The next step's work. It is empty only if no sequence runs, or is ready to.
@@ -110,12 +127,22 @@ class Scheduler(Generic[S]):
             self._may_admit = True  # Another may have waited for these blocks.
 
     def _decode_spans(self) -> list[Span[S]]:
-        """A row for each decoding sequence. Where blocks run out, the worst give theirs up."""
+        """A row for each decoding sequence or beam. If blocks run out, the worst give theirs up."""
         decoding = [each for each in self.running if each.is_decoding]
         for sequence in decoding:
-            while sequence.is_decoding and not self.reserve(sequence, len(sequence.tokens)):
+            while sequence.is_decoding and not self._reserve_next(sequence):
                 self._preempt(self._worst_running())
-        return [Span(s, s.num_computed, s.num_computed + 1) for s in decoding if s.is_decoding]
+        rows = (row for each in decoding if each.is_decoding for row in each.rows)
+        return [Span(row, row.num_computed, row.num_computed + 1) for row in rows]
+
+    def _reserve_next(self, sequence: S) -> bool:
+        if not sequence.beams:
+            return self.reserve(sequence, len(sequence.tokens))
+        return all(
+            cache.reserve(beam, len(beam.tokens)) and cache.unshare(beam)
+            for beam in sequence.beams
+            for cache in self._caches
+        )
 
     def _prefill_spans(self, is_ready: Callable[[Span[S]], bool]) -> list[Span[S]]:
         """The prompts nearest their end go first, but the oldest never waits twice in a row."""
@@ -187,12 +214,15 @@ class Scheduler(Generic[S]):
         return [worst] if has_too_many and self._caches_fit(sequence, prefix, []) else []
 
     def _fits(self, sequence: S, prefix: int, leaving: list[S]) -> bool:
-        has_place = len(self.running) - len(leaving) < self._max_running
+        has_place = self._places_kept(leaving) + sequence.width <= self._max_running
         return has_place and self._caches_fit(sequence, prefix, leaving)
 
     def _caches_fit(self, sequence: S, prefix: int, leaving: list[S]) -> bool:
-        staying = len(self.running) - len(leaving)
-        return all(cache.can_admit(sequence, prefix, staying, leaving) for cache in self._caches)
+        staying, rows = self._places_kept(leaving), [row for each in leaving for row in each.rows]
+        return all(cache.can_admit(sequence, prefix, staying, rows) for cache in self._caches)
+
+    def _places_kept(self, leaving: list[S]) -> int:
+        return sum(each.width for each in self.running) - sum(each.width for each in leaving)
 
     def _rank(self, key: QueueKey) -> tuple[int, int, int]:
         priority, client, owner = key
@@ -217,7 +247,13 @@ class Scheduler(Generic[S]):
             self.prefix_hits += prefix
 
     def _preempt(self, sequence: S) -> None:
-        """It will be computed again, from whatever of it the prefix cache still holds."""
+        """It will be computed again, from whatever of it the prefix cache still holds.
+
+        Of beams, it keeps the tokens that all have. Its owner branches it again from there.
+        """
+        if sequence.beams:
+            columns = zip(*(beam.tokens for beam in sequence.beams), strict=True)
+            sequence.tokens = [same[0] for same in takewhile(lambda c: len(set(c)) == 1, columns)]
         self._requeue(sequence)
         self.preemptions += 1
 
@@ -231,9 +267,13 @@ class Scheduler(Generic[S]):
         self.running.remove(sequence)
         self._num_running -= Counter([sequence.owner])
         self._num_of_client -= Counter([sequence.client])
-        for cache in self._caches:
-            cache.release(sequence)
-        sequence.num_computed, sequence.is_decoding = 0, False
+        self._release_rows(sequence)
+        sequence.num_computed, sequence.is_decoding, sequence.beams = 0, False, []
+
+    def _release_rows(self, sequence: S) -> None:
+        for row in sequence.rows:
+            for cache in self._caches:
+                cache.release(row)
 
     def _dequeue(self, sequence: S) -> None:
         queue = self._queues[key := _queue_key(sequence)]

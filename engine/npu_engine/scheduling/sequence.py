@@ -1,12 +1,15 @@
 """A run of tokens, as the scheduler sees it."""
 
+import copy
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import pairwise
+from typing import Self
 
 
 class Sequence:
     priority = 0  # Lower goes first.
     client: Hashable = None  # Who asked for it.
+    width = 1  # The rows of a step that are kept for it: one for each beam that it may branch into.
 
     def __init__(
         self,
@@ -34,6 +37,33 @@ class Sequence:
         self.is_decoding = False  # Whether its prefill has ended, since it was last admitted.
         self.block_tables: dict[str, list[int]] = {}  # By cache group. A slot is one block.
         self.block_hashes: dict[int, list[bytes]] = {}  # By the size of a block, as far as needed.
+
+        # Once it has branched, these hold the blocks and take the rows. All are equally long.
+        self.beams: list[Self] = []
+        self.reach = 0  # The most tokens that they have had, even before a preemption.
+        self._leader: Self | None = None
+
+    @property
+    def leader(self) -> Self:
+        """The sequence that was added to the scheduler: a beam's, or else this one."""
+        return self._leader or self
+
+    @property
+    def rows(self) -> list[Self]:
+        return self.beams or [self]
+
+    @property
+    def length_to_admit(self) -> int:
+        """Beams that had less room would be preempted again before they had caught up."""
+        return max(len(self.tokens) + (self.width > 1), self.reach)
+
+    def followed_by(self, token: int) -> Self:
+        """A beam, which has no blocks yet."""
+        beam = copy.copy(self)
+        beam.tokens, beam.beams, beam._leader = [*self.tokens, token], [], self.leader
+        beam.block_tables = {}
+        beam.block_hashes = {size: hashes.copy() for size, hashes in self.block_hashes.items()}
+        return beam
 
     @property
     def num_skippable(self) -> int:

@@ -39,6 +39,9 @@ class Slots(CacheGroup):
         self._users[key] += 1
         sequence.block_tables[self._name] = [self._slot_of[key]]
 
+    def fork(self, parent: Sequence, beam: Sequence) -> None:
+        self.admit(beam, 0)
+
     def release(self, sequence: Sequence) -> None:
         if (key := sequence.slot_keys.get(self._name)) is not None:
             self._users -= Counter([key])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from npu_engine.scheduling.cache_groups import PagedCache
+from npu_engine.scheduling.cache_groups import BlockCopier, PagedCache
 from npu_engine.scheduling.sequence import Sequence
 
 
@@ -17,13 +17,14 @@ class WindowCache(PagedCache):
         self,
         blocks: int,
         block_size: int,
+        copy: BlockCopier,
         *,
         ring: int,
         lookback: int,
         name: str = "window",
         prefix_caching: bool = True,
     ) -> None:
-        super().__init__(blocks, block_size, name=name, prefix_caching=prefix_caching)
+        super().__init__(blocks, block_size, copy, name=name, prefix_caching=prefix_caching)
         self._ring, self._lookback = ring, lookback
         # Entries in all tables. A shared block counts for each holder, who will need its own.
         self._claimed = 0
@@ -43,7 +44,8 @@ class WindowCache(PagedCache):
         self, sequence: Sequence, prefix: int, num_staying: int, leaving: Iterable[Sequence]
     ) -> bool:
         freed = sum(len(each.block_tables[self.name]) for each in leaving)
-        return self._claimed - freed + self._blocks_for(len(sequence.tokens)) <= self.pool.size
+        needed = sequence.width * self._blocks_for(sequence.length_to_admit)
+        return self._claimed - freed + needed <= self.pool.size
 
     def admit(self, sequence: Sequence, prefix: int) -> None:
         cached = {}
@@ -65,6 +67,11 @@ class WindowCache(PagedCache):
         self._claimed += missing
         return super().reserve(sequence, length)
 
+    def fork(self, parent: Sequence, beam: Sequence) -> None:
+        """The claims may now exceed the pool. If so, `reserve` fails before the next step."""
+        super().fork(parent, beam)
+        self._claimed += len(beam.block_tables[self.name])
+
     def commit(self, sequence: Sequence, start: int, end: int) -> None:
         super().commit(sequence, start, end)
         table = sequence.block_tables[self.name]
@@ -76,8 +83,8 @@ class WindowCache(PagedCache):
         self._claimed -= len(sequence.block_tables[self.name])
         super().release(sequence)
 
-    def _block(self, sequence: Sequence, index: int) -> int:
-        return sequence.block_tables[self.name][index % self._ring]
+    def _entry(self, index: int) -> int:
+        return index % self._ring
 
     def _blocks_for(self, tokens: int) -> int:
         return min(super()._blocks_for(tokens), self._ring)
@@ -98,17 +105,22 @@ class StateCache(WindowCache):
         self,
         blocks: int,
         block_size: int,
-        copy: Callable[[int, int], None],
+        copy: BlockCopier,
         *,
         ring: int,
         name: str = "state",
         prefix_caching: bool = True,
     ) -> None:
-        """`copy` takes a source slot and a target."""
+        """`copy` copies a whole slot, however many tokens it is asked for."""
         super().__init__(
-            blocks, block_size, ring=ring, lookback=1, name=name, prefix_caching=prefix_caching
+            blocks,
+            block_size,
+            copy,
+            ring=ring,
+            lookback=1,
+            name=name,
+            prefix_caching=prefix_caching,
         )
-        self._copy = copy
         self._drafts: dict[tuple[Sequence, int], int] = {}  # The step's spare slots, by position.
 
     def route(self, rows: Iterable[tuple[Sequence, int]]) -> list[tuple[int, int]]:
@@ -124,7 +136,7 @@ class StateCache(WindowCache):
 
     def commit(self, sequence: Sequence, start: int, end: int) -> None:
         if (spare := self._drafts.pop((sequence, start), None)) is not None:
-            self._copy(spare, self._slot(sequence, start))
+            self._copy(spare, self._slot(sequence, start), 1)
         super().commit(sequence, start, end)
 
     def _slot(self, sequence: Sequence, position: int) -> int:

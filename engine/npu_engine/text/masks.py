@@ -15,6 +15,10 @@ def token_mask(tokens: Iterable[int], vocab_size: int) -> np.ndarray:
     return pack_flags(flags)
 
 
+def full_mask(vocab_size: int) -> np.ndarray:
+    return pack_flags(np.arange(32 * mask_words(vocab_size)) < vocab_size)
+
+
 def blank_flags(vocab_size: int) -> np.ndarray:
     return np.zeros(32 * mask_words(vocab_size), bool)
 

@@ -54,12 +54,12 @@ def test_an_answer_is_the_same_alone_streamed_and_in_a_preempted_crowd(bart):
     assert "".join(part.text for part in parts) == alone[0].text
 
 
-def test_beam_search_is_left_out_and_a_forced_first_token_kept(tmp_path, caplog):
+def test_by_default_beams_are_left_out_and_a_forced_first_token_kept(tmp_path, caplog):
     save_model(tmp_path, "bart", AUTO)
     edit_json(tmp_path / "generation_config.json", num_beams=4, forced_bos_token_id=7)
     with Engine(ModelConfig(tmp_path, dtype="float32")) as engine:
         answer = engine.generate([5, 6], sampled(5))
-    assert "asks for beam search, and is decoded without it" in caplog.text
+    assert "without its num_beams; --generation-config auto applies" in caplog.text
     _, *theirs = answer_logprobs(tmp_path, [5, 6], [7, *answer.token_ids])
     assert [each.logprob for each in answer.logprobs] == pytest.approx(theirs, abs=1e-3)
 

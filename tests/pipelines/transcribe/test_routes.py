@@ -115,6 +115,27 @@ def test_uploads_at_once_give_what_they_do_alone(server):
         assert list(pool.map(verbose, files * 2)) == list(map(verbose, files)) * 2
 
 
+def test_beams_give_the_words_and_their_times_alone_and_at_once(server):
+    options = {"response_format": "verbose_json", "timestamp_granularities": ["word"]}
+    files = [
+        encode(clip(n) + noise(len(clip(n)) / RATE, level)) for level in (0, 0.1) for n in SAID
+    ]
+
+    def heard(data, beams=5):
+        return transcribe(server, data, extra_body={"beam_size": beams}, prompt="Well.", **options)
+
+    searched, greedy = list(map(heard, files)), [heard(data, 1) for data in files]
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(heard, files)) == searched
+    for ours, theirs, said in zip(searched, greedy, SAID.values(), strict=False):
+        assert words(ours.text) == words(said)
+        starts = [[word.start for word in each.words] for each in (ours, theirs)]
+        assert starts[0] == pytest.approx(starts[1], abs=0.2)
+    # In noise, beams find likelier text.
+    scores = [sum(each.segments[0].avg_logprob for each in side) for side in (searched, greedy)]
+    assert scores[0] > scores[1] + 0.01
+
+
 def test_languages(server):
     spanish = (CLIPS / "spanish.opus").read_bytes()
     detected = transcribe(server, spanish, response_format="verbose_json", prompt="Hello there.")
@@ -219,7 +240,11 @@ def test_nothing_is_heard_in_nothing(server, sound):
         ),
         ({"timestamp_granularities": ["word"]}, "timestamp_granularities", "verbose_json"),
         ({"include": ["logprobs"]}, "include[]", "not supported"),
-        ({"extra_body": {"beam_size": 5}}, "beam_size", "Beam search"),
+        ({"extra_body": {"beam_size": 17}}, "beam_size", "from 1 to 16"),
+        ({"extra_body": {"beam_size": 5}, "temperature": 0.5}, "temperature", "Beam search"),
+        ({"extra_body": {"beam_size": 5}, "model": CTC}, "beam_size", "has no beams"),
+        ({"extra_body": {"beam_size": 5, "patience": 2}}, "patience", "not supported"),
+        ({"extra_body": {"num_beams": 5}}, "num_beams", "use beam_size"),
     ],
 )
 def test_bad_input(server, options, param, message):

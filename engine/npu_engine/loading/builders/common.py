@@ -25,6 +25,7 @@ from npu_engine.pipelines.decoding.worker import DecodeWorker, EncoderStage
 from npu_engine.pipelines.encode.runner import BATCH_ROWS
 from npu_engine.pipelines.served import ServedModel
 from npu_engine.runtime.batching import BatchRunner, BatchWorker
+from npu_engine.scheduling.beam_limits import BeamLimits
 from npu_engine.scheduling.cache_groups import CacheGroup, PagedCache
 from npu_engine.scheduling.windows import StateCache
 
@@ -79,6 +80,11 @@ def decoder_build(
         create_model=create_model,
         create_worker=image_worker if config.enable_prompt_embeds else decode_worker,
     )
+
+
+def beam_limits(build: Build, state: DeviceState) -> BeamLimits:
+    assert build.kv is not None
+    return build.kv.beam_limits(state.num_blocks)
 
 
 def image_worker(

@@ -12,7 +12,7 @@ from npu_engine.device.arrays import round_up
 from npu_engine.device.program import Program
 from npu_engine.errors import LoadError
 from npu_engine.loading.build import Build, DeviceState, Part
-from npu_engine.loading.builders.common import decoder_build, image_worker
+from npu_engine.loading.builders.common import beam_limits, decoder_build, image_worker
 from npu_engine.loading.source import ModelSource
 from npu_engine.models.decoder import Decoder
 from npu_engine.models.layers import Embedding
@@ -23,7 +23,7 @@ from npu_engine.npu.profiles import NPUS
 from npu_engine.pipelines.decoding.image_prompts import ImagePrompts
 from npu_engine.pipelines.decoding.programs import TOKENS
 from npu_engine.pipelines.generate.model import TextModel
-from npu_engine.pipelines.generate.recommended import recommended_sampling
+from npu_engine.pipelines.generate.recommended import recommended_sampling, recommended_search
 from npu_engine.pipelines.generate.seq2seq import Seq2SeqModel
 from npu_engine.pipelines.generate.vision_model import VisionModel
 from npu_engine.pipelines.towers import compile_pass
@@ -33,6 +33,12 @@ logger = logging.getLogger(__name__)
 
 _LIVE_STATES = 12  # About what a tower's layer holds at once, in hidden states.
 _PROMPT_ALLOWANCE = 256  # For the text beside an image, where the two must share a chunk.
+# Of an encoder-decoder's generation_config.json. The first are with the values that ask for none.
+_SEARCH_KEYS = {"num_beams": (None, 1), "min_length": (None, 0), "no_repeat_ngram_size": (None, 0)}
+_UNSUPPORTED_KEYS = (
+    *("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias"),
+    *("encoder_no_repeat_ngram_size", "diversity_penalty", "renormalize_logits"),
+)
 
 
 def build_text(source: ModelSource) -> Build:
@@ -118,6 +124,7 @@ def _text_arguments(build: Build, state: DeviceState) -> tuple[Any, ...]:
         config.allow_control_tokens,
         _recommended_sampling(build),
         _embeds_width(build),
+        beam_limits(build, state),
     )
 
 
@@ -130,7 +137,10 @@ def _recommended_sampling(build: Build) -> dict[str, Any]:
     if build.config.generation_config != "auto":
         return {}
     with build.source.checkpoint.reading("generation_config.json"):
-        settings = recommended_sampling(_generation_config(build.source))
+        return _announced(build, recommended_sampling(_generation_config(build.source)))
+
+
+def _announced(build: Build, settings: dict[str, Any]) -> dict[str, Any]:
     listed = ", ".join(f"{name} {value}" for name, value in settings.items())
     logger.info("%s recommends %s.", build.config.served_name, listed or "no sampling settings")
     return settings
@@ -147,16 +157,46 @@ def _seq2seq_model(build: Build, state: DeviceState) -> Seq2SeqModel:
     source, name = build.source, build.config.served_name
     with source.checkpoint.reading("generation_config.json"):
         stated = source.checkpoint.raw_config | _generation_config(source)
-        if (stated.get("num_beams") or 1) > 1:
-            logger.warning("%s asks for beam search, and is decoded without it.", name)
-        if unheeded := [key for key in ("min_length", "no_repeat_ngram_size") if stated.get(key)]:
-            logger.warning("%s is decoded without its %s.", name, " and ".join(unheeded))
         start = stated.get("decoder_start_token_id", source.model_config.pad_token_id)
         forced = stated.get("forced_bos_token_id")
         decoder_prompt = [start] if forced is None else [start, forced]
-        sizes = build.id_limits["tokens"], build.context, state.context
-        ends, sampling = _end_tokens(source), _recommended_sampling(build)
-        return Seq2SeqModel(name, source.tokenizer, *sizes, ends, decoder_prompt, sampling)
+        recommended, last_token = {}, None
+        if build.config.generation_config == "auto":
+            recommended = _recommended_search(build, state, stated, len(decoder_prompt))
+            last_token = stated.get("forced_eos_token_id")
+        elif asked := [key for key, inert in _SEARCH_KEYS.items() if stated.get(key) not in inert]:
+            logger.warning(
+                "%s is decoded without its %s; --generation-config auto applies them.",
+                *(name, ", ".join(asked)),
+            )
+        return Seq2SeqModel(
+            name,
+            source.tokenizer,
+            build.id_limits["tokens"],
+            build.context,
+            state.context,
+            _end_tokens(source),
+            decoder_prompt,
+            recommended,
+            last_token,
+            beam_limits(build, state),
+        )
+
+
+def _recommended_search(
+    build: Build, state: DeviceState, stated: dict[str, Any], num_prompt_tokens: int
+) -> dict[str, Any]:
+    settings, name = recommended_search(stated, num_prompt_tokens), build.config.served_name
+    for key in {"min_tokens", "max_tokens"} & settings.keys():
+        settings[key] = min(settings[key], max(state.context - num_prompt_tokens, 1))
+    if (beams := settings.get("num_beams", 1)) > build.config.max_num_seqs:
+        raise LoadError(f"{name} asks for {beams} beams, so --max-num-seqs must be at least that.")
+    unheeded = [key for key in _UNSUPPORTED_KEYS if stated.get(key)]
+    if stated.get("do_sample") and stated.get("num_beams") not in _SEARCH_KEYS["num_beams"]:
+        unheeded.append("num_beams")  # Beams are never sampled.
+    if unheeded:
+        logger.warning("%s is decoded without its %s.", name, ", ".join(unheeded))
+    return _announced(build, settings)
 
 
 def image_prompts(build: Build, vision: Vision) -> ImagePrompts:

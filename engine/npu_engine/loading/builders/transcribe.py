@@ -8,7 +8,7 @@ import torch
 from npu_engine.compiler.trace import Input, TracedModule
 from npu_engine.errors import LoadError
 from npu_engine.loading.build import Build, DeviceState
-from npu_engine.loading.builders.common import decoder_build, encoder_build
+from npu_engine.loading.builders.common import beam_limits, decoder_build, encoder_build
 from npu_engine.loading.source import ModelSource
 from npu_engine.media.audio import SAMPLE_RATE
 from npu_engine.models.decoder import Decoder, SamplingHead
@@ -53,7 +53,8 @@ def build_whisper(source: ModelSource) -> Build:
         if state.context < _LEAST_CONTEXT:
             raise LoadError(f"Whisper needs a --max-model-len of at least {_LEAST_CONTEXT}.")
         name, full_context = build.config.served_name, config.max_target_positions
-        return WhisperModel(name, spec, state.context, full_context, vocabulary())
+        limits = beam_limits(build, state)
+        return WhisperModel(name, spec, state.context, full_context, vocabulary(), limits)
 
     audio = {
         "spectrogram": Input((1, config.num_mel_bins, 2 * frames), torch.float32),

@@ -8,6 +8,7 @@ from numbers import Integral
 from npu_engine.config import Default
 from npu_engine.errors import InvalidRequestError
 from npu_engine.models.decoder import MAX_TOP_LOGPROBS
+from npu_engine.pipelines.decoding.beam_search import MAX_BEAMS, EarlyStopping
 from npu_engine.text.grammars.structured import StructuredOutputs
 
 MAX_STOP_STRINGS = 64
@@ -16,7 +17,7 @@ MAX_STOP_TOKENS = 1024
 
 _WHOLE_NUMBERS = (
     *("max_tokens", "min_tokens", "top_k", "repeat_last_n"),
-    *("seed", "logprobs", "prompt_logprobs"),
+    *("seed", "logprobs", "prompt_logprobs", "num_beams", "no_repeat_ngram_size"),
 )
 
 _RANGES = {
@@ -33,6 +34,9 @@ _RANGES = {
     "seed": (-(2**63), 2**64 - 1),
     "logprobs": (0, MAX_TOP_LOGPROBS),
     "prompt_logprobs": (0, MAX_TOP_LOGPROBS),
+    "no_repeat_ngram_size": (0, 64),
+    "num_beams": (1, MAX_BEAMS),
+    "length_penalty": (-10, 10),
 }
 
 
@@ -42,10 +46,10 @@ class _DefaultFloat(float):
 
 @dataclass(frozen=True, kw_only=True)
 class SamplingParams:
-    """The fields mean what they do in the OpenAI API, or else in vLLM's."""
+    """The fields mean what they do in the OpenAI API, or else in vLLM's, or in transformers."""
 
     max_tokens: int | None = None  # None: whatever fits the context.
-    min_tokens: int = 0
+    min_tokens: int = Default(0)
     temperature: float = _DefaultFloat(1)
     top_p: float = _DefaultFloat(1)
     top_k: int = Default(0)  # 0 or -1: no limit.
@@ -54,6 +58,7 @@ class SamplingParams:
     frequency_penalty: float = 0.0
     repetition_penalty: float = _DefaultFloat(1)
     repeat_last_n: int = -1  # As in llama.cpp, the penalties count that many tokens. -1: all.
+    no_repeat_ngram_size: int = Default(0)  # No run of that many tokens comes twice. 0: any may.
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     seed: int | None = None
     stop: str | Sequence[str] = ()
@@ -67,6 +72,10 @@ class SamplingParams:
     # Requests share the prefix cache only with those of the same salt.
     cache_salt: str | None = None
     structured_outputs: StructuredOutputs | None = None
+    # More than one is a beam search, which the next two are for.
+    num_beams: int = Default(1)
+    length_penalty: float = _DefaultFloat(1)
+    early_stopping: EarlyStopping | None = None  # None: False, or the checkpoint's.
 
     def __post_init__(self) -> None:
         for name in _WHOLE_NUMBERS:
@@ -82,6 +91,9 @@ class SamplingParams:
                     f"at least {lowest}" if highest == math.inf else f"from {lowest} to {highest}"
                 )
                 raise InvalidRequestError(f"{name} must be {rule}, not {value}.", name)
+        if not isinstance(self.early_stopping, bool | None) and self.early_stopping != "never":
+            message = 'early_stopping must be true, false or "never".'
+            raise InvalidRequestError(message, "early_stopping")
         if not all(-100 <= bias <= 100 for bias in self.logit_bias.values()):
             raise InvalidRequestError("logit_bias values must be from -100 to 100.", "logit_bias")
         stops = self.stop_strings
@@ -93,7 +105,31 @@ class SamplingParams:
 
     def states(self, name: str) -> bool:
         """If not, the field gives way to a checkpoint's recommended value."""
-        return not isinstance(getattr(self, name), Default | _DefaultFloat)
+        return not isinstance(getattr(self, name), Default | _DefaultFloat | None)
+
+    @property
+    def unfit_for_beams(self) -> str | None:
+        """The name of a setting that a beam search could not honour, if there is one."""
+        unfit = {
+            "temperature": self.temperature not in (0, 1),
+            "top_p": self.top_p != 1,
+            "top_k": self.top_k > 0,
+            "min_p": self.min_p,
+            "presence_penalty": self.presence_penalty,
+            "frequency_penalty": self.frequency_penalty,
+            "repeat_last_n": self.repeat_last_n >= 0,
+            "structured_outputs": self.structured_outputs,
+        }
+        return next((name for name, is_unfit in unfit.items() if is_unfit), None)
+
+    @property
+    def idle_without_beams(self) -> frozenset[str]:
+        """The names of the settings that it has changed, and that only a beam search reads."""
+        changed = {
+            "length_penalty": self.length_penalty != 1,
+            "early_stopping": self.early_stopping,
+        }
+        return frozenset(name for name, is_changed in changed.items() if is_changed)
 
     @property
     def stop_strings(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""What a sequence does with each of the model's outputs: go on, start again, or finish."""
+"""What a sequence does with each of the model's outputs: go on, branch, start again, or finish."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -22,6 +22,10 @@ class Continue(NamedTuple):
     token: int
 
 
+class Branch(NamedTuple):
+    steps: list[tuple[int, int]]  # For each new beam: the index of its parent's row, and its token.
+
+
 class Restart(NamedTuple):
     prompt: list[int]
 
@@ -30,7 +34,7 @@ class Finish(NamedTuple):
     token: int | None = None
 
 
-Decision = Continue | Restart | Finish
+Decision = Continue | Branch | Restart | Finish
 
 
 class Policy(ABC):
@@ -41,6 +45,13 @@ class Policy(ABC):
     @abstractmethod
     def decide(self, sample: Sample) -> Decision:
         """Given the sample that follows the sequence's last token."""
+
+    def decide_beams(self, rows: list[list[int]], samples: list[Sample]) -> Decision:
+        """In place of `decide` if the sequence is wide: given each row's tokens, and its sample.
+
+        Once it has branched, it cannot `Continue`.
+        """
+        raise NotImplementedError
 
     def first_sampled(self, num_tokens: int) -> int:
         """The first position at which it needs the head. Those before the last go to `score`."""

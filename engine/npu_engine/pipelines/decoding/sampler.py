@@ -22,8 +22,8 @@ class SamplingPolicy(Policy):
     seed: int
     adjustment = UNADJUSTED  # Or ADJUSTED or MASKED, as the `sample` op defines them.
 
-    def logit_adjustments(self, num_drafted: int) -> dict[str, Array]:
-        """Unless UNADJUSTED: its masks and biases, for the token after that many of its draft."""
+    def logit_adjustments(self, tokens: list[int], num_drafted: int) -> dict[str, Array]:
+        """Unless UNADJUSTED: its masks and biases, after a row's tokens and that many drafted."""
         return {}
 
 
@@ -61,8 +61,9 @@ class Sampler(HeadIO):
     def write_adjustments(self, program: LoadedProgram, rows: Sequence[Row]) -> None:
         for index, row in enumerate(rows):
             if _adjustment(row) != UNADJUSTED:
-                num_drafted = row.position + 1 - len(row.sequence.tokens)
-                for name, values in row.sequence.policy.logit_adjustments(num_drafted).items():
+                policy, tokens = row.sequence.policy, row.sequence.tokens
+                num_drafted = row.position + 1 - len(tokens)
+                for name, values in policy.logit_adjustments(tokens, num_drafted).items():
                     program.write(name, values, index)
 
     def read(self, program: LoadedProgram, rows: Sequence[Row]) -> list[Sample]:

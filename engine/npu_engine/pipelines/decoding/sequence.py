@@ -33,11 +33,12 @@ class DecodeSequence(Sequence, Generic[P]):
         cache_salt: str | None = None,
         adapter: Adapter | None = None,
         encoder_input: EncoderInput | None = None,
+        width: int = 1,
     ) -> None:
         held = {ADAPTER_SLOTS: adapter, CROSS_TABLE: encoder_input}
         super().__init__(prompt, (cache_salt,), {name: h.key for name, h in held.items() if h})
         self.policy, self.adapter, self.encoder_input = policy, adapter, encoder_input
-        self.images = PromptImages()
+        self.images, self.width = PromptImages(), width
         self.num_prompt_tokens = encoder_input.length if encoder_input else len(prompt)
         self.num_generated = 0
         self.draft: list[int] = []  # In this step, the guessed tokens that follow its own.

@@ -70,6 +70,9 @@ class StoredPrefixes(CacheGroup):
         self._admitted_ns[sequence] = time.time_ns()
         self._keep(sequence, {group: group.blocks_needed(prefix) for group in self._arrays})
 
+    def fork(self, parent: Sequence, beam: Sequence) -> None:
+        self._admitted_ns[beam] = self._admitted_ns[parent]
+
     def commit(self, sequence: Sequence, start: int, end: int) -> None:
         self._keep(sequence, {group: group.blocks_filled(start, end) for group in self._arrays})
 

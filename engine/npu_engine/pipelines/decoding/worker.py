@@ -8,7 +8,7 @@ from typing import Any
 from npu_engine.config import ModelConfig
 from npu_engine.pipelines.decoding.adapters import ADAPTER_SLOTS
 from npu_engine.pipelines.decoding.drafters import Drafter
-from npu_engine.pipelines.decoding.policy import Continue, Finish, Restart, Sample
+from npu_engine.pipelines.decoding.policy import Branch, Continue, Decision, Finish, Restart, Sample
 from npu_engine.pipelines.decoding.runner import Runner
 from npu_engine.pipelines.decoding.sequence import DecodeJob, DecodeSequence, DecodeSpan
 from npu_engine.runtime.job import End, Update, non_finite_error, run_for_a_turn, step_error
@@ -46,6 +46,7 @@ class DecodeWorker:
         self._job_of: dict[DecodeSequence[Any], DecodeJob] = {}  # Of each unfinished sequence.
         self._num_unfinished: dict[DecodeJob, int] = {}
         self._encoding: tuple[DecodeSequence[Any], Iterator[None]] | None = None  # If it is paused.
+        self._beam_samples: list[Sample] = []  # Of one sequence's rows, as a step is recorded.
         self._prompt_tokens = self._generated = self._drafted = self._accepted = 0
 
     def add(self, job: DecodeJob) -> None:
@@ -77,7 +78,9 @@ class DecodeWorker:
             before_running()
             failures = self._encode(*next(iter(blocked.items())))
             spans = [
-                span for span in spans if span not in blocked and span.sequence in self._job_of
+                span
+                for span in spans
+                if span not in blocked and span.sequence.leader in self._job_of
             ]
         return failures + self._run(spans) if spans else failures
 
@@ -103,12 +106,12 @@ class DecodeWorker:
             else:
                 samples = deque(self._runner.run_mixed(spans))
         except Exception as error:
-            return self._fail({self._job_of[span.sequence] for span in spans}, error)
+            return self._fail({self._job_of[span.sequence.leader] for span in spans}, error)
         updates: list[Update] = []
         for span in spans:
             sequence, start, end = span
             own = [samples.popleft() for _ in range(max(start, sequence.first_sampled), end)]
-            if job := self._job_of.get(sequence):  # Or else another of its sequences has failed.
+            if job := self._job_of.get(sequence.leader):  # Or else another of its rows has failed.
                 try:
                     if self._record(span, own):
                         updates += self._report(job)
@@ -147,13 +150,27 @@ class DecodeWorker:
         self._scheduler.advance(sequence, min(end, num_known) - start)
         for sample in samples[:num_scored]:
             sequence.policy.score(sample)
-        if new := samples[num_scored:]:
-            self._accept_tokens(sequence, *new)
-        return bool(new)
+        if not (new := samples[num_scored:]):
+            return False
+        if sequence.width > 1:
+            return self._record_beam(sequence, *new)
+        self._accept_tokens(sequence, *new)
+        return True
+
+    def _record_beam(self, row: DecodeSequence[Any], sample: Sample) -> bool:
+        """A sequence's rows come one after another, and its policy decides after the last."""
+        sequence, rows = row.leader, row.leader.rows
+        if row is rows[0]:
+            self._beam_samples = []
+        self._beam_samples.append(sample)
+        if is_last := row is rows[-1]:
+            samples, self._beam_samples = self._beam_samples, []
+            self._obey(sequence, sequence.policy.decide_beams([r.tokens for r in rows], samples))
+        return is_last
 
     def _accept_tokens(self, sequence: DecodeSequence[Any], first: Sample, *rest: Sample) -> None:
         """A drafted row counts only if its token was the one chosen, so drafts change no answer."""
-        goes_on = self._decide(sequence, first)
+        goes_on = self._obey(sequence, sequence.policy.decide(first))
         for drafted, sample in zip(sequence.draft, rest, strict=False):
             if not goes_on or sequence.tokens[-1] != drafted:
                 return
@@ -161,20 +178,22 @@ class DecodeWorker:
                 raise non_finite_error()
             self._scheduler.advance(sequence, 1)
             self._accepted += 1
-            goes_on = self._decide(sequence, sample)
+            goes_on = self._obey(sequence, sequence.policy.decide(sample))
 
-    def _decide(self, sequence: DecodeSequence[Any], sample: Sample) -> bool:
-        """Do as the policy says. True if the sequence goes on from where it is."""
-        decision = sequence.policy.decide(sample)
+    def _obey(self, sequence: DecodeSequence[Any], decision: Decision) -> bool:
+        """True if the sequence goes on from where it is."""
         if isinstance(decision, Restart):
             self._scheduler.restart(sequence, decision.prompt)
             return False
         if not sequence.num_generated:
             self._prompt_tokens += sequence.num_prompt_tokens
-        if decision.token is not None:
+        if isinstance(decision, Branch):
+            is_new = len(sequence.rows[0].tokens) >= sequence.reach  # Or else it is catching up.
+            self._scheduler.branch(sequence, decision.steps)
+        elif is_new := decision.token is not None:
             sequence.tokens.append(decision.token)
-            sequence.num_generated += 1
-            self._generated += 1
+        sequence.num_generated += is_new
+        self._generated += is_new
         if isinstance(decision, Finish):
             self._scheduler.remove(sequence)
             self._num_unfinished[self._job_of.pop(sequence)] -= 1
@@ -214,7 +233,7 @@ class DecodeWorker:
             drafted_tokens=self._drafted,
             accepted_draft_tokens=self._accepted,
             kv_blocks=KvBlocks(pool.size, pool.size - pool.free, pool.cached),
-            batch=[_batch_row(sequence, fullest.name) for sequence in running],
+            batch=[_batch_row(row, fullest.name) for sequence in running for row in sequence.rows],
         )
 
 
@@ -222,7 +241,7 @@ def _batch_row(sequence: DecodeSequence[Any], cache: str) -> BatchRow:
     return BatchRow(
         "decode" if sequence.is_decoding else "prefill",
         sequence.num_prompt_tokens,
-        sequence.num_generated,
+        sequence.leader.num_generated,
         len(sequence.block_tables.get(cache, ())),
         sequence.adapter.name if sequence.adapter else None,
     )

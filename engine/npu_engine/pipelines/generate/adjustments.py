@@ -4,20 +4,31 @@ from collections import Counter, deque
 from collections.abc import Collection, Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from npu_engine.device.arrays import Array
 from npu_engine.pipelines.decoding.params import SamplingParams
-from npu_engine.text.masks import token_mask
+from npu_engine.text.masks import full_mask, token_mask
 
 
 def needs_adjustments(params: SamplingParams) -> bool:
     return bool(
         params.logit_bias
         or params.min_tokens
+        or params.no_repeat_ngram_size
         or params.presence_penalty
         or params.frequency_penalty
         or params.repetition_penalty != 1
     )
+
+
+def repeating_tokens(tokens: Sequence[int], size: int) -> list[int]:
+    """Those that would complete a run of `size` tokens that has come before."""
+    if not 0 < size <= len(tokens):
+        return []
+    runs = sliding_window_view(np.array(tokens), size)
+    repeats: list[int] = runs[(runs[:, :-1] == runs[-1, 1:]).all(axis=1), -1].tolist()
+    return repeats
 
 
 class Adjustments:
@@ -39,7 +50,9 @@ class Adjustments:
         self._bias = np.zeros(vocab_size, np.float32)
         self._bias[list(params.logit_bias)] = list(params.logit_bias.values())
         self._seen = token_mask(self._window, vocab_size)
-        self._allowed = ~token_mask(stop_tokens if params.min_tokens else (), vocab_size)
+        self._allowed = self._any_token = full_mask(vocab_size)
+        if params.min_tokens:
+            self._allowed = self._any_token & ~token_mask(stop_tokens, vocab_size)
 
     def record(self, token: int) -> None:
         params = self._params
@@ -50,11 +63,15 @@ class Adjustments:
             is_generated = self._generated >= len(self._window)
             self._count(self._window.popleft(), -1, is_generated)
         if self._generated == params.min_tokens:
-            self._allowed.fill(0xFFFFFFFF)
+            self._allowed = self._any_token
 
-    def inputs(self) -> dict[str, Array]:
-        """One row of each."""
-        masks = {"seen": self._seen.view(np.int32), "allowed": self._allowed.view(np.int32)}
+    def inputs(self, tokens: Sequence[int]) -> dict[str, Array]:
+        """One row of each, for what follows the tokens. If only repeats are left, they may come."""
+        allowed, size = self._allowed, len(self._bias)
+        if repeats := repeating_tokens(tokens, self._params.no_repeat_ngram_size):
+            fresh = allowed & ~token_mask(repeats, size)
+            allowed = fresh if fresh.any() else allowed
+        masks = {"seen": self._seen.view(np.int32), "allowed": allowed.view(np.int32)}
         return {name: row[None] for name, row in {"bias": self._bias, **masks}.items()}
 
     def _count(self, token: int, change: int, is_generated: bool) -> None:

@@ -9,12 +9,14 @@ from npu_engine.pipelines.decoding.adapters import Adapter, AdapterStore
 from npu_engine.pipelines.decoding.image_prompts import attach_tiles, tile_bytes
 from npu_engine.pipelines.decoding.params import SamplingParams
 from npu_engine.pipelines.decoding.sequence import DecodeSequence, EncoderInput
+from npu_engine.pipelines.generate.beam_policy import BeamPolicy
 from npu_engine.pipelines.generate.output import OutputProcessor
 from npu_engine.pipelines.generate.policy import GenerationPolicy
 from npu_engine.pipelines.generate.prompt_embeds import PARAM, PromptEmbeds
 from npu_engine.pipelines.generate.recommended import with_recommended
 from npu_engine.pipelines.generate.request import Request
 from npu_engine.pipelines.served import TokenModel
+from npu_engine.scheduling.beam_limits import BeamLimits
 from npu_engine.text.chat.conversation import Conversation
 from npu_engine.text.chat.effort import effort_options
 from npu_engine.text.chat.parts import ImagePart, without_images
@@ -40,6 +42,7 @@ class TextModel(TokenModel):
         allow_control_tokens: bool = False,
         recommended_sampling: Mapping[str, Any] | None = None,
         embeds_width: int | None = None,
+        beam_limits: BeamLimits | None = None,
     ) -> None:
         """`embeds_width` is that of `PromptEmbeds`, if it takes those."""
         super().__init__(name, max_model_len, ["generate"])
@@ -49,6 +52,8 @@ class TextModel(TokenModel):
         self.vocab_size, self._embeds_width = vocab_size, embeds_width
         self._recommended = recommended_sampling or {}
         self._context = max_model_len  # Of the decoder.
+        self._beam_limits = beam_limits or BeamLimits(1, max_model_len, [])
+        self._last_token: int | None = None  # If set, an answer that is cut off ends in it.
         self._end_tokens = frozenset(token for token in end_tokens if 0 <= token < vocab_size)
         self._template = ChatTemplate(tokenizer, allow_control_tokens)
         self._grammars = GrammarCompiler(tokenizer, vocab_size, self._end_tokens)
@@ -60,6 +65,10 @@ class TextModel(TokenModel):
         return self._template.thinking is not None or self.tokenizer.template_mentions(
             "<|channel|>"
         )
+
+    def recommends(self, name: str) -> Any:
+        """What a request gets that leaves out that field of `SamplingParams`, or else None."""
+        return self._recommended.get(name)
 
     @property
     def infill_end_tokens(self) -> list[int]:
@@ -126,14 +135,32 @@ class TextModel(TokenModel):
             raise InvalidRequestError("The prompt is empty.", "prompt")
         return self._request(prompt, params, choice, chat=chat)
 
+    def requests(self, prompt: Prompt, params: SamplingParams, n: int) -> list[Request]:
+        """For `n` answers: a request for each, or one beam search that gives its best `n`."""
+        first = self.request(prompt, params)
+        if first.sequences[0].width == 1:
+            return [first, *(self.request(prompt, params, choice) for choice in range(1, n))]
+        if n > (width := first.params.num_beams):
+            raise InvalidRequestError(f"{width} beams give at most {width} answers, not {n}.", "n")
+        first.num_answers = n
+        return [first]
+
+    def check_beams(self, request: Request) -> None:
+        """Refuse a beam search that this model's batch or KV pool could never hold."""
+        sequence = request.sequences[0]
+        if sequence.width > 1:
+            prompt_tokens = request.answer_start + sum(sequence.padding.values())
+            self._beam_limits.check(sequence.width, prompt_tokens, request.max_tokens, "num_beams")
+
     def _request_from(self, embeds: PromptEmbeds, params: SamplingParams, choice: int) -> Request:
         if embeds.width != self._embeds_width:
             advice = f"vectors of {self._embeds_width} values, not {embeds.width}"
             advice = advice if self._embeds_width else "none; serve it with --enable-prompt-embeds"
             raise InvalidRequestError(f"As prompt_embeds, {self.name} takes {advice}.", PARAM)
         request = self._request([0] * embeds.tokens, params, choice)
-        if params.prompt_logprobs is not None or request.params.repetition_penalty not in (None, 1):
-            message = "Vectors have no tokens to score or to count for a repetition penalty."
+        counts_tokens = request.params.repetition_penalty != 1 or params.no_repeat_ngram_size
+        if params.prompt_logprobs is not None or counts_tokens:
+            message = "Vectors have no tokens to score, or to count against repetition."
             raise InvalidRequestError(message, PARAM)
         attach_tiles(request.sequences[0], [embeds.placed], params.cache_salt)
         request.nbytes += 0 if choice else tile_bytes([embeds.placed])
@@ -149,7 +176,12 @@ class TextModel(TokenModel):
         padding: int = 0,
     ) -> Request:
         """`padding` is what an NPU adds to the prompt, around its images."""
+        unenforced = params.idle_without_beams
         params = with_recommended(params, self._recommended)
+        if params.num_beams > 1:
+            unenforced = frozenset()
+            if unfit := params.unfit_for_beams:
+                raise InvalidRequestError(f"{unfit} cannot be combined with beam search.", unfit)
         max_tokens = self._tokens_to_generate(len(prompt) + padding, params)
         tokens = self.check_ids(prompt, "prompt")
         self.check_ids(params.logit_bias, "logit_bias")
@@ -158,27 +190,39 @@ class TextModel(TokenModel):
         if params.min_tokens and len(stop_tokens) == self.vocab_size:
             raise InvalidRequestError("min_tokens needs a token that does not stop.", "min_tokens")
         matcher = self._matcher(params, chat)
-        reader = chat.reader(params.structured_outputs is not None) if chat else None
         starts_new_text = encoder_input is not None and matcher is None
-        policy = GenerationPolicy(
-            tokens,
-            params,
-            OutputProcessor(params, self.tokenizer, stop_tokens, reader, starts_new_text),
-            choice=choice,
-            max_tokens=max_tokens,
-            stop_tokens=stop_tokens,
-            vocab_size=self.vocab_size,
-            matcher=matcher,
-        )
+
+        def new_output() -> OutputProcessor:
+            reader = chat.reader(params.structured_outputs is not None) if chat else None
+            return OutputProcessor(params, self.tokenizer, stop_tokens, reader, starts_new_text)
+
+        shared: dict[str, Any] = {
+            "max_tokens": max_tokens,
+            "stop_tokens": stop_tokens,
+            "vocab_size": self.vocab_size,
+            "last_token": None if params.ignore_eos else self._last_token,
+        }
+        policy: GenerationPolicy
+        if (width := params.num_beams if max_tokens else 1) == 1:
+            policy = GenerationPolicy(
+                tokens, params, new_output(), choice=choice, matcher=matcher, **shared
+            )
+        elif matcher:
+            raise InvalidRequestError("Beam search cannot be held to a grammar.", "num_beams")
+        else:
+            self._beam_limits.check(width, len(tokens) + padding, max_tokens, "num_beams")
+            num_forced = len(tokens) - 1 if encoder_input else 0
+            policy = BeamPolicy(tokens, params, new_output, num_forced=num_forced, **shared)
         sequence = DecodeSequence(
             tokens,
             policy,
             cache_salt=params.cache_salt,
             adapter=self.adapter,
             encoder_input=encoder_input,
+            width=width,
         )
         schemas = (each.unenforced for each in (params.structured_outputs, chat) if each)
-        return Request(self.base_name, sequence, frozenset[str]().union(*schemas))
+        return Request(self.base_name, sequence, unenforced.union(*schemas))
 
     def _matcher(self, params: SamplingParams, chat: Conversation | None) -> GrammarMatcher | None:
         answer = params.structured_outputs.source if params.structured_outputs else None
@@ -192,7 +236,11 @@ class TextModel(TokenModel):
 
     def _tokens_to_generate(self, prompt_tokens: int, params: SamplingParams) -> int:
         room = self._context - prompt_tokens
-        wanted = max(room, 1) if params.max_tokens is None else params.max_tokens
+        if (wanted := params.max_tokens) is None:
+            longest = self._context
+            if params.num_beams > 1 and room > 0:
+                longest = self._beam_limits.longest(params.num_beams, prompt_tokens)
+            wanted = max(longest - prompt_tokens, 1)
         if wanted > room:
             detail = (
                 f"you requested {prompt_tokens + wanted} tokens "

@@ -14,6 +14,7 @@ from npu_engine.pipelines.generate.adjustments import Adjustments, needs_adjustm
 from npu_engine.pipelines.generate.output import OutputProcessor
 from npu_engine.pipelines.results import FinishReason, TokenLogprob
 from npu_engine.text.grammars.matcher import GrammarMatcher, TimeBudget
+from npu_engine.text.masks import token_mask
 
 
 class GenerationPolicy(SamplingPolicy):
@@ -28,20 +29,21 @@ class GenerationPolicy(SamplingPolicy):
         stop_tokens: Collection[int],
         vocab_size: int,
         matcher: GrammarMatcher | None,
+        last_token: int | None = None,
     ) -> None:
+        """An answer that runs to `max_tokens` ends in `last_token`, if there is one."""
         self.params, self.output, self.max_tokens = params, output, max_tokens
         self.prompt_logprobs: list[TokenLogprob] = []
         output.part.prompt_logprobs = self.prompt_logprobs  # The first part carries them all.
         self.num_to_score = 0 if params.prompt_logprobs is None else len(prompt) - 1
-        self.adjustment = (
-            ADJUSTED if needs_adjustments(params) else MASKED if matcher else UNADJUSTED
-        )
+        is_adjusted = needs_adjustments(params) or last_token is not None
+        self.adjustment = ADJUSTED if is_adjusted else MASKED if matcher else UNADJUSTED
         seed = secrets.randbits(64) if params.seed is None else params.seed
         digest = hashlib.sha256(f"{seed}/{choice}".encode()).digest()
         self.seed = int.from_bytes(digest[:8], "little", signed=True)
         self._prompt, self._stop_tokens, self._vocab_size = prompt, stop_tokens, vocab_size
         self._shared_matcher, self.grammar_time = matcher, TimeBudget()
-        self._tokens_left = max_tokens
+        self._tokens_left, self._last_token = max_tokens, last_token
 
     def first_sampled(self, num_tokens: int) -> int:
         num_scored = len(self.prompt_logprobs)
@@ -51,8 +53,10 @@ class GenerationPolicy(SamplingPolicy):
         assert sample.logprob is not None
         self.prompt_logprobs.append(sample.logprob)
 
-    def logit_adjustments(self, num_drafted: int) -> dict[str, Array]:
-        inputs = self._adjustments.inputs() if self.adjustment == ADJUSTED else {}
+    def logit_adjustments(self, tokens: list[int], num_drafted: int) -> dict[str, Array]:
+        inputs = self._adjustments.inputs(tokens) if self.adjustment == ADJUSTED else {}
+        if self._last_token is not None and self._tokens_left == 1:
+            inputs["allowed"] = token_mask([self._last_token], self._vocab_size).view("i4")[None]
         if self._matcher:
             inputs["allowed"] = self._matcher.allowed(num_drafted, inputs.get("allowed"))
         return inputs
@@ -78,7 +82,8 @@ class GenerationPolicy(SamplingPolicy):
             if error := matcher.error:
                 raise error
         reason: FinishReason | None = None if self._tokens_left else "length"
-        if token in self._stop_tokens or (matcher and matcher.finished):
+        was_cut_off = token == self._last_token and not self._tokens_left
+        if (token in self._stop_tokens and not was_cut_off) or (matcher and matcher.finished):
             reason = "stop"
         self.output.add(token, sample.logprob, reason)
         return Finish(token) if self.output.part.is_last else Continue(token)

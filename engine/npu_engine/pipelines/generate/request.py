@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from npu_engine.pipelines.decoding.sequence import DecodeJob, DecodeSequence
+from npu_engine.pipelines.generate.beam_policy import BeamPolicy
 from npu_engine.pipelines.generate.policy import GenerationPolicy
 from npu_engine.pipelines.results import BYTES_PER_LOGPROB, Completion
 from npu_engine.text.grammars.matcher import TimeBudget
@@ -16,11 +17,13 @@ class Request(DecodeJob):
     def __init__(
         self, model: str, sequence: DecodeSequence[GenerationPolicy], unenforced: frozenset[str]
     ) -> None:
-        self.unenforced = unenforced  # The keywords of its schemas that are passed over.
+        self.unenforced = unenforced  # Its settings and schemas' keywords that are passed over.
         self.model, self.sequences = model, [sequence]
         self._sequence, self._policy = sequence, sequence.policy
         self._output = sequence.policy.output
-        self.params, self.seed = self._policy.params, self._policy.seed
+        self._beams = self._policy if isinstance(self._policy, BeamPolicy) else None
+        self.params = self._beams.asked if self._beams else self._policy.params
+        self.seed = self._policy.seed
         self.max_tokens, self.adapter = self._policy.max_tokens, sequence.adapter
         self.prompt_tokens = sequence.num_prompt_tokens
         self.prompt_logprobs = self._policy.prompt_logprobs
@@ -33,7 +36,17 @@ class Request(DecodeJob):
 
     @property
     def generated(self) -> int:
-        return self._sequence.num_generated
+        return (self._beams or self._sequence).num_generated
+
+    @property
+    def num_answers(self) -> int:
+        """A beam search may have several. All but the best come as its `runners_up`."""
+        return self._beams.num_answers if self._beams else 1
+
+    @num_answers.setter
+    def num_answers(self, count: int) -> None:
+        assert self._beams is not None
+        self._beams.num_answers = count
 
     @property
     def cached_tokens(self) -> int | None:
@@ -62,8 +75,8 @@ class Request(DecodeJob):
         """What a generated token adds to the text, at that index of the answer."""
         return self._output.visible_bytes(token, index)
 
-    def take_part(self, is_last: bool) -> Completion:
-        return self._output.take_part()
+    def take_part(self, is_last: bool) -> Completion | None:
+        return self._output.take_part() if is_last or not self._beams else None
 
 
 def share_grammar_time(requests: Iterable[Request]) -> None:

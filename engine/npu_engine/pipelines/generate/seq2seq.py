@@ -12,6 +12,7 @@ from npu_engine.pipelines.decoding.sequence import EncoderInput
 from npu_engine.pipelines.generate.model import Prompt, TextModel
 from npu_engine.pipelines.generate.prompt_embeds import PromptEmbeds
 from npu_engine.pipelines.generate.request import Request
+from npu_engine.scheduling.beam_limits import BeamLimits
 from npu_engine.text.chat.conversation import Conversation
 from npu_engine.text.tokenizer import Message, Tokenizer
 
@@ -28,7 +29,9 @@ class Seq2SeqModel(TextModel):
         answer_context: int,
         end_tokens: Collection[int],
         decoder_prompt: Sequence[int],
-        recommended_sampling: Mapping[str, Any] | None = None,
+        recommended: Mapping[str, Any],
+        last_token: int | None,
+        beam_limits: BeamLimits,
     ) -> None:
         super().__init__(
             name,
@@ -36,12 +39,14 @@ class Seq2SeqModel(TextModel):
             vocab_size,
             prompt_context,
             end_tokens,
-            None,
-            False,
-            recommended_sampling,
+            adapter_store=None,
+            recommended_sampling=recommended,
+            beam_limits=beam_limits,
         )
         self._context = answer_context
         self._decoder_prompt = self.check_ids(decoder_prompt, "decoder_start_token_id")
+        if last_token is not None:
+            (self._last_token,) = self.check_ids([last_token], "forced_eos_token_id")
 
     def encode_chat(self, messages: Sequence[Message], **template_options: Any) -> list[int]:
         self._refuse_chat()

@@ -65,6 +65,8 @@ class CtcModel(SpeechModel):
         for name in ("prompt", "hotwords", "temperature", "multilingual"):
             if getattr(params, name):
                 raise InvalidRequestError(f"{self.name} is a CTC model, and takes no {name}.", name)
+        if params.beam_size > 1:
+            raise InvalidRequestError(f"{self.name} is a CTC model, and has no beams.", "beam_size")
 
     def job(self, window: Window, params: TranscriptionParams, language: str | None) -> "CtcJob":
         samples = window.samples

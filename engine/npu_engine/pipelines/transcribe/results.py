@@ -2,10 +2,12 @@
 
 import zlib
 from dataclasses import dataclass, field
+from numbers import Integral
 
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
 from npu_engine.errors import InvalidRequestError
+from npu_engine.pipelines.decoding.beam_search import MAX_BEAMS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,11 +23,17 @@ class TranscriptionParams:
     word_times: bool = False
     max_seconds: float = 4 * 3600
     priority: int = 0  # Lower goes first.
+    beam_size: int = 1  # For a window's first try. The others are sampled.
 
     def __post_init__(self) -> None:
         if not 0 <= self.temperature <= 1:
             message = f"temperature must be from 0 to 1, not {self.temperature}."
             raise InvalidRequestError(message, "temperature")
+        if not (isinstance(self.beam_size, Integral) and 1 <= self.beam_size <= MAX_BEAMS):
+            message = f"beam_size must be from 1 to {MAX_BEAMS}, not {self.beam_size}."
+            raise InvalidRequestError(message, "beam_size")
+        if self.beam_size > 1 and self.temperature:
+            raise InvalidRequestError("Beam search needs a temperature of 0.", "temperature")
         if self.language_code not in (None, *LANGUAGES):
             message = f"The language {self.language!r:.50} is unknown; give a code such as 'en'."
             raise InvalidRequestError(message, "language")

@@ -14,6 +14,7 @@ from npu_engine.pipelines.transcribe.transcription import SpeechModel, WindowJob
 from npu_engine.pipelines.transcribe.vocabulary import WhisperVocabulary
 from npu_engine.pipelines.transcribe.whisper_policy import WhisperPolicy
 from npu_engine.runtime.job import End, Part, Progress
+from npu_engine.scheduling.beam_limits import BeamLimits
 
 
 class WhisperJob(DecodeJob, WindowJob):
@@ -22,7 +23,8 @@ class WhisperJob(DecodeJob, WindowJob):
         given = EncoderInput(
             uuid.uuid4().hex, spectrogram.shape[1] // 2, {"spectrogram": spectrogram[None]}
         )
-        self.sequences = [DecodeSequence(policy.begin_attempt(), policy, encoder_input=given)]
+        prompt = policy.begin_attempt()
+        self.sequences = [DecodeSequence(prompt, policy, encoder_input=given, width=policy.width)]
 
     def take_part(self, is_last: bool) -> Part | None:
         """It reports early once it knows the language, so that later windows can start."""
@@ -42,6 +44,7 @@ class WhisperModel(SpeechModel):
         context: int,
         full_context: int,
         vocabulary: WhisperVocabulary,
+        beam_limits: BeamLimits,
     ) -> None:
         super().__init__(name, context)
         assert spec.encoder is not None
@@ -51,7 +54,7 @@ class WhisperModel(SpeechModel):
         self.window_samples = frames * HOP * context // full_context // FRAME * FRAME
         self.detects_language = bool(vocabulary.languages)
         self.sole_language = None if vocabulary.languages else "en"
-        self._vocabulary = vocabulary
+        self._vocabulary, self._beam_limits = vocabulary, beam_limits
         self._prompt_room = context // 2 - 2  # Less the two control tokens around a prompt.
         self._spectrogram = Spectrogram(spec.encoder.embed.mel_bins, frames)
         # Turbo and distilled models had their decoders cut down, then learnt only to transcribe.
@@ -64,6 +67,8 @@ class WhisperModel(SpeechModel):
         if len(self._tokens(params.hotwords)) > self._prompt_room:
             message = f"hotwords takes at most {self._prompt_room} tokens; give fewer."
             raise InvalidRequestError(message, "hotwords")
+        if params.beam_size > 1:
+            self._beam_limits.check(params.beam_size, 1, self.max_model_len - 1, "beam_size")
         if params.language_code not in (None, "en", *self._vocabulary.languages):
             message = f"{self.name} does not know the language {params.language!r:.50}."
             raise InvalidRequestError(message, "language")

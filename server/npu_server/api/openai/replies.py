@@ -53,6 +53,10 @@ class Answer(ABC):
         }
         return {header: ", ".join(sorted(each)) for header, each in names.items() if each}
 
+    @property
+    def requests_per_prompt(self) -> int:
+        return self.options.choices_per_prompt
+
     def receive(self, part: Completion) -> Completion:
         """Sees each part as it comes, streamed or not."""
         self.first_part_at = self.first_part_at or time.monotonic()
@@ -84,7 +88,7 @@ class Answer(ABC):
 
     def usage(self) -> Usage:
         """Once all have finished. A prompt counts once, however many choices it has."""
-        prompts = self.requests[:: self.options.choices_per_prompt]
+        prompts = self.requests[:: self.requests_per_prompt]
         prompt_tokens = sum(request.prompt_tokens for request in prompts)
         generated = sum(request.generated for request in self.requests)
         usage: Usage = {
@@ -178,4 +182,5 @@ def within_context(params: SamplingParams, model: TextModel, prompt_tokens: int)
 def _most_logprobs(request: Request) -> int:
     if request.params.logprobs is None:
         return 0
-    return (len(request.unscored_prompt) + request.max_tokens) * (request.params.logprobs + 1)
+    tokens = (len(request.unscored_prompt) + request.max_tokens) * request.params.num_beams
+    return tokens * (request.params.logprobs + 1)

@@ -57,6 +57,7 @@ class AudioReply(CancellableResponse):
             prompt=form.prompt or "",
             hotwords=", ".join(filter(str.strip, form.hotwords)),
             temperature=form.temperature or 0,
+            beam_size=form.beam_size,
             translate=translate,
             word_times="word" in form.timestamp_granularities,
             max_seconds=bridge.limits.max_audio_seconds,

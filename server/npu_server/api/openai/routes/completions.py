@@ -54,10 +54,12 @@ class CompletionAnswer(Answer):
         super().__init__(body, model, "cmpl")
         if len(body.prompts) * body.choices_per_prompt > MAX_CHOICES:
             raise InvalidRequestError(f"Prompts times n must be at most {MAX_CHOICES}.", "prompt")
+        default_limit = None if model.recommends("max_tokens") else DEFAULT_MAX_TOKENS
         params = body.sampling_params(
-            max_tokens=body.token_limit(body.max_tokens, DEFAULT_MAX_TOKENS),
+            max_tokens=body.token_limit(body.max_tokens, default_limit),
             logprobs=body.logprobs,
             prompt_logprobs=body.logprobs if body.echo else None,
+            **body.search(model.recommends("num_beams")),
         )
         add_special_tokens = body.add_special_tokens is not False
         if body.suffix:
@@ -68,22 +70,29 @@ class CompletionAnswer(Answer):
             given = (
                 _embeds_of(str(prompt)) if body.prompt_embeds else _tokens_of(prompt, body, model)
             )
-            requests = [model.request(given, params, n) for n in range(body.choices_per_prompt)]
+            requests = model.requests(given, params, body.choices_per_prompt)
             echo = None
             if body.echo and isinstance(prompt, str):
                 echo = Echo(prompt, model.tokenizer.offsets_in(prompt, add_special_tokens))
             elif body.echo:
                 echo = Echo(*model.tokenizer.spell_out(requests[0].tokens))
             self.requests += requests
-            self._writers += [ChoiceWriter(model, request, echo) for request in requests]
+            self._writers += [
+                ChoiceWriter(model, each, echo)
+                for each in requests
+                for _ in range(each.num_answers)
+            ]
+
+    @property
+    def requests_per_prompt(self) -> int:
+        return self.options.choices_per_prompt // self.requests[0].num_answers
 
     def whole(self, completions: Sequence[Completion]) -> CompletionReply:
-        return self._reply(
-            [self._choice(*numbered) for numbered in enumerate(completions)], self.usage()
-        )
+        choices = [choice for each in enumerate(completions) for choice in self._choices(*each)]
+        return self._reply(choices, self.usage())
 
     def chunks(self, index: int, part: Completion) -> Iterator[CompletionReply]:
-        yield self._reply([self._choice(index, part)])
+        return (self._reply([choice]) for choice in self._choices(index, part))
 
     def last_chunks(self) -> Iterator[CompletionReply]:
         if self.options.wants_usage:
@@ -93,6 +102,11 @@ class CompletionAnswer(Answer):
         self, choices: list[CompletionChoice], usage: Usage | None = None
     ) -> CompletionReply:
         return {**self.envelope, "object": "text_completion", "choices": choices, "usage": usage}
+
+    def _choices(self, index: int, part: Completion) -> Iterator[CompletionChoice]:
+        """Those of the request at that index: one, or a beam search's best."""
+        first = index * self.requests[index].num_answers
+        return (self._choice(*each) for each in enumerate([part, *part.runners_up], first))
 
     def _choice(self, index: int, part: Completion) -> CompletionChoice:
         text, logprobs = self._writers[index].write(part)

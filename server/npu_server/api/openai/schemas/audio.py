@@ -11,8 +11,8 @@ from npu_engine import InvalidRequestError
 from npu_server.api.openai.schemas.common import EVENTS
 from npu_server.api.openai.schemas.queued import QueuedBody
 
-# With the values that ask for none.
-_BEAM_FIELDS = {"beam_size": "1", "num_beams": "1", "best_of": "1", "use_beam_search": "false"}
+# Other servers' ways to ask for beams or several tries, with the values that ask for none.
+_OTHER_SEARCHES = {"num_beams": "1", "best_of": "1", "use_beam_search": "false"}
 # The SDKs put brackets after a list's name, and curl users leave them out.
 _LIST_SPELLINGS = {"timestamp_granularities": "timestamp_granularities[]", "hotwords[]": "hotwords"}
 
@@ -38,6 +38,7 @@ class AudioForm(QueuedBody):
     prompt: str | None = None
     hotwords: list[str] = Field([], description="Names and terms to expect.")
     temperature: float | None = None
+    beam_size: int = Field(1, description="More than one is a beam search.")
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
     stream: bool = False
     timestamp_granularities: list[Literal["word", "segment"]] = Field(
@@ -48,10 +49,14 @@ class AudioForm(QueuedBody):
     @classmethod
     def _read_form(cls, fields: Any) -> Any:
         fields = {name: value for name, value in fields.items() if value != ""}
-        for name, inert in _BEAM_FIELDS.items():
+        for name, inert in _OTHER_SEARCHES.items():
             if str(fields.get(name, inert)).lower() != inert:
-                message = f"Beam search is not supported; leave out {name} to decode greedily."
-                raise InvalidRequestError(message, name)
+                raise InvalidRequestError(f"{name} is not supported; use beam_size.", name)
+        for name in (
+            ("patience", "length_penalty") if str(fields.get("beam_size", 1)) != "1" else ()
+        ):
+            if str(fields.get(name, 1)) not in ("1", "1.0"):
+                raise InvalidRequestError(f"{name} is not supported; it is always 1.", name)
         for spelling, name in _LIST_SPELLINGS.items():
             if given := fields.pop(spelling, None):
                 values = [given] if isinstance(given, str) else given

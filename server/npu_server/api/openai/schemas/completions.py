@@ -1,7 +1,7 @@
 """/v1/completions"""
 
-from collections.abc import Iterator
-from typing import Annotated, Literal, NotRequired, Self, cast
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Literal, NotRequired, Self, cast
 
 from pydantic import BeforeValidator, Field, model_validator
 from typing_extensions import TypedDict
@@ -20,9 +20,16 @@ from npu_server.api.openai.schemas.queued import Count, count_of
 from npu_server.settings import Limits
 
 DEFAULT_MAX_TOKENS = 16
+DEFAULT_BEAMS = 4
 
 
 class CompletionBody(GenerationBody):
+    unsupported: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        name: inert
+        for name, inert in GenerationBody.unsupported.items()
+        if name not in ("use_beam_search", "num_beams")
+    }
+
     prompt: Annotated[
         str | TokenIds | Strings | Annotated[list[TokenIds], Field(fail_fast=True)] | None,
         expecting("a string, a list of strings, a list of token ids, or a list of such lists"),
@@ -35,6 +42,13 @@ class CompletionBody(GenerationBody):
     # Clients that share code with chat send false, which must not become 0.
     logprobs: Annotated[int | None, BeforeValidator(lambda v: None if v is False else v)] = None
     add_special_tokens: bool | None = None
+    use_beam_search: bool | None = Field(None, description="The choices are the best `n` beams.")
+    num_beams: int | None = Field(None, description="More than one implies `use_beam_search`.")
+    best_of: int | None = Field(None, description="1, `n` or, with `use_beam_search`, the beams.")
+    length_penalty: float | None = None
+    early_stopping: Annotated[
+        bool | Literal["never"] | None, expecting('true, false or "never"')
+    ] = None
 
     @model_validator(mode="after")
     def _has_one_prompt(self) -> Self:
@@ -44,6 +58,26 @@ class CompletionBody(GenerationBody):
             message = "prompt_embeds takes the place of prompt, and has no echo or suffix."
             raise InvalidRequestError(message, "prompt_embeds")
         return self
+
+    def search(self, recommended_beams: int | None) -> dict[str, Any]:
+        """The fields of `SamplingParams` that it states for a beam search."""
+        beams = self.num_beams
+        if beams is None and self.use_beam_search:
+            sizes = (self.best_of, self.n, recommended_beams, DEFAULT_BEAMS)
+            beams = next(size for size in sizes if size not in (None, 1))
+        elif beams is None and self.use_beam_search is False:
+            beams = 1
+        elif beams is not None and self.use_beam_search not in (None, beams > 1):
+            raise InvalidRequestError("use_beam_search and num_beams disagree.", "use_beam_search")
+        stated = self.model_dump(include={"length_penalty", "early_stopping"}, exclude_none=True)
+        return stated if beams is None else stated | {"num_beams": beams}
+
+    @property
+    def field_names(self) -> dict[str, str]:
+        given = (
+            name for name in ("num_beams", "best_of", "n") if getattr(self, name) not in (None, 1)
+        )
+        return super().field_names | {"num_beams": next(given, "num_beams")}
 
     def counts(self, limits: Limits) -> Iterator[Count]:
         yield from super().counts(limits)

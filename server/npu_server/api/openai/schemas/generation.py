@@ -30,6 +30,7 @@ class SamplingFields(Body):
     frequency_penalty: float | None = None
     repetition_penalty: float | None = None
     repeat_last_n: int | None = None
+    no_repeat_ngram_size: int | None = None
     logit_bias: Annotated[dict[int, float], Field(fail_fast=True)] | None = None
     seed: int | None = None
     stop: Annotated[str | Strings | None, expecting("a string or a list of strings")] = None
@@ -62,7 +63,6 @@ class GenerationBody(SamplingBody, FormatFields):
         "guided_json": (),
         "guided_regex": (),
         "logits_processors": ([],),
-        "no_repeat_ngram_size": (0,),
         "num_beams": (1,),
         "prompt_logprobs": (),
         "return_tokens_as_token_ids": (False,),
@@ -144,8 +144,8 @@ class GenerationBody(SamplingBody, FormatFields):
         yield "n", self.choices_per_prompt, limits.max_n
 
     def sampling_params(self, **route_specific: Any) -> SamplingParams:
-        if self.best_of not in (None, 1, self.n):
-            raise InvalidRequestError("best_of is not supported, unless it equals n.", "best_of")
+        if self.best_of not in (None, 1, self.n, route_specific.get("num_beams")):
+            raise InvalidRequestError("best_of must equal n, or the number of beams.", "best_of")
         shared = self.model_dump(include=set(SamplingFields.model_fields), exclude_none=True)
         if (penalty := self.repeat_penalty) is not None:
             if self.repetition_penalty not in (None, penalty):
