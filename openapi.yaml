@@ -1187,6 +1187,30 @@ paths:
             application/json:
               schema:
                 $ref: '#/components/schemas/CohereError'
+  /v1/realtime:
+    get:
+      summary: Open Realtime Session
+      description: A WebSocket for live transcription, which speaks the events of
+        OpenAI's Realtime API.
+      operationId: open_realtime_session
+      responses:
+        '426':
+          description: It was not a WebSocket.
+          content:
+            application/json:
+              schema: {}
+        4XX:
+          description: The request was refused.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
+        5XX:
+          description: The server failed.
+          content:
+            application/json:
+              schema:
+                $ref: '#/components/schemas/ErrorBody'
   /health:
     get:
       summary: Health

@@ -13,6 +13,7 @@ from typing import BinaryIO, Generic, Self, TypeVar, cast
 
 from npu_engine.config import ModelConfig
 from npu_engine.device import host
+from npu_engine.device.arrays import Array
 from npu_engine.device.executors import ExecutorName, create_executor
 from npu_engine.device.ledger import Ledger
 from npu_engine.device.profiler import Profiler
@@ -262,12 +263,12 @@ class Engine:
 
     def transcribe(
         self,
-        audio: str | os.PathLike[str] | BinaryIO,
+        audio: str | os.PathLike[str] | BinaryIO | Array,
         params: TranscriptionParams | None = None,
         *,
         model: str | None = None,
     ) -> Transcript:
-        """A recording's text, from a path or a seekable file."""
+        """A recording's text, from a path, a seekable file, or mono float samples at 16 kHz."""
         if isinstance(audio, str | os.PathLike):
             with Path(audio).open("rb") as file:
                 return self.transcribe(file, params, model=model)
@@ -275,7 +276,7 @@ class Engine:
 
     def transcription(
         self,
-        file: BinaryIO,
+        file: BinaryIO | Array,
         params: TranscriptionParams | None = None,
         *,
         model: str | None = None,

@@ -18,6 +18,7 @@ from npu_engine.loading.planner import Plan
 from npu_engine.loading.residency import Lease
 from npu_engine.loading.workflow import compile_model, plan, pull, simulate
 from npu_engine.media.images import read_image
+from npu_engine.media.turns import TurnDetection
 from npu_engine.npu.simulation import Estimate, Forecast
 from npu_engine.npu.traffic import Traffic
 from npu_engine.pipelines.decoding.params import SamplingParams
@@ -41,6 +42,7 @@ from npu_engine.pipelines.generate.prompt_embeds import PromptEmbeds
 from npu_engine.pipelines.generate.request import Request
 from npu_engine.pipelines.results import Completion, TokenLogprob, ToolCall
 from npu_engine.pipelines.served import Ability, ServedModel
+from npu_engine.pipelines.transcribe.live import Excerpt, LiveTranscription, TurnEvent
 from npu_engine.pipelines.transcribe.results import Segment, Transcript, TranscriptionParams, Word
 from npu_engine.pipelines.transcribe.transcription import Transcription
 from npu_engine.progress import Progress, reporting
@@ -70,6 +72,7 @@ __all__ = [
     "EngineError",
     "EngineStoppedError",
     "Estimate",
+    "Excerpt",
     "Forecast",
     "ForecastModel",
     "GenerationError",
@@ -78,6 +81,7 @@ __all__ = [
     "Job",
     "KvBlocks",
     "Lease",
+    "LiveTranscription",
     "LoadError",
     "MaskFill",
     "MediaEncoder",
@@ -113,6 +117,8 @@ __all__ = [
     "Transcription",
     "TranscriptionParams",
     "Truncation",
+    "TurnDetection",
+    "TurnEvent",
     "UnknownModelError",
     "Word",
     "compile_model",

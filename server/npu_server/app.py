@@ -1,5 +1,6 @@
 """The ASGI application."""
 
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,6 +17,9 @@ from npu_server.api.cohere import routes as cohere
 from npu_server.api.ollama import embeddings as ollama_embeddings
 from npu_server.api.ollama import generation as ollama_generation
 from npu_server.api.ollama import models as ollama_models
+from npu_server.api.openai.realtime import routes as realtime
+from npu_server.api.openai.realtime.passes import run_pass
+from npu_server.api.openai.realtime.session import Sessions
 from npu_server.api.openai.replies import OMITTED_HEADER, UNENFORCED_HEADER
 from npu_server.api.openai.routes import (
     adapters,
@@ -42,7 +46,8 @@ from npu_server.http.metrics import http_counter
 from npu_server.http.middleware.access_log import AccessLog
 from npu_server.http.middleware.keys import RequireKey
 from npu_server.http.middleware.limits import EnforceLimits
-from npu_server.http.middleware.origins import RefuseForeignForms
+from npu_server.http.middleware.origins import RefuseForeignPages
+from npu_server.http.websockets import WEBSOCKET_PATH
 from npu_server.settings import AppSettings
 
 _MODEL_ROUTES = (
@@ -74,7 +79,10 @@ def create_app(
 ) -> FastAPI:
     settings = settings or AppSettings()
     app = engine_app(engine, lora_dir, settings)
-    guard(app, settings, app.state.bridge.metrics.registry)
+    bridge: Bridge = app.state.bridge
+    registry = bridge.metrics.registry
+    app.state.sessions = Sessions(partial(run_pass, bridge), registry, settings.metrics_prefix)
+    guard(app, settings, registry)
     return app
 
 
@@ -92,7 +100,7 @@ def guard(app: FastAPI, settings: AppSettings, registry: CollectorRegistry) -> N
     """Adds what must stand between clients and the limits."""
     posted = [route.path for route in model_routes() if route.methods == {"POST"}]
     # From the innermost out.
-    app.add_middleware(RefuseForeignForms, settings.allowed_origins)
+    app.add_middleware(RefuseForeignPages, settings.allowed_origins)
     if settings.api_key:
         app.add_middleware(RequireKey, settings.api_key, _NEEDS_NO_KEY)
     app.add_middleware(AccessLog, http_counter(registry, settings.metrics_prefix, posted))
@@ -126,12 +134,16 @@ def describe_app(adapter_routes: bool = True) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    for routes in (*_MODEL_ROUTES, operations, console):
+    for routes in (*_MODEL_ROUTES, realtime, operations, console):
         app.include_router(routes.router)
     if adapter_routes:
         app.include_router(adapters.router)
-    errors.install(app, {route.path for route in model_routes()})
+    errors.install(app, base_url_paths())
     return app
+
+
+def base_url_paths() -> set[str]:
+    return {WEBSOCKET_PATH, *(route.path for route in model_routes())}
 
 
 def model_routes() -> list[APIRoute]:

@@ -2,6 +2,7 @@ import shutil
 import threading
 from functools import partial
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -13,6 +14,7 @@ from tests.support.batches import force_answers
 from tests.support.checkpoints import save_checkpoint
 from tests.support.encoders import save_model, save_wav2vec2, save_whisper
 from tests.support.servers import serve_in_thread
+from tests.support.sound import clip, encode, silence
 from tests.support.vision import save_vision_model
 from tests.text.families import tokenizer_of
 
@@ -29,12 +31,20 @@ FLAGS = [
 
 
 @pytest.fixture(scope="package")
-def browser():
+def browser(tmp_path_factory):
+    """Its microphone says two sentences, each time that it is opened."""
     if not (chromium := shutil.which("chromium")):
         pytest.skip("There is no chromium on PATH; Debian's package has that name.")
+    said = tmp_path_factory.mktemp("microphone") / "said.wav"
+    parts = [silence(0.5), clip("train"), silence(1.5), clip("apples"), silence(1)]
+    said.write_bytes(encode(np.concatenate(parts), codec="pcm_s16le", rate=48_000))
+    fake = [
+        "--use-fake-device-for-media-stream",
+        f"--use-file-for-fake-audio-capture={said}%noloop",
+    ]
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS + fake)
         yield browser
         browser.close()
 

@@ -49,6 +49,12 @@ def encode(samples, container="wav", codec="pcm_f32le", rate=RATE, layout="mono"
     return file.getvalue()
 
 
+def bare(samples, encoding="pcm"):
+    """As a live session takes it."""
+    container = {"pcm": "s16le", "pcmu": "mulaw", "pcma": "alaw"}[encoding]
+    return encode(samples, container, f"pcm_{container}", 24_000 if encoding == "pcm" else 8_000)
+
+
 def marked(samples, start=0, is_speech=None):
     """A window whose frames are all speech, unless they are given."""
     flags = np.ones(len(samples) // FRAME, bool) if is_speech is None else is_speech

@@ -17,7 +17,7 @@ from npu_server.cli import main
 MADE_BY_THE_ENGINE = {
     *("Conversation", "EncoderJob", "EncoderModel", "ForecastModel", "Job", "MediaEncoder"),
     *("DepthEstimator", "Detector", "DiffusionModel", "ImageStatesModel", "PageRetriever"),
-    *("Seq2SeqStatesModel", "StatesJob"),
+    *("Excerpt", "Seq2SeqStatesModel", "StatesJob"),
     *("Request", "ServedModel", "TextModel", "Transcription"),
 }
 

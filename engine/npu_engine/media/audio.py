@@ -45,6 +45,16 @@ def read_audio(file: BinaryIO, max_seconds: float) -> Iterator[np.ndarray]:
         raise InvalidRequestError("The file's audio track holds no sound that decodes.", "file")
 
 
+def read_samples(samples: np.ndarray, max_seconds: float) -> Iterator[np.ndarray]:
+    """The same, from samples that are already mono at 16 kHz."""
+    is_float_vector = samples.ndim == 1 and samples.dtype.kind == "f"
+    if not (is_float_vector and len(samples) and np.abs(samples).max() <= _LOUDEST):
+        raise InvalidRequestError("Samples must be one row of floats, from -1 to 1.", "file")
+    _check_length(len(samples) / SAMPLE_RATE, max_seconds)
+    for first in range(0, len(samples), SAMPLE_RATE):
+        yield samples[first : first + SAMPLE_RATE].astype(np.float32)
+
+
 def _runs(container: InputContainer) -> Iterator[np.ndarray]:
     """With silence in the place of what is missing, so that later times are kept."""
     samples, placed = 0, place_frames(container, _decode(container))

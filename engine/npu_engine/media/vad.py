@@ -18,22 +18,18 @@ _STRIDES = {"conv1": 1, "conv2": 2, "conv3": 2, "conv4": 1}
 _HIDDEN = 128
 
 _BLOCK = 320 * CHUNK  # About 10 s, in whole frames too.
-_SPEECH_STARTS, _SPEECH_ENDS = 0.5, 0.35  # Silero's own thresholds.
+SPEECH_THRESHOLD, _HYSTERESIS = 0.5, 0.7  # Silero's own: speech starts at 0.5, and ends at 0.35.
 # The network misses quiet speech, so a chunk is raised until the loudest near it has this RMS.
-_TARGET_RMS, _MAX_GAIN, _NEARBY_CHUNKS = 0.1, 1000, 16
+_TARGET_RMS, _MAX_GAIN, NEARBY_CHUNKS = 0.1, 1000, 16
 _INAUDIBLE_RMS = 1e-5  # -100 dBFS. Raised, the residue of a codec can pass for a voice.
 
 
 def mark_speech(audio: Iterable[np.ndarray]) -> Iterator[Window]:
     """All of the recording, in blocks that say where someone speaks."""
-    network, is_speaking = SileroVad(), False
+    detector = VoiceDetector()
     for index, block in enumerate(_blocks(audio)):
         chunks = np.pad(block, (0, -len(block) % CHUNK)).reshape(-1, CHUNK)
-        levels, flags = _nearby_levels(chunks), []
-        gains = _TARGET_RMS / levels.clip(_TARGET_RMS / _MAX_GAIN, _TARGET_RMS)
-        for probability in network(chunks, gains) * (levels > _INAUDIBLE_RMS):
-            is_speaking = probability >= (_SPEECH_ENDS if is_speaking else _SPEECH_STARTS)
-            flags.append(is_speaking)
+        flags = detector(chunks, loudest_nearby(np.pad(chunks.std(axis=1), NEARBY_CHUNKS)))
         middles = np.arange(len(block) // FRAME) * FRAME + FRAME // 2
         yield Window(index * _BLOCK, block, np.array(flags)[middles // CHUNK])
 
@@ -49,10 +45,29 @@ def _blocks(audio: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         yield held
 
 
-def _nearby_levels(chunks: np.ndarray) -> np.ndarray:
-    levels = np.pad(chunks.std(axis=1), _NEARBY_CHUNKS)
-    loudest: np.ndarray = sliding_window_view(levels, 2 * _NEARBY_CHUNKS + 1).max(axis=1)
+def loudest_nearby(levels: np.ndarray) -> np.ndarray:
+    """Of each run of 2 * NEARBY_CHUNKS + 1 chunks' levels."""
+    loudest: np.ndarray = sliding_window_view(levels, 2 * NEARBY_CHUNKS + 1).max(axis=1)
     return loudest
+
+
+class VoiceDetector:
+    """Holds the state of one recording."""
+
+    threshold = SPEECH_THRESHOLD
+
+    def __init__(self) -> None:
+        self._network, self._is_speaking = SileroVad(), False
+
+    def __call__(self, chunks: np.ndarray, nearby_levels: np.ndarray) -> list[bool]:
+        """Whether someone speaks in each of the next [chunks, CHUNK]."""
+        gains = _TARGET_RMS / nearby_levels.clip(_TARGET_RMS / _MAX_GAIN, _TARGET_RMS)
+        flags = []
+        for probability in self._network(chunks, gains) * (nearby_levels > _INAUDIBLE_RMS):
+            least = self.threshold * (_HYSTERESIS if self._is_speaking else 1)
+            self._is_speaking = bool(probability >= least)
+            flags.append(self._is_speaking)
+        return flags
 
 
 class SileroVad:

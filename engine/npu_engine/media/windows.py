@@ -88,9 +88,14 @@ def cut_windows(blocks: Iterable[Window], longest: int, at_turns: bool = False) 
         yield from filter(None, [window])
 
 
-def best_pause(window: Window, earliest: int, db_per_second: float = 0.0) -> int:
+def late_pause(samples: np.ndarray) -> int:
+    """The frame at which to cut a window that is full."""
+    return best_pause(samples, (len(samples) // FRAME - _PAUSE_FRAMES) // 2, _DB_PER_SECOND)
+
+
+def best_pause(samples: np.ndarray, earliest: int, db_per_second: float = 0.0) -> int:
     """The frame in the middle of the quietest stretch from `earliest` on."""
-    power = _power(np.diff(window.samples, prepend=window.samples[0]))
+    power = _power(np.diff(samples, prepend=samples[0]))
     stretches = _decibels(sliding_window_view(power, _PAUSE_FRAMES).mean(axis=1))
     costs = stretches - np.arange(len(stretches)) * (db_per_second * FRAME / SAMPLE_RATE)
     return earliest + int(costs[earliest:].argmin()) + _PAUSE_FRAMES // 2
@@ -105,7 +110,7 @@ def _take_window(held: Window, frames: int, at_turns: bool) -> tuple[Window | No
     ahead = Window(held.first_sample, held.samples[: frames * FRAME], held.is_speech[:frames])
     end = _first_break(runs, frames, at_turns)
     if end is None and len(held.samples) > len(ahead.samples):
-        end = best_pause(ahead, (frames - _PAUSE_FRAMES) // 2, _DB_PER_SECOND)
+        end = late_pause(ahead.samples)
     end = end or frames
     return ahead.part(0, end).trimmed(), held.part(end)
 

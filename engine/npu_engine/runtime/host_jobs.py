@@ -41,6 +41,7 @@ class Children:
         self.raise_if_aborted()
         parent = self._parent
         job.priority, job.client, job.owner = parent.priority, parent.client, parent.owner
+        job.gives_way = parent.gives_way
         self.unfinished.add(job)
         self._submit(job, self._listen)
 

@@ -24,6 +24,7 @@ class Job:
     model: str  # The base model's name.
     priority = 0  # Among one model's jobs, lower goes first.
     client: Hashable = None  # Who asked. Clients have equal shares of a full queue, and a batch.
+    gives_way = False  # If so, it ends with an OverloadedError once any model has other work.
     nbytes = 0  # About what it holds on the host until its result has been read.
     submitted = False
     started_at: float | None = None  # When it left the queue, by `time.monotonic`.

@@ -230,6 +230,8 @@ class EngineLoop:
             for job, listener in self._arrivals:
                 self._listeners[job] = listener
                 self._holder_of(job).add(job)
+            if self._arrivals:
+                self._give_way()
             for job, error in self._aborts:
                 if job in self._listeners:
                     self._holder_of(job).remove(job)
@@ -243,6 +245,11 @@ class EngineLoop:
                         self._host_jobs.remove(job)
             self._arrivals, self._host_updates, self._aborts = [], [], []
             self._host_jobs.start_waiting()
+
+    def _give_way(self) -> None:
+        optional = [job for job in self._listeners if job.gives_way]
+        if 0 < len(optional) < len(self._listeners):
+            self.abort(optional, OverloadedError("The job gave way to other work."))
 
     def _holder_of(self, job: Job) -> Worker | HostJobs:
         return self._host_jobs if isinstance(job, HostJob) else self._workers[job.model]

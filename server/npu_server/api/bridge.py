@@ -79,13 +79,13 @@ class Parts:
 class _Choice:
     index: int
     parts: Parts
-    timer: RequestTimer
+    timer: RequestTimer | None  # A job that gives way is no request of a client's.
     claim: Claim
 
 
 class Bridge:
     def __init__(self, engine: Engine, admission: Admission, metrics_prefix: str) -> None:
-        self.engine, self.limits = engine, admission.limits
+        self.engine, self.admission, self.limits = engine, admission, admission.limits
         self.metrics = Metrics(engine, metrics_prefix, admission, self.unprepared)
         # By model: the requests with images or sounds that wait for their turn.
         self._unprepared = defaultdict[str, Quota](
@@ -177,7 +177,9 @@ class Bridge:
         self.engine.submit(requests, self._hand_over)
         parts = Parts(requests)
         for index, request in enumerate(requests):
-            timer = RequestTimer(self.metrics, request, queueing.arrival)
+            timer = (
+                None if request.gives_way else RequestTimer(self.metrics, request, queueing.arrival)
+            )
             self._unfinished[request] = _Choice(index, parts, timer, claim)
         deadline = self._loop.call_later(
             queueing.seconds_left, self._abort, parts, DeadlineError(queueing.seconds)
@@ -194,7 +196,8 @@ class Bridge:
         self.engine.abort(unfinished)
         outcome = "error" if isinstance(error, DeadlineError) else "abort"
         for request in unfinished:
-            self._unfinished.pop(request).timer.record_cut(outcome)
+            if timer := self._unfinished.pop(request).timer:
+                timer.record_cut(outcome)
         if unfinished and error:
             parts.queue.put_nowait((0, Completion(error=error)))
 
@@ -206,7 +209,8 @@ class Bridge:
     def _dispatch(self, updates: list[tuple[Job, Completion]]) -> None:
         for request, part in updates:
             if choice := self._unfinished.get(request):
-                choice.timer.record(part)
+                if choice.timer:
+                    choice.timer.record(part)
                 choice.claim.on_first_part()
                 choice.parts.queue.put_nowait((choice.index, part))
                 if part.is_last:

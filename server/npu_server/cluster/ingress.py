@@ -11,9 +11,12 @@ from ray.serve.handle import DeploymentHandle
 from starlette.concurrency import run_in_threadpool
 
 from npu_engine import EngineStoppedError
+from npu_server.api.openai.realtime import routes as realtime
+from npu_server.api.openai.realtime.passes import Heard, Pass
+from npu_server.api.openai.realtime.session import Sessions
 from npu_server.api.openai.routes import adapters, models
 from npu_server.api.operations import Stats
-from npu_server.app import describe_app, guard, model_routes
+from npu_server.app import base_url_paths, describe_app, guard, model_routes
 from npu_server.cluster.messages import AdapterTable, Call, ReplyChunk
 from npu_server.cluster.prefixes import GENERATING_PATHS, prefix_keys, previous_response_id
 from npu_server.cluster.relay import REPLICA_FAULTS, Relay, read_call, replica_lost
@@ -54,7 +57,10 @@ class Ingress:
         app.add_api_route("/metrics", self._metrics)
         app.add_api_route("/stats", self._stats)
         app.include_router(console.router)
-        errors.install(app, {route.path for route in model_routes()})
+        app.include_router(realtime.router)
+        prefix, engines = self._settings.metrics_prefix, self._settings.replicas or 1
+        app.state.sessions = Sessions(self._run_pass, self._registry, prefix, engines)
+        errors.install(app, base_url_paths())
         app.add_middleware(EnforceLimits, Admission(self._settings))
         guard(app, self._settings, self._registry)
         return app
@@ -75,6 +81,20 @@ class Ingress:
             prefixes = await current_claim.get().run(read)
         start = partial(self._streaming.remote, call, prefixes=prefixes)
         return Relay(start, dialect_of(path), self._settings, self._relays)
+
+    async def _run_pass(self, asked: Pass) -> Heard:
+        """A session lives here, and any replica runs each of its passes."""
+        running = self._replicas.run_pass.remote(asked, current_claim.get().client)
+        try:
+            outcome: Heard | errors.RelayedError = await running
+        except REPLICA_FAULTS as error:
+            raise replica_lost() from error
+        except asyncio.CancelledError:
+            running.cancel()  # type: ignore[no-untyped-call]
+            raise
+        if isinstance(outcome, errors.RelayedError):
+            raise outcome
+        return outcome
 
     async def _previous_response(self, call: Call) -> tuple[str, bytes] | None:
         """One replica has stored it, and any may get the call."""

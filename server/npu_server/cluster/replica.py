@@ -16,12 +16,14 @@ from starlette.types import Message
 
 from npu_engine import EngineError
 from npu_server.api import operations
+from npu_server.api.openai.realtime.passes import Heard, Pass, run_pass
 from npu_server.api.openai.routes.adapters import LOAD_PATH, LoadAdapterBody
 from npu_server.app import engine_app
 from npu_server.cluster.messages import AdapterTable, Call, ReplyChunk
 from npu_server.http import logs
+from npu_server.http.admission import claiming
 from npu_server.http.connections import ARRIVAL
-from npu_server.http.errors import error_response
+from npu_server.http.errors import RelayedError, describe, error_response
 from npu_server.http.middleware.keys import CLIENT
 from npu_server.settings import LoraModule, Settings
 from npu_server.startup import load_engine, tune_interpreter
@@ -62,6 +64,15 @@ class Replica:
         """For a call that does not stream."""
         (chunk,) = [each async for each in self.reply(call)]
         return chunk
+
+    async def run_pass(self, asked: Pass, client: int) -> Heard | RelayedError:
+        """For a live session. An error is returned, since Ray would wrap one that was raised."""
+        bridge = self._app.state.bridge
+        try:
+            with claiming(bridge.admission, client, time.monotonic()):
+                return await run_pass(bridge, asked)
+        except EngineError as error:
+            return RelayedError(*describe(error))
 
     async def change_adapters(self, call: Call) -> tuple[ReplyChunk, AdapterTable]:
         """Loads or unloads one here. If that works, the new table tells the other replicas."""

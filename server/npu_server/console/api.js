@@ -50,6 +50,23 @@ export async function transcribe(fields, onSegment, signal) {
   throw new Failure("The connection was lost before the transcript ended.");
 }
 
+/** A browser's WebSocket can send no header, so the key goes as a subprotocol. */
+export function openRealtime(model) {
+  const url = new URL(`v1/realtime?${new URLSearchParams({ model })}`, location);
+  url.protocol = url.protocol.replace("http", "ws");
+  const escaped = key && encodeURIComponent(key).replaceAll("(", "%28").replaceAll(")", "%29");
+  return new WebSocket(url, ["realtime", ...(key ? [`openai-insecure-api-key.${escaped}`] : [])]);
+}
+
+/** A browser does not tell a page why its WebSocket was refused. */
+export function whyNoSocket() {
+  const causes = "The server may be too busy, or a proxy may not pass WebSockets.";
+  return fetchStats().then(
+    () => new Failure(`The live connection was refused. ${causes}`),
+    (failure) => failure,
+  );
+}
+
 function asJson(fields) {
   const headers = { "Content-Type": "application/json" };
   return { method: "POST", headers, body: JSON.stringify(fields) };

@@ -1,6 +1,7 @@
 // Polls the server, and hands what it reports to the panes.
 
 import "./chat.js";
+import "./dictation.js";
 import "./panes.js";
 import { fetchStats } from "./api.js";
 import { byId, setText } from "./dom.js";

@@ -38,6 +38,7 @@ function isInPlayer() {
 }
 
 async function playFrom(seconds) {
+  if (shown.isLive) return announce(note, "The microphone's sound was not kept.");
   if (!isInPlayer()) return announce(note, `To hear it, choose ${shown.name} again.`);
   note.textContent = "";
   player.currentTime = seconds;

@@ -1,8 +1,9 @@
-// The transcription pane: it sends a recording, and follows the text as it comes.
+// The transcription pane: it sends a recording or the microphone, and follows the text as it comes.
 
 import { Failure, transcribe } from "./api.js";
 import { announce, byId, onSubmit, swapButtons } from "./dom.js";
 import { clock, duration } from "./format.js";
+import { listen, toggleListening } from "./listening.js";
 import { loadRecords, offer, remember, saveRecord } from "./storage.js";
 import { loadPlayer, showTranscript, shown, updateTranscript } from "./transcript.js";
 
@@ -15,6 +16,8 @@ const status = byId("audio-status");
 const error = byId("audio-error");
 const start = byId("transcribe");
 const cancel = byId("cancel");
+const captions = byId("captions");
+const caption = byId("caption");
 
 let running = null; // The AbortController of the transcription under way.
 let wasUnreachable = false;
@@ -22,10 +25,13 @@ let wasUnreachable = false;
 /** It is called whenever the server answers a poll. */
 export function offerSpeechModels(models) {
   byId("audio-absent").hidden = models.length > 0;
-  form.hidden = start.disabled = models.length === 0;
+  form.hidden = byId("dictate").hidden = models.length === 0;
+  start.disabled = form.hidden || captions.ariaPressed === "true";
   offer(modelMenu, models.map((model) => model.name));
   if (wasUnreachable) tell("The server is back. Press Transcribe to try again.");
 }
+
+export const speechSettings = () => ({ model: modelMenu.value, language: language.value.trim() });
 
 function tell(news, failure) {
   wasUnreachable = failure?.code === "unreachable";
@@ -56,7 +62,7 @@ async function run(file, signal) {
     show();
     showProgress(end);
   }
-  const fields = { model: modelMenu.value, language: language.value.trim(), file };
+  const fields = { ...speechSettings(), file };
   const sentAt = performance.now();
   try {
     await checkReadable(file);
@@ -77,18 +83,46 @@ async function run(file, signal) {
 }
 
 onSubmit(form, async () => {
-  if (running) return;
+  if (running || start.disabled) return;
   running = new AbortController();
   swapButtons(start, cancel);
   progress.removeAttribute("value");
-  recording.disabled = true;
+  recording.disabled = captions.disabled = true;
   progress.hidden = false;
   tell("Sending the recording, and waiting for its first words…");
   await run(recording.files[0], running.signal);
   running = null;
   progress.hidden = true;
-  recording.disabled = false;
+  recording.disabled = captions.disabled = false;
   swapButtons(cancel, start);
+});
+
+toggleListening(captions, async (signal) => {
+  const note = `from the microphone, ${new Date().toLocaleString()}`;
+  const transcript = { id: "latest", name: "Captions", note, segments: [], isLive: true };
+  let open = null; // The turn that is still being written.
+  function keep({ start, end = start, text }) {
+    transcript.isWhole = true;
+    transcript.segments.push({ start, end, text: ` ${text}` });
+    if (shown === transcript) updateTranscript();
+    else showTranscript(transcript);
+    saveRecord("transcripts", transcript);
+  }
+  function onText(turn) {
+    open = turn.end === undefined ? turn : null;
+    caption.textContent = turn.text;
+    caption.scrollTop = caption.scrollHeight;
+    if (!open) keep(turn);
+  }
+  start.disabled = true;
+  tell("Listening…");
+  await listen(speechSettings(), onText, signal).then(
+    () => tell(transcript.segments.length ? "" : "No speech was heard."),
+    (failure) => tell("", failure),
+  );
+  if (open) keep(open);
+  caption.textContent = "";
+  start.disabled = false;
 });
 
 cancel.addEventListener("click", () => running?.abort());

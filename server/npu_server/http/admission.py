@@ -3,7 +3,8 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
@@ -13,7 +14,7 @@ from npu_engine import OverloadedError
 from npu_server.http.sharing import Lane, Quota, Result
 from npu_server.settings import AppSettings
 
-Purpose = Literal["body", "history", "pixels", "jobs", "answer"]
+Purpose = Literal["body", "fragments", "history", "pixels", "audio", "jobs", "answer"]
 
 LARGE_BYTES = 1 << 20  # A request that holds more has its own part of the memory, and its threads.
 _LARGE_SHARE = 0.75
@@ -64,6 +65,9 @@ class Claim:
     def nbytes(self) -> int:
         return sum(self._held.values())
 
+    def held(self, purpose: Purpose) -> int:
+        return self._held.get(purpose, 0)
+
     def hold(self, purpose: Purpose, nbytes: int, *, force: bool = False) -> None:
         """Before that memory is taken, from any thread. It replaces the purpose's last amount."""
         small, large = self.admission.small, self.admission.large
@@ -97,5 +101,16 @@ class Claim:
                 quota.hold(self, self.client, 0)
 
 
-# Of the POST that is being served. Its tasks and threads share it.
+# Of the POST or the WebSocket that is being served. Its tasks and threads share it.
 current_claim: ContextVar[Claim] = ContextVar("current_claim")
+
+
+@contextmanager
+def claiming(admission: Admission, client: int, arrival: float) -> Iterator[Claim]:
+    """Raises OverloadedError if too many requests are open."""
+    token = current_claim.set(claim := Claim(admission, client, arrival))
+    try:
+        yield claim
+    finally:
+        current_claim.reset(token)
+        claim.end()

@@ -13,6 +13,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
+from npu_server.http.websockets import WEBSOCKET_PATH, WebSocketConnection, websocket_options
 from npu_server.settings import Limits
 
 logger = logging.getLogger(__name__)
@@ -28,7 +29,12 @@ _SECONDS_BETWEEN_WARNINGS = 10
 def uvicorn_config(app: ASGIApp, limits: Limits, **options: Any) -> uvicorn.Config:
     protocol: Any = partial(_Connection, _Connections(limits))
     return uvicorn.Config(
-        app, http=protocol, log_config=None, access_log=False, ws="none", **options
+        app,
+        http=protocol,
+        log_config=None,
+        access_log=False,
+        **websocket_options(limits),
+        **options,
     )
 
 
@@ -121,6 +127,16 @@ class _Connection(HttpToolsProtocol):
         if not (self.pipeline or self.transport.is_closing()):
             self._await_head()
         super().on_response_complete()
+
+    def handle_websocket_upgrade(self) -> None:
+        """It keeps its place among the open connections."""
+        super().handle_websocket_upgrade()
+        self._is_refused = True  # Nothing more is read as HTTP.
+        websocket = cast(WebSocketConnection, self.transport.get_protocol())
+        websocket.on_lost = partial(self._all.open.discard, self)
+
+    def _should_upgrade(self) -> bool:
+        return self.url.partition(b"?")[0] == WEBSOCKET_PATH.encode() and super()._should_upgrade()
 
     def _await_head(self) -> None:
         self._stop_awaiting()

@@ -30,9 +30,21 @@ class DeadlineError(EngineError):
         super().__init__(f"The request did not finish within its deadline of {seconds:g} s.")
 
 
+class SessionExpiredError(EngineError):
+    """A live session has reached one of its limits."""
+
+
 class SlowReaderError(EngineError):
     def __init__(self, tokens: int) -> None:
         super().__init__(f"The stream was read too slowly, and fell {tokens:,} tokens behind.")
+
+
+class RelayedError(EngineError):
+    """One that another process has already described."""
+
+    def __init__(self, status: int, detail: ErrorDetail) -> None:
+        super().__init__(status, detail)
+        self.status, self.detail = status, detail
 
 
 _KINDS = {408: "timeout_error", 429: "rate_limit_error"}
@@ -44,6 +56,7 @@ _STATUS: list[tuple[type[EngineError], int, str | None]] = [
     (InvalidRequestError, 400, None),
     (OverloadedError, 429, "rate_limit_exceeded"),
     (DeadlineError, 408, "deadline_exceeded"),
+    (SessionExpiredError, 408, "session_expired"),
     (SlowReaderError, 408, "slow_reader"),
     (EngineStoppedError, 503, "engine_stopped"),
     (LoadError, 500, "model_load_failed"),
@@ -106,11 +119,23 @@ def error_response(error: Exception, path: str) -> Response:
     return Response(json.dumps(body), status, headers, "application/json")
 
 
+def status_of(error: Exception) -> int:
+    """Unlike `describe`, it leaves nothing in the log."""
+    if isinstance(error, HTTPException):
+        return error.status_code
+    if isinstance(error, RelayedError):
+        return error.status
+    return next((status for kind, status, _ in _STATUS if isinstance(error, kind)), 500)
+
+
 def describe(error: Exception) -> tuple[int, ErrorDetail]:
     param = code = None
     match error:
         case HTTPException(__cause__=EngineError() | RequestValidationError() as cause):
             return describe(cause)  # FastAPI wraps whatever is raised while it reads a body.
+        case RelayedError():
+            status, detail = error.status, error.detail
+            message, param, code = detail["message"], detail["param"], detail["code"]
         case EngineError():
             status, code = next(row[1:] for row in _STATUS if isinstance(error, row[0]))
             message, param = str(error), getattr(error, "param", None)

@@ -77,7 +77,7 @@ class JsonRoute(APIRoute):
 
 
 class AnyTypeJsonRoute(JsonRoute):
-    """It reads JSON whatever the content type. `RefuseForeignForms` must guard its path."""
+    """It reads JSON whatever the content type. `RefuseForeignPages` must guard its path."""
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         MutableHeaders(scope=scope)["content-type"] = "application/json"

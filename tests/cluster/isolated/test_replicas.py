@@ -5,14 +5,16 @@ from pathlib import Path
 
 import anthropic
 import httpx
+import numpy as np
 import openai
 import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.cluster.isolated.conftest import KEY, replica_processes
+from tests.support.live import COMPLETED, live_session
 from tests.support.servers import open_request, read_reply, wait_until
-from tests.support.sound import encode, voice
+from tests.support.sound import encode, silence, voice
 
 GAUGES = ("num_requests_running", "num_requests_waiting", "kv_cache_usage_perc")
 
@@ -108,6 +110,17 @@ def test_an_upload_of_several_chunks(server, alone):
     assert server.sdk.audio.transcriptions.create(**ask) == alone.sdk.audio.transcriptions.create(
         **ask
     )
+
+
+def test_a_live_session(server, alone):
+    def hear(server):
+        with live_session(server, "ctc") as live:
+            assert live.update(transcription={"model": "nobody"}).error.code == "model_not_found"
+            live.say(np.concatenate([voice(0.8), silence(1)]))
+            return live.until(COMPLETED).transcript
+
+    assert hear(server) == hear(alone) != ""
+    wait_until(lambda: server.metric("realtime_sessions") == 0)
 
 
 def test_keys_the_console_and_the_log(server, folder):

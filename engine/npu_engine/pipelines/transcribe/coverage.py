@@ -74,7 +74,7 @@ def _is_sparse(segment: Segment, span: Window, pace: float) -> bool:
 def _halves(span: Window) -> list[Window]:
     """Decoded whole, it would only go the same way again."""
     quarter = len(span.is_speech) // 4
-    cut = best_pause(span.part(0, 3 * quarter), quarter)
+    cut = best_pause(span.part(0, 3 * quarter).samples, quarter)
     return list(filter(None, [span.part(0, cut).trimmed(), span.part(cut).trimmed()]))
 
 

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import BinaryIO
 
+import numpy as np
+
 from npu_engine.device.arrays import Array
 from npu_engine.errors import GenerationError
-from npu_engine.media.audio import SAMPLE_RATE, read_audio
+from npu_engine.media.audio import SAMPLE_RATE, read_audio, read_samples
 from npu_engine.media.vad import mark_speech
 from npu_engine.media.windows import Window, cut_windows
 from npu_engine.pipelines.results import Completion
@@ -55,7 +57,11 @@ class Transcription(HostJob, ResultJob[Transcript]):
     """A job whose parts are its segments' texts. Iterating submits it, and yields the segments."""
 
     def __init__(
-        self, model: SpeechModel, file: BinaryIO, params: TranscriptionParams, loop: EngineLoop
+        self,
+        model: SpeechModel,
+        file: BinaryIO | Array,
+        params: TranscriptionParams,
+        loop: EngineLoop,
     ) -> None:
         model.check(params)
         self.model, self.priority = model.name, params.priority
@@ -118,7 +124,10 @@ class Transcription(HostJob, ResultJob[Transcript]):
         yield End()
 
     def _audio(self, children: Children) -> Iterator[Array]:
-        for run in read_audio(self._file, self._params.max_seconds):
+        file, limit = self._file, self._params.max_seconds
+        for run in (
+            read_samples(file, limit) if isinstance(file, np.ndarray) else read_audio(file, limit)
+        ):
             if self._cancellation:  # It may have come before the job was submitted.
                 raise self._cancellation
             children.raise_if_aborted()

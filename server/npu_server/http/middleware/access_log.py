@@ -1,4 +1,4 @@
-"""Gives each request an id, one line in the log, and one count."""
+"""Gives each request or WebSocket an id, one line in the log, and one count."""
 
 import asyncio
 import logging
@@ -18,6 +18,7 @@ logger = logging.getLogger("npu_server.access")
 
 _SAFE_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _POLLED = ("/health", "/metrics", "/stats")
+_SWITCHED = 101
 _CLIENT_LEFT = 499  # As nginx logs it.
 
 
@@ -26,7 +27,7 @@ class AccessLog:
         self._app, self._counter = app, counter
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
+        if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
         given = Headers(scope=scope).get("x-request-id", "")
         request_id = given if _SAFE_ID.fullmatch(given) else f"req_{uuid.uuid4().hex}"
@@ -56,7 +57,7 @@ class AccessLog:
         self._counter.labels(route, status).inc()
         if status != 200 or route not in _POLLED:
             fields = {
-                "method": scope["method"],
+                "method": scope.get("method", "GET"),
                 "route": route,
                 "status": status,
                 "seconds": round(seconds, 4),
@@ -80,8 +81,8 @@ class _Exchange:
         return message
 
     async def send(self, message: Message) -> None:
-        if message["type"] == "http.response.start":
-            self.status = self.status or message["status"]
+        if message["type"].endswith(("http.response.start", "websocket.accept")):
+            self.status = self.status or message.get("status", _SWITCHED)
             for name in ("x-request-id", "request-id"):  # OpenAI's name, and Anthropic's.
                 MutableHeaders(scope=message)[name] = self._request_id
         else:

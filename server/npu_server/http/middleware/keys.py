@@ -3,12 +3,14 @@
 import hashlib
 import hmac
 from collections.abc import Collection, Iterable
+from urllib.parse import unquote
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 CLIENT = "npuserve.client"  # In a request's scope: which of the keys it gave, by its index.
+_KEY_SUBPROTOCOL = "openai-insecure-api-key."
 
 
 class RequireKey:
@@ -20,7 +22,11 @@ class RequireKey:
         if scope["type"] != "lifespan" and scope["path"] not in self._open_paths:
             headers = Headers(scope=scope)
             scheme, _, token = headers.get("authorization", "").partition(" ")
-            keys = (token if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+            keys: tuple[str, ...] = (
+                token if scheme.lower() == "bearer" else "",
+                headers.get("x-api-key", ""),
+            )
+            keys += _offered_as_subprotocol(scope)
             given = [_digest(key.strip()) for key in keys]
             matches = [
                 sum(hmac.compare_digest(g, each) for g in given) > 0 for each in self._digests
@@ -33,6 +39,14 @@ class RequireKey:
                 raise HTTPException(401, refusal, {"www-authenticate": "Bearer"})
             scope[CLIENT] = matches.index(True)
         await self._app(scope, receive, send)
+
+
+def _offered_as_subprotocol(scope: Scope) -> tuple[str, ...]:
+    """A browser's WebSocket can send no header. The key may be escaped, as in a URL."""
+    for name in scope.get("subprotocols", ()):
+        if name.startswith(_KEY_SUBPROTOCOL):
+            return (key := name.removeprefix(_KEY_SUBPROTOCOL)), unquote(key)
+    return ()
 
 
 def _digest(key: str) -> bytes:

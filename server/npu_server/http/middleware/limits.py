@@ -2,17 +2,20 @@
 
 import asyncio
 import time
+from contextlib import ExitStack
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from npu_engine import OverloadedError
-from npu_server.http.admission import Admission, Claim, current_claim
+from npu_server.http.admission import Admission, Claim, claiming
 from npu_server.http.connections import ARRIVAL
 from npu_server.http.errors import error_response
 from npu_server.http.json_bodies import count_values, parsing_bytes
 from npu_server.http.middleware.keys import CLIENT
+from npu_server.http.websockets import MAY_BUFFER
+from npu_server.settings import Limits
 
 _FORM_ALLOWANCE = 4096  # For the fields around a file that is just within its limit.
 
@@ -22,19 +25,17 @@ class EnforceLimits:
         self._app, self._admission = app, admission
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") != "POST":
+        is_websocket = scope["type"] == "websocket"
+        if scope.get("method") != "POST" and not is_websocket:
             return await self._app(scope, receive, send)
-        try:
-            arrival = scope.get(ARRIVAL, time.monotonic())
-            claim = Claim(self._admission, scope.get(CLIENT, 0), arrival)
-        except OverloadedError as error:
-            return await error_response(error, scope["path"])(scope, receive, send)
-        token = current_claim.set(claim)
-        try:
-            return await self._app(scope, _Body(scope, receive, claim).receive, send)
-        finally:
-            current_claim.reset(token)
-            claim.end()
+        client, arrival = scope.get(CLIENT, 0), scope.get(ARRIVAL, time.monotonic())
+        with ExitStack() as held:
+            try:
+                claim = held.enter_context(claiming(self._admission, client, arrival))
+            except OverloadedError as error:
+                return await error_response(error, scope["path"])(scope, receive, send)
+            limited = (_Messages if is_websocket else _Body)(scope, receive, claim)
+            return await self._app(scope, limited.receive, send)
 
 
 class _Body:
@@ -64,7 +65,7 @@ class _Body:
             self._claim.hold("body", self._received)
         else:
             self._values += count_values(chunk)
-            self._check_values()
+            _check_values(self._values, self._limits)
             self._claim.hold("body", parsing_bytes(self._received, self._values))
         return message
 
@@ -75,9 +76,31 @@ class _Body:
         if not self._is_upload and size > mib * 2**20:
             raise HTTPException(413, f"The body is larger than {mib:g} MiB.")
 
-    def _check_values(self) -> None:
-        if self._values > (limit := self._limits.max_json_values):
-            cause = (
-                f"The body has over {limit:,} values, counted by its commas, colons and brackets."
-            )
-            raise HTTPException(413, cause)
+
+class _Messages:
+    """Each of a WebSocket's counts as a body. The connection holds it to the limit on size."""
+
+    def __init__(self, scope: Scope, receive: Receive, claim: Claim) -> None:
+        self._receive, self._claim = receive, claim
+        scope[MAY_BUFFER] = self._may_buffer
+
+    async def receive(self) -> Message:
+        self._claim.hold("body", 0)
+        message = await self._receive()
+        data = message.get("bytes") or (message.get("text") or "").encode()
+        _check_values(values := count_values(data), self._claim.admission.limits)
+        self._claim.hold("body", parsing_bytes(len(data), values))
+        return message
+
+    def _may_buffer(self, nbytes: int) -> bool:
+        try:
+            self._claim.hold("fragments", nbytes)
+        except OverloadedError:
+            return False
+        return True
+
+
+def _check_values(count: int, limits: Limits) -> None:
+    if count > (limit := limits.max_json_values):
+        cause = f"The body has over {limit:,} values, counted by its commas, colons and brackets."
+        raise HTTPException(413, cause)
