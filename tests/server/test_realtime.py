@@ -117,6 +117,20 @@ def test_a_wrong_model_or_a_plain_request_is_refused_with_its_cause(server):
     assert server.http.get("/v1/models", headers=upgrade).status_code == 200
 
 
+def test_a_session_opens_while_its_model_loads_and_loses_nothing(tmp_path, loads):
+    loads.gate.clear()
+    with (
+        Engine(ModelConfig(save_wav2vec2(tmp_path), name="ctc", lazy=True)) as engine,
+        serve_in_thread(engine) as server,
+        live_session(server) as live,
+    ):
+        live.say(TURN)
+        live.until("input_audio_buffer.committed")
+        assert loads.begun == ["ctc"]
+        loads.gate.set()
+        assert live.until(COMPLETED).transcript
+
+
 def updating(**audio_input):
     return {"type": "session.update", "session": {"audio": {"input": audio_input}}}
 
@@ -134,6 +148,9 @@ BAD_EVENTS = [
     ({"type": "session.update", "session": {"type": "realtime"}}, "'transcription'"),
     ({"type": "session.update", "session": {"include": ["x"]}}, "include is not supported"),
     (updating(format={"type": "audio/pcm", "rate": 16000}), "is 24000"),
+    ({"type": "session.update", "session": {"turn_detection": None}}, "audio.input.turn_detection"),
+    ({"type": "session.update", "session": {"input_audio_format": "g711_ulaw"}}, "input.format"),
+    ({"type": "session.update", "session": {"audio": {"format": {}}}}, "audio.format"),
     (updating(format={"type": "audio/opus"}), "audio/pcmu"),
     (updating(noise_reduction={"type": "near_field"}), "noise_reduction is not supported"),
     (updating(turn_detection={"type": "semantic_vad"}), "server_vad"),
@@ -158,6 +175,13 @@ def test_a_bad_event_gets_its_cause_and_changes_nothing(server):
             )
         socket.send(json.dumps(updating()))
         assert json.loads(socket.recv())["session"] == before
+
+
+def test_text_that_is_not_utf8_closes_its_session_with_no_traceback(server, caplog):
+    with bare_session(server) as socket:
+        socket.send(b"\xff\xfe", text=True)
+        assert until_closed(socket) == ([], 1007)
+    assert "Traceback" not in caplog.text
 
 
 def test_an_update_keeps_what_it_leaves_out(server):

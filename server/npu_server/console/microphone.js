@@ -17,7 +17,7 @@ export async function openMicrophone(onPiece, onLost) {
     throw new Failure(REFUSALS[failure.name] ?? failure.message);
   });
   const [track] = stream.getTracks();
-  const context = new AudioContext({ sampleRate: 24_000 });
+  const context = new AudioContext();
   function close() {
     track.stop();
     if (context.state !== "closed") context.close();

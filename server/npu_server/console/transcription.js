@@ -17,6 +17,7 @@ const error = byId("audio-error");
 const start = byId("transcribe");
 const cancel = byId("cancel");
 const captions = byId("captions");
+const dictate = byId("dictate");
 const caption = byId("caption");
 
 let running = null; // The AbortController of the transcription under way.
@@ -25,7 +26,9 @@ let wasUnreachable = false;
 /** It is called whenever the server answers a poll. */
 export function offerSpeechModels(models) {
   byId("audio-absent").hidden = models.length > 0;
-  form.hidden = byId("dictate").hidden = models.length === 0;
+  // A microphone that is on keeps its button.
+  form.hidden = models.length === 0 && captions.ariaPressed !== "true";
+  dictate.hidden = models.length === 0 && dictate.ariaPressed !== "true";
   start.disabled = form.hidden || captions.ariaPressed === "true";
   offer(modelMenu, models.map((model) => model.name));
   if (wasUnreachable) tell("The server is back. Press Transcribe to try again.");

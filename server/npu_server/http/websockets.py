@@ -1,6 +1,7 @@
 """A connection once it is a WebSocket: what it may make the server hold, and how it is drained."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -21,6 +22,7 @@ _PING_SECONDS = 20
 
 def websocket_options(limits: Limits) -> dict[str, Any]:
     """A session may be silent, so it is a ping that tells whether its client has stalled."""
+    logging.getLogger("uvicorn.error").addFilter(_is_the_servers_fault)
     return {
         "ws": WebSocketConnection,
         "ws_max_size": int(limits.max_body_mib * 2**20),
@@ -28,6 +30,11 @@ def websocket_options(limits: Limits) -> dict[str, Any]:
         "ws_ping_timeout": limits.stall_timeout,
         "ws_per_message_deflate": False,  # Sound hardly shrinks, and a small frame could be huge.
     }
+
+
+def _is_the_servers_fault(record: logging.LogRecord) -> bool:
+    """uvicorn logs a traceback when a client's text is not UTF-8."""
+    return not str(record.msg).startswith("Invalid UTF-8 sequence")
 
 
 class WebSocketConnection(WebSocketsSansIOProtocol):

@@ -109,6 +109,10 @@ def test_auto_follows_the_checkpoint(tmp_path, beams):
             reasons.add(ours["finish_reason"])
         assert len(choice(prompt, max_tokens=5)["token_ids"]) == 5
         assert len({choice(prompt, temperature=1, seed=n)["text"] for n in range(3)}) == 3
+        assert len({choice(prompt, top_p=0.9, seed=n)["text"] for n in range(3)}) == 3
+        assert choice(prompt, best_of=beams) == ours
+        stopped = choice(prompt, use_beam_search=False, stop_token_ids=[*range(3, 333)])
+        assert len(stopped["token_ids"]) == 1
         greedy = choice(prompt, use_beam_search=False)["token_ids"]
         assert [[7, *greedy]] == searched(oracle, prompt, ENDS[:8], num_beams=1)
     assert reasons == {"stop", "length"}

@@ -16,10 +16,10 @@ def heard(samples, encoding="pcm", piece=8000, detection=TurnDetection()):  # no
     return live, [event for each in pieces for event in live.append(each)]
 
 
-def saying(text):
+def saying(text, language="english"):
     figures = ("start", "end", "window_start", "temperature", "avg_logprob", "compression_ratio")
     segment = Segment(text=text, tokens=[], no_speech_prob=0, **dict.fromkeys(figures, 0))
-    return Transcript([segment], "english", 1)
+    return Transcript([segment], language, 1)
 
 
 @pytest.mark.parametrize("encoding", ["pcm", "pcmu", "pcma"])
@@ -63,14 +63,22 @@ def test_a_long_turn_is_cut_into_excerpts_that_lose_nothing_and_make_one_text():
     assert done.seconds == pytest.approx(75, abs=0.01)
 
 
-def test_a_partial_pass_that_ends_after_its_turn_adds_nothing():
-    live, _ = heard(voice(3), detection=None)
-    assert live.record(live.partial(), saying(" One two three")) == []
-    assert live.partial() is None
-    live.append(bare(voice(2)))
-    late = live.partial()
+def test_partial_passes_add_text_only_in_a_steady_language_and_before_their_turn_ends():
+    live, _ = heard(voice(1), detection=None)
+
+    def next_partial():
+        live.append(bare(voice(2)))
+        excerpt = live.partial()
+        assert live.partial() is None
+        return excerpt
+
+    for language in ("russian", "russian", "spanish", "spanish"):
+        assert live.record(next_partial(), saying(" One two three", language)) == []
+    (event,) = live.record(next_partial(), saying(" One two three four", "spanish"))
+    assert event.text == "One two"
+    late = next_partial()
     live.commit()
-    assert live.record(late, saying(" One two three four")) == []
+    assert live.record(late, saying(" One two three four five", "spanish")) == []
 
 
 def test_a_failed_or_cleared_turn_is_never_completed():

@@ -10,10 +10,10 @@ def added(*passes, final):
     return [*map(text.propose, passes), text.settle(final, more_follows=False)]
 
 
-def test_words_are_given_once_two_passes_agree_and_never_the_last():
-    passes = [" The morning tr.", " The morning train leads", " The morning train leaves the"]
-    assert added(*passes, final=" The morning train leaves the station.") == [
-        *("", " The morning", " train", " leaves the station.")
+def test_words_are_given_once_two_passes_agree_and_neither_ends_with_them():
+    passes = [" Put the green app.", " Put the green app apples in", " Put the green apples in the"]
+    assert added(*passes, final=" Put the green apples in the basket.") == [
+        *("", " Put the green", "", " apples in the basket.")
     ]
 
 
@@ -25,7 +25,14 @@ def test_words_are_given_once_two_passes_agree_and_never_the_last():
         (" Um so the plan", " The plan is good.", " is good."),
         (" The new plan", " Well, the new plan is good.", " is good."),
         (" The wood", " The woodcutters came.", "cutters came."),
-        (" The cat", " The dog sat down.", " sat down."),
+        (" The train leads", " The train leaves at six.", " at six."),
+        (" The plan", " So, as I said, the plan is good.", " is good."),
+        (" It costs twenty five dollars and", " It costs $25 and we pay.", " we pay."),
+        (" In 1455 the", " In fourteen fifty-five the book came.", " book came."),
+        # With nothing like them, words are repeated rather than lost.
+        (" The cat", " The dog sat down.", " dog sat down."),
+        (" Call five five one two", " Call 55-12 and ask for Anna.", " 55-12 and ask for Anna."),
+        (" Buenos días mi casa", " The morning train leaves.", " The morning train leaves."),
         (" No no no", " No no no no no.", " no no."),
         (" It costs 3.50", " It costs 3.50 now.", " now."),
         (" One two three", " One two.", "."),
@@ -45,6 +52,13 @@ def test_words_given_past_a_cut_are_not_given_again():
     assert [text.propose(partial), text.propose(partial)] == ["", " One two three, four five"]
     assert text.settle(" One two tree.", more_follows=True) == ""
     assert text.settle(" Four, five, six.", more_follows=False) == ", six."
+
+
+def test_words_that_no_final_pass_has_take_nothing_from_later_ones():
+    text, partial = StableText(), " Thanks for watching, and see you all in the next one"
+    assert text.propose(partial) + text.propose(partial)
+    assert text.settle("", more_follows=True) == ""
+    assert text.settle(" The train.", more_follows=True) == " The train."
 
 
 @given(st.lists(st.text("ab', .é語", min_size=1, max_size=5), max_size=20), st.data())

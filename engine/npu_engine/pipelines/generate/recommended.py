@@ -27,7 +27,7 @@ def recommended_search(stated: Mapping[str, Any], num_prompt_tokens: int) -> dic
     samples = bool(stated.get("do_sample"))
     settings = _given(stated, "repetition_penalty", "no_repeat_ngram_size")
     settings |= _given(stated, *_FILTERS) if samples else {"temperature": 0.0}
-    settings |= {} if samples else _given(stated, *_SEARCH)
+    settings |= {} if samples else {"num_beams": 1} | _given(stated, *_SEARCH)
     for edge, least in (("min", 0), ("max", 1)):
         for key, counted in ((f"{edge}_length", 0), (f"{edge}_new_tokens", 1)):
             for length in _given(stated, key).values():
@@ -42,6 +42,10 @@ def with_recommended(params: SamplingParams, recommended: Mapping[str, Any]) -> 
         unset = {name: value for name, value in unset.items() if name not in _FILTERS}
     elif params.unfit_for_beams or (params.states("temperature") and params.temperature):
         unset.pop("num_beams", None)
+    if "num_beams" in recommended and (params.top_p < 1 or params.top_k > 0 or params.min_p):
+        unset.pop("temperature", None)  # A filter would do nothing to the checkpoint's search.
+    if params.stop_strings or params.stop_token_ids:
+        unset.pop("min_tokens", None)  # It would hold those off too.
     if "max_tokens" in unset:
         unset["max_tokens"] = max(unset["max_tokens"], params.min_tokens)
     if "min_tokens" in unset and params.max_tokens is not None:

@@ -38,6 +38,7 @@ class _Turn:
     text: str = ""
     stable: StableText = field(default_factory=StableText)
     language: str | None = None  # Of its first excerpt. A short last one could be taken for any.
+    partial_language: str | None = None  # Of its last partial pass.
     is_dropped: bool = False
 
 
@@ -158,8 +159,13 @@ class LiveTranscription:
         turn = excerpt._turn
         text = "".join(segment.text for segment in transcript.segments) if transcript else ""
         if excerpt.is_partial:
-            is_current = turn is self._turn and excerpt._start == self._start
-            return self._add(turn, turn.stable.propose(text)) if transcript and is_current else []
+            if not (transcript and turn is self._turn and excerpt._start == self._start):
+                return []
+            # In a few seconds the language is easily mistaken, and then so is every word.
+            before, turn.partial_language = turn.partial_language, transcript.language
+            return self._add(
+                turn, turn.stable.propose(text if before == transcript.language else "")
+            )
         if transcript is None or turn.is_dropped:
             self._drop(turn)
             return []

@@ -2,9 +2,11 @@
 
 Each pass over the growing sound writes it afresh. Words are given once two passes in a row agree on
 them. A later pass may spell those otherwise, so it is aligned with them to find what it adds.
+Where that is in doubt, a word is repeated rather than lost.
 """
 
 from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 import regex
@@ -17,6 +19,8 @@ _LETTER = regex.compile(r"[\p{L}\p{M}\p{N}]")
 _WORD = regex.compile(
     rf"(?V1)[[{_UNSPACED}]&&\w]\p{{M}}*|[\w--[{_UNSPACED}]](?:[\S--[{_UNSPACED}]]*[\w--[{_UNSPACED}]])?"
 )
+_MATCH_GAIN = 3  # Passing over a word costs 1, so a lone match can bridge two.
+_FRINGE_WORDS = 2  # Beside a cut, this many may be misheard.
 
 
 class StableText:
@@ -26,10 +30,10 @@ class StableText:
 
     def propose(self, text: str) -> str:
         """Given a partial pass, the text to add. Its last word may be only half spoken."""
-        rest = text[_end_within(self._given, text)[1] :]
-        words = list(_WORD.finditer(rest))
+        rest = _align(self._given, text).rest
+        words = list(_WORD.finditer(rest))[:-1]
         spelled = [_letters(word[0]) for word in words]
-        pairs = zip(spelled[:-1], self._unconfirmed, strict=False)
+        pairs = zip(spelled, self._unconfirmed, strict=False)
         count = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
         added = rest[: words[count - 1].end()] if count else ""
         self._given, self._unconfirmed = self._given + added, spelled[count:]
@@ -38,30 +42,55 @@ class StableText:
     def settle(self, text: str, more_follows: bool) -> str:
         """Given the final pass of the sound so far or, if `more_follows`, of its first part."""
         given, self._given, self._unconfirmed = self._given, "", []
-        edits, end = _end_within(given, text)
-        if more_follows and (ahead := _end_within(text, given))[0] < edits:
-            self._given = given[ahead[1] :]
+        unmatched, rest = _align(given, text)
+        ahead, left = len(_WORD.findall(unmatched)), len(_WORD.findall(rest))
+        if more_follows and unmatched != given and left <= _FRINGE_WORDS and ahead > left:
+            self._given = unmatched  # It was spoken after the cut.
             return ""
-        return text[end:]
+        return rest
 
 
-def _end_within(opening: str, text: str) -> tuple[int, int]:
-    """The fewest edits of letters that make `opening` the start of `text`, and where that ends."""
-    wanted = _letters(opening)
-    if not wanted:
-        return 0, 0
+class _Alignment(NamedTuple):
+    unmatched: str  # The end of what was given, which the text does not have.
+    rest: str  # What the text has after all that they share.
+
+
+def _align(given: str, text: str) -> _Alignment:
+    """By whole words as far as those match, and then by letters."""
+    ours, theirs = (list(_WORD.finditer(each)) for each in (given, text))
+    spelled, steps = (
+        np.array([_letters(word[0]) for word in theirs], str),
+        np.arange(len(theirs) + 1),
+    )
+    scores = [-steps]  # By how many words of each are taken. Ours are passed over for free.
+    for word in ours:
+        matched = scores[-1][:-1] + np.where(spelled == _letters(word[0]), _MATCH_GAIN, -1)
+        row = np.concatenate([[0], np.maximum(scores[-1][1:], matched)])
+        scores.append(np.maximum.accumulate(row + steps) - steps)
+    num_theirs = int(scores[-1].argmax())
+    num_ours = int(np.array(scores)[:, num_theirs].argmax())
+    unmatched = given[ours[num_ours - 1].end() if num_ours else 0 :]
+    rest = text[theirs[num_theirs - 1].end() if num_theirs else 0 :]
+    if end := _end_of_likeness(unmatched, rest):
+        return _Alignment("", rest[end:])
+    return _Alignment(unmatched, rest)
+
+
+def _end_of_likeness(opening: str, text: str) -> int:
+    """Where the start of `text` ends that is spelled much as `opening` is. 0 if none is."""
+    if not (words := _WORD.findall(opening)):
+        return 0
+    wanted, letters = _letters(opening), _letters(text)
     ends = [0, *(letter.end() for letter in _LETTER.finditer(text))]
-    letters, word_ends = _letters(text), {0, *(word.end() for word in _WORD.finditer(text))}
+    word_ends = {0, *(word.end() for word in _WORD.finditer(text))}
     edits = _edits_to_each_prefix(wanted, letters)
     # Inside a word only if it goes on from the opening's last, as "woodcutter" does from "wood".
-    last_word = _letters((_WORD.findall(opening) or [opening])[-1])
+    last_word = _letters(words[-1])
     counts = (
-        count
-        for count, end in enumerate(ends)
-        if end in word_ends or letters.endswith(last_word, 0, count)
+        n for n, end in enumerate(ends) if end in word_ends or letters.endswith(last_word, 0, n)
     )
-    best = min(counts, key=lambda count: (edits[count], abs(count - len(wanted))))
-    return int(edits[best]), ends[best]
+    best = min(counts, key=edits.__getitem__)
+    return ends[best] if 2 * edits[best] < len(wanted) else 0
 
 
 def _edits_to_each_prefix(source: str, target: str) -> Array:

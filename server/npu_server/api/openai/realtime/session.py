@@ -26,7 +26,7 @@ from npu_engine import (
 from npu_server.api.bridge import QueueOptions, until_deadline
 from npu_server.api.openai.realtime import events
 from npu_server.api.openai.realtime.events import ClientEvent, Event, Items
-from npu_server.api.openai.realtime.passes import Pass, PassRunner
+from npu_server.api.openai.realtime.passes import Heard, Pass, PassRunner
 from npu_server.api.openai.realtime.settings import SessionSettings
 from npu_server.http import logs
 from npu_server.http.admission import LARGE_BYTES, current_claim
@@ -38,6 +38,7 @@ Result = TypeVar("Result")
 _SLICE_BYTES = 8_000  # Up to a second of sound, which takes the event loop about a millisecond.
 _MOST_BACKLOG = 2  # Excerpts that wait for a final pass. With more, nothing is read.
 _RETRY_SECONDS = 0.5
+_CHECK_SECONDS = 3  # The SDK gives up on a handshake after 10, and a model may need downloading.
 # By an error's status. Any other closes with 1008, for a policy.
 _CLOSE_CODES = {413: 1009, 429: 1013, 500: 1011, 503: 1012}
 
@@ -70,6 +71,7 @@ class Session:
         self._live, self._items = LiveTranscription(), Items()
         self._sending = asyncio.Lock()  # It is fair, so events go out in the order that they arose.
         self._changed = asyncio.Condition()  # Whenever `_live` has.
+        self._checking: asyncio.Future[Heard] | None = None
 
     async def run(self, model: str | None) -> None:
         """Until it has accepted, an error is an HTTP reply."""
@@ -95,6 +97,8 @@ class Session:
         finally:
             for task in tasks:
                 task.cancel()
+            if self._checking:
+                self._checking.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
             logs.note(audio_seconds=round(self._live.seconds, 1))
 
@@ -165,11 +169,20 @@ class Session:
         given = settings.audio.input
         detection, params = given.detection(), given.transcription.params()
         with naming({"hotwords": "keywords"}):
-            model, _ = await self._shared.run_pass(Pass(given.transcription.model, params))
+            model = await self._checked(Pass(given.transcription.model, params))
         await self._until(lambda: not self._live.backlog)
         self._live.configure(given.format.encoding, detection)
         self._settings, self._pass = settings.with_model(model), Pass(model, params)
         logs.note(model=model)
+
+    async def _checked(self, asked: Pass) -> str | None:
+        """The model's name. If it is slow to load, any fault is left for a final pass to report."""
+        if self._checking:
+            self._checking.cancel()
+        self._checking = checking = asyncio.ensure_future(self._shared.run_pass(asked))
+        checking.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.wait([checking], timeout=_CHECK_SECONDS)
+        return checking.result().model if checking.done() else asked.model
 
     async def _append(self, audio: bytes) -> None:
         for first in range(0, len(audio), _SLICE_BYTES):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, Self, cast
 
 from fastapi.exceptions import RequestValidationError
-from pydantic import Field, ValidationError, model_validator
+from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from npu_engine import InvalidRequestError, TranscriptionParams, TurnDetection
 from npu_server.api.openai.schemas.common import Body
@@ -14,6 +14,13 @@ Encoding = Literal["pcm", "pcmu", "pcma"]
 Name = Annotated[str, Field(max_length=256)]
 
 _LONGEST_PROMPT = 16_384
+# Where the beta had them. Passed over, they would leave the sound to be read in the wrong format.
+_MOVED = {
+    "input_audio_format": "format",
+    "input_audio_transcription": "transcription",
+    "input_audio_noise_reduction": "noise_reduction",
+    "turn_detection": "turn_detection",
+}
 
 
 class Format(Body):
@@ -34,7 +41,12 @@ class Format(Body):
 
 
 class Transcription(Body):
-    unsupported: ClassVar[Unsupported] = {"delay": ()}
+    unsupported: ClassVar[Unsupported] = {
+        "delay": (),
+        "temperature": (0,),
+        "hotwords": (),
+        "task": ("transcribe",),
+    }
 
     model: Annotated[str, Field(max_length=4096)] | None = None
     language: Name | None = None
@@ -78,6 +90,8 @@ class Input(Body):
 
 
 class Audio(Body):
+    model_config = ConfigDict(extra="forbid")
+
     input: Input = Input()
 
 
@@ -88,6 +102,8 @@ class SessionSettings(Body):
     audio: Audio = Audio()
 
     def updated(self, changes: object) -> Self:
+        for old in _MOVED.keys() & changes.keys() if isinstance(changes, dict) else ():
+            raise InvalidRequestError(f"In place of {old}, set audio.input.{_MOVED[old]}.", old)
         try:
             return self.model_validate(_merged(self.model_dump(), changes))
         except ValidationError as error:

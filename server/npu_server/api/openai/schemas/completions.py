@@ -67,6 +67,8 @@ class CompletionBody(GenerationBody):
             beams = next(size for size in sizes if size not in (None, 1))
         elif beams is None and self.use_beam_search is False:
             beams = 1
+        elif beams is None and self.best_of not in (None, 1, self.n):
+            beams = self.best_of if self.best_of == recommended_beams else None
         elif beams is not None and self.use_beam_search not in (None, beams > 1):
             raise InvalidRequestError("use_beam_search and num_beams disagree.", "use_beam_search")
         stated = self.model_dump(include={"length_penalty", "early_stopping"}, exclude_none=True)
