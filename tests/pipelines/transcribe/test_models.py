@@ -25,6 +25,7 @@ from npu_engine import (
 )
 from npu_engine.media.windows import Window
 from npu_engine.pipelines.decoding import worker
+from npu_engine.pipelines.decoding.beam_search import BeamSearch, Hypothesis
 from npu_engine.pipelines.decoding.cross_encoder import CrossEncoder
 from npu_engine.pipelines.decoding.runner import Runner
 from npu_engine.pipelines.decoding.sampler import Sampler
@@ -131,6 +132,35 @@ def test_detection_and_fallback_share_one_run_of_the_encoder(speech, monkeypatch
     length, prompt = prompt_of(request)
     assert length == 30
     assert prompt.endswith(b"hello < |translate|> fox")
+
+
+def test_a_search_that_went_badly_is_tried_again_by_sampling(speech, monkeypatch):
+    encodings = spy(monkeypatch, CrossEncoder, "_encode")
+    attempts, steps = (
+        spy(monkeypatch, WhisperPolicy, "_accept"),
+        spy(monkeypatch, Runner, "run_decode"),
+    )
+    run_window(speech, noise(6), beam_size=3)
+    assert [attempt.temperature for (attempt,) in attempts] == [0, 0.2, 0.4, 0.6, 0.8, 1]
+    rows = [len(spans) for (spans,) in steps]
+    assert (len(encodings), max(rows), rows[-1]) == (1, 3, 1)
+
+
+@pytest.mark.parametrize(("ends", "chosen"), [((2, 6, 6), 1), ((6, 2, 6), 0), ((2, 3, 2), 0)])
+def test_the_best_beam_that_reaches_the_windows_end_is_taken(speech, monkeypatch, ends, chosen):
+    vocabulary = speech.speech_model()._vocabulary
+    zero = vocabulary.first_timestamp
+
+    def saying(word, seconds):
+        sentence = f" {word} sleeps in the sun, and then it jumps over a lazy river"
+        text = vocabulary.tokenizer.encode(sentence, add_special_tokens=False).ids
+        tokens = (zero, *text, zero + 50 * seconds, vocabulary.end)
+        return Hypothesis(tokens, -1.0, (None,) * len(tokens))
+
+    finished = list(map(saying, ("the dog", "the fox", "a dog"), ends))
+    monkeypatch.setattr(BeamSearch, "step", lambda self, *_: setattr(self, "finished", finished))
+    request = run_window(speech, noise(6), beam_size=3)
+    assert tuple(request.policy.attempt.tokens) == finished[chosen].tokens
 
 
 def test_hotwords_outlast_a_long_prompt(speech):

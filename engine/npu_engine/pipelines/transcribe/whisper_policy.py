@@ -1,5 +1,7 @@
 """Whisper's decoding of one window: find its language, try it, and try again if that went badly."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from npu_engine.device.arrays import Array
@@ -99,7 +101,8 @@ class WhisperPolicy(SamplingPolicy):
         attention = list(map(self._attention, samples))
         if branch := search.step(offers, lambda row, _: attention[row]):
             return branch
-        best = search.finished[0]
+        # Whisper often breaks off before a window's last phrase, which would take another pass.
+        best = next((h for h in search.finished if self._covers(h.tokens)), search.finished[0])
         for token, heads in zip(best.tokens, best.notes, strict=True):
             self._append(token, heads)
         self.attempt.total_logprob = best.logprob
@@ -123,6 +126,10 @@ class WhisperPolicy(SamplingPolicy):
             return None
         self._text_start += 1
         return Continue(forced[index])
+
+    def _covers(self, tokens: tuple[int, ...]) -> bool:
+        parts = replace(self.attempt, tokens=list(tokens), total_logprob=0).read(self._window, None)
+        return bool(parts) and all(isinstance(part, Segment) for part in parts)
 
     def _attention(self, sample: Sample) -> Array | None:
         """Where the alignment heads looked, [heads, frames], if words are to be timed."""
