@@ -91,6 +91,12 @@ def test_captions_become_a_transcript_with_times(page, server):
     assert first + 3 < first_end < second < second_end - 3
 
 
+def test_the_button_leaves_a_phone_room_to_write(page):
+    page.set_viewport_size({"width": 380, "height": 700})
+    expect(button(page, "Dictate")).to_be_in_viewport()
+    assert page.get_by_label("Message").bounding_box()["width"] > 300
+
+
 def test_a_refusal_is_shown_and_turns_the_microphone_off(page, server):
     show(page, "Transcription")
     page.get_by_label("Language").fill("klingon")
