@@ -1,4 +1,4 @@
-"""Lets schemathesis past the first checks: it cannot guess a model, a chat or a recording."""
+"""Lets schemathesis past the first checks: it cannot guess a model, a prompt or a recording."""
 
 from pathlib import Path
 
@@ -16,6 +16,8 @@ def before_call(context, case, kwargs):
             case.body["file"] = RECORDING
         if "messages" in case.body and len(str(case.body)) % 2:
             case.body["messages"] = [{"role": "user", "content": "hello"}]
+        if case.path == "/v1/completions" and len(str(case.body)) % 3:
+            case.body["prompt"] = case.body.get("prompt") or "hello"
         if case.body.get("documents") == [] and len(str(case.body)) % 2:
             case.body["documents"] = ["hello"]
         if case.path.startswith(("/models/", "/api/show")) and len(str(case.body)) % 2:
