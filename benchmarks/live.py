@@ -159,7 +159,8 @@ def main() -> None:
     entries = [entry for entry in manifest if entry["language"] == "en"]
     recordings = [read_pcm(options.folder / entry["file"]) for entry in entries]
     talk = np.concatenate([pcm for pcm in recordings if len(pcm) < 15 * RATE])
-    with running(npuserve(options.model, options.flags)) as server:
+    # By default, a session would expire just before its hour had been played.
+    with running(npuserve(options.model, f"--request-timeout 7200 {options.flags}")) as server:
         upload(server, as_wav(recordings[0]))
         if options.only in (None, "compare"):
             compare(server, recordings, [entry["text"] for entry in entries], options.model)
