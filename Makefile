@@ -11,11 +11,13 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 SOURCES := $(shell find engine/csrc -name '*.cpp' -o -name '*.h')
 CORE := CMakeLists.txt engine/csrc/kernels.cmake $(SOURCES)
 CLUSTER_TEST := tests/cluster/test_cluster.py::test_a_real_cluster
+SPEECH_TESTS := tests/pipelines/transcribe/test_realtime.py \
+	tests/pipelines/transcribe/test_routes.py::test_a_long_recording_loses_no_word_and_keeps_time
 MEMORY_SANITIZERS := address,undefined,float-cast-overflow
 ONLY_KERNELS := --ignore tests/device/test_validation.py --ignore tests/device/test_host_threads.py
 FOR_PYTHON = -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" -Dnanobind_DIR="$$($(BIN)/python -m nanobind --cmake_dir)"
 
-.PHONY: serve test test-arm test-clang test-cluster test-console test-zoo census console-libraries lint openapi sanitize sanitize-address sanitize-thread
+.PHONY: serve test test-arm test-clang test-cluster test-console test-speech test-zoo census console-libraries lint openapi sanitize sanitize-address sanitize-thread
 
 serve: .venv/installed
 	$(BIN)/npuserve serve $(ARGS)
@@ -23,11 +25,15 @@ serve: .venv/installed
 # Most of a test's time is in Python, so two run at once.
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --deselect $(CLUSTER_TEST) \
-	--ignore tests/console --ignore tests/zoo
+	--ignore tests/console --ignore tests/zoo $(addprefix --deselect ,$(SPEECH_TESTS))
 
 # Needs chromium.
 test-console: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/console
+
+# Live sessions and long recordings. Their real models fill the cores, so one runs at a time.
+test-speech: .venv/installed-dev
+	$(BIN)/pytest $(SPEECH_TESTS)
 
 # Detection, depth, diffusion and hidden states. Their models are slow to compile.
 test-zoo: .venv/installed-dev
