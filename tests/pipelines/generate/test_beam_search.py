@@ -1,6 +1,5 @@
 """Beam search against transformers', in float32, where the two must choose the same tokens."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import openai
@@ -9,7 +8,9 @@ import torch
 import transformers
 
 from npu_engine import Engine, InvalidRequestError, LoadError, ModelConfig, SamplingParams
+from npu_engine.runtime import job
 from tests.support import tokenizers
+from tests.support.batches import run_together
 from tests.support.checkpoints import edit_json, save_checkpoint
 from tests.support.encoders import answer_logprobs, save_model
 from tests.support.families import save_family
@@ -67,7 +68,8 @@ def seq2seq(request, tmp_path_factory):
     return save_model(tmp_path_factory.mktemp(request.param), request.param, AUTO, **depth)
 
 
-def test_the_tokens_are_transformers_alone_and_in_a_preempted_crowd(seq2seq):
+def test_the_tokens_are_transformers_alone_and_in_a_preempted_crowd(seq2seq, monkeypatch):
+    monkeypatch.setattr(job, "TURN_SECONDS", 0)  # So that no clock decides who is preempted.
     oracle, cases = load_seq2seq(seq2seq), []
     for seed in range(3 * len(SETTINGS)):
         prompt, ends = random_prompt(5 + 9 * seed, seed), ENDS[: 1 + seed % 3 * 15]
@@ -77,13 +79,14 @@ def test_the_tokens_are_transformers_alone_and_in_a_preempted_crowd(seq2seq):
     assert len({len(theirs) for *_, theirs in cases}) > 5
     limits = {"max_num_seqs": 12, "block_size": 16, "num_kv_blocks": 25, "max_model_len": 200}
     with Engine(ModelConfig(seq2seq, name="m", dtype="float32", **limits)) as engine:
-
-        def answer(case):
-            return engine.generate(*case[:2]).token_ids
-
-        assert list(map(answer, cases)) == [theirs for *_, theirs in cases]
-        with ThreadPoolExecutor(len(cases)) as pool:
-            assert list(pool.map(answer, cases * 2)) == [theirs for *_, theirs in cases * 2]
+        for prompt, params, theirs in cases:
+            assert engine.generate(prompt, params).token_ids == theirs
+        # These two go first and grow to 24 blocks, so the searches beside them must give way.
+        squeeze = [([5], as_params({"max_tokens": 190}, ignore_eos=True))] * 2
+        for first in range(0, len(cases), len(SETTINGS)):
+            crowd = squeeze + cases[first:] + cases[:first]
+            answers = run_together(engine, [engine.model().request(*case[:2]) for case in crowd])
+            assert [each.token_ids for each in answers[2:]] == [theirs for *_, theirs in crowd[2:]]
         stats = engine.stats()["m"]
     assert stats.preemptions > 0
     assert stats.kv_cache_usage == 0

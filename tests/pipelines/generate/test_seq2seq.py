@@ -1,10 +1,10 @@
 """Small random text-to-text models, against transformers."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from npu_engine import ContextLengthError, Engine, InvalidRequestError, ModelConfig, SamplingParams
+from npu_engine.runtime import job
+from tests.support.batches import run_together
 from tests.support.checkpoints import edit_json
 from tests.support.encoders import answer_logprobs, save_model
 from tests.support.oracle import random_prompt
@@ -40,13 +40,13 @@ def test_logprobs_match_transformers(tmp_path, name, executor):
             assert [each.logprob for each in answer.logprobs] == pytest.approx(theirs, abs=1e-3)
 
 
-def test_an_answer_is_the_same_alone_streamed_and_in_a_preempted_crowd(bart):
+def test_an_answer_is_the_same_alone_streamed_and_in_a_preempted_crowd(bart, monkeypatch):
+    monkeypatch.setattr(job, "TURN_SECONDS", 0)  # So that no clock decides who is preempted.
     prompts = [random_prompt(20 + 25 * (n % 6), seed=n % 6) for n in range(12)]
     with Engine(ModelConfig(bart, name="bart", max_num_seqs=4, num_kv_blocks=8)) as engine:
         alone = [engine.generate(prompt, sampled(150)) for prompt in prompts[:6]]
         parts = list(engine.stream(prompts[0], sampled(150)))
-        with ThreadPoolExecutor(12) as pool:
-            crowd = list(pool.map(lambda prompt: engine.generate(prompt, sampled(150)), prompts))
+        crowd = run_together(engine, [engine.model().request(p, sampled(150)) for p in prompts])
         assert engine.stats()["bart"].preemptions > 0
     assert len({answer.text for answer in alone}) == 6
     assert crowd == alone * 2
