@@ -13,19 +13,28 @@ CORE := CMakeLists.txt engine/csrc/kernels.cmake $(SOURCES)
 CLUSTER_TEST := tests/cluster/test_cluster.py::test_a_real_cluster
 SPEECH_TESTS := tests/pipelines/transcribe/test_realtime.py \
 	tests/pipelines/transcribe/test_routes.py::test_a_long_recording_loses_no_word_and_keeps_time
+FAMILY_TESTS := tests/models/test_families.py tests/models/test_traced.py
+FUZZ_TEST := tests/server/test_all_kinds.py::test_schemathesis_finds_no_5xx_and_no_reply_outside_the_schema
 MEMORY_SANITIZERS := address,undefined,float-cast-overflow
 ONLY_KERNELS := --ignore tests/device/test_validation.py --ignore tests/device/test_host_threads.py
 FOR_PYTHON = -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" -Dnanobind_DIR="$$($(BIN)/python -m nanobind --cmake_dir)"
 
-.PHONY: serve test test-arm test-clang test-cluster test-console test-speech test-zoo census console-libraries lint openapi sanitize sanitize-address sanitize-thread
+.PHONY: serve test test-arm test-clang test-cluster test-console test-families test-fuzz test-speech test-zoo census console-libraries lint openapi sanitize sanitize-address sanitize-thread
 
 serve: .venv/installed
 	$(BIN)/npuserve serve $(ARGS)
 
 # Most of a test's time is in Python, so two run at once.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --deselect $(CLUSTER_TEST) \
-	--ignore tests/console --ignore tests/zoo $(addprefix --deselect ,$(SPEECH_TESTS))
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --ignore tests/console --ignore tests/zoo \
+	$(addprefix --deselect ,$(CLUSTER_TEST) $(FAMILY_TESTS) $(FUZZ_TEST) $(SPEECH_TESTS))
+
+# The decoders other than Llama, each of which is compiled several times.
+test-families: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(FAMILY_TESTS)
+
+test-fuzz: .venv/installed-dev
+	$(BIN)/pytest $(FUZZ_TEST)
 
 # Needs chromium.
 test-console: .venv/installed-dev
